@@ -1,0 +1,140 @@
+//! One call's retry budget: attempts, backoff, deadline and throttle.
+//!
+//! Every time here is measured from the call's start and passed in, as is every random number.
+//!
+//! ```
+//! use std::time::Duration;
+//! use retune_core::budget::{Budget, Decision, Failure, Pushback};
+//!
+//! let ms = Duration::from_millis;
+//! let failure = Failure { transient: true, pushback: Pushback::Absent };
+//! let mut budget = Budget::new(2, Some(ms(100)), None);
+//! assert_eq!(budget.begin_attempt(ms(0)), Some(1));
+//! assert_eq!(budget.failed(ms(5), failure, |_| Some(ms(50))), Decision::RetryAt(ms(55)));
+//! assert_eq!(budget.begin_attempt(ms(55)), Some(2));
+//! assert_eq!(budget.failed(ms(60), failure, |_| Some(ms(1))), Decision::GiveUp);
+//! ```
+
+use std::time::Duration;
+
+use crate::throttle::{Throttle, Tokens};
+
+/// Exponential backoff with jitter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Backoff {
+    /// The first delay, before jitter.
+    pub initial: Duration,
+    /// No delay exceeds this, jitter included.
+    pub max: Duration,
+    /// How far jitter may move a delay either way, as a share of it from 0 to 1.
+    pub jitter_ratio: f64,
+}
+
+impl Backoff {
+    /// The delay after `doublings` earlier ones. `random` is uniform from 0 to 1.
+    pub fn delay(&self, doublings: u32, random: f64) -> Duration {
+        let base = self.initial.saturating_mul(2u32.saturating_pow(doublings)).min(self.max);
+        let shift = self.jitter_ratio * (2.0 * random - 1.0);
+        // Rounding can carry the product just past `base`, or past what a `Duration` holds.
+        let spread = Duration::try_from_secs_f64(base.as_secs_f64() * shift.abs())
+            .map_or(base, |spread| spread.min(base));
+        if shift.is_sign_negative() {
+            base - spread
+        } else {
+            base.saturating_add(spread).min(self.max)
+        }
+    }
+}
+
+/// What the server said about retrying, in `grpc-retry-pushback-ms`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pushback {
+    /// Nothing.
+    Absent,
+    /// Retry after exactly this long, if at all.
+    After(Duration),
+    /// Do not retry.
+    Refuse,
+}
+
+/// A failed attempt, as far as the budget cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// The status says that the service is unwell, so it costs a token even if no retry follows.
+    pub transient: bool,
+    /// The server's wish.
+    pub pushback: Pushback,
+}
+
+/// What follows a failed attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// The attempt's status is the call's.
+    GiveUp,
+    /// Wait until this time, which is never past the deadline, then ask to begin an attempt.
+    RetryAt(Duration),
+}
+
+/// What one call may still spend on attempts.
+pub struct Budget<'a> {
+    max_attempts: u32,
+    deadline: Option<Duration>,
+    throttle: Option<(&'a Tokens, Throttle)>,
+    attempts: u32,
+    doublings: u32,
+}
+
+impl<'a> Budget<'a> {
+    /// `max_attempts` counts the first attempt.
+    pub fn new(
+        max_attempts: u32,
+        deadline: Option<Duration>,
+        throttle: Option<(&'a Tokens, Throttle)>,
+    ) -> Self {
+        Self { max_attempts, deadline, throttle, attempts: 0, doublings: 0 }
+    }
+
+    /// Returns the new attempt's number, from 1, or `None` if attempts or time have run out.
+    pub fn begin_attempt(&mut self, now: Duration) -> Option<u32> {
+        self.allows_attempt(now).then(|| {
+            self.attempts += 1;
+            self.attempts
+        })
+    }
+
+    /// The latest attempt succeeded.
+    pub fn succeeded(&self) {
+        if let Some((tokens, throttle)) = &self.throttle {
+            tokens.refund(throttle);
+        }
+    }
+
+    /// The latest attempt failed. `propose` is the retry policy: it gets the number of doublings
+    /// for [`Backoff::delay`], and is asked only if another attempt is possible.
+    pub fn failed(
+        &mut self,
+        now: Duration,
+        failure: Failure,
+        propose: impl FnOnce(u32) -> Option<Duration>,
+    ) -> Decision {
+        let refused = failure.pushback == Pushback::Refuse;
+        let possible = self.allows_attempt(now) && !refused;
+        let proposal = if possible { propose(self.doublings) } else { None };
+        let costs_a_token = failure.transient || refused || proposal.is_some();
+        let throttled = costs_a_token
+            && self.throttle.as_ref().is_some_and(|(tokens, throttle)| !tokens.spend(throttle));
+        let Some(mut delay) = proposal.filter(|_| !throttled) else {
+            return Decision::GiveUp;
+        };
+        self.doublings += 1;
+        if let Pushback::After(wanted) = failure.pushback {
+            // gRFC A6: the backoff after a pushback starts again from the initial one.
+            (delay, self.doublings) = (wanted, 0);
+        }
+        Decision::RetryAt(now.saturating_add(delay).min(self.deadline.unwrap_or(Duration::MAX)))
+    }
+
+    fn allows_attempt(&self, now: Duration) -> bool {
+        self.attempts < self.max_attempts && self.deadline.is_none_or(|deadline| now < deadline)
+    }
+}
