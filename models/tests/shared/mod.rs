@@ -1,0 +1,19 @@
+//! What the loom and shuttle targets have in common. Each compiles it against its own `sync`.
+
+pub mod call;
+pub mod outcomes;
+pub mod quarantine;
+pub mod trace;
+
+/// Core's shipped source. A target imports these at its root, where `crate::` paths expect them.
+#[path = "../../../core/src"]
+#[allow(dead_code, unsafe_code, unused_imports)]
+pub mod mounted {
+    pub mod budget;
+    pub mod cell;
+    pub mod chain;
+    pub mod completion;
+    pub mod gate;
+    pub mod lanes;
+    pub mod throttle;
+}
