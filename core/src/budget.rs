@@ -33,7 +33,8 @@ pub struct Backoff {
 impl Backoff {
     /// The delay after `doublings` earlier ones. `random` is uniform from 0 to 1.
     pub fn delay(&self, doublings: u32, random: f64) -> Duration {
-        let base = self.initial.saturating_mul(2u32.saturating_pow(doublings)).min(self.max);
+        let doubled = self.initial.as_nanos().saturating_mul(2u128.saturating_pow(doublings));
+        let base = Duration::from_nanos_u128(doubled.min(self.max.as_nanos()));
         let shift = self.jitter_ratio * (2.0 * random - 1.0);
         // Rounding can carry the product just past `base`, or past what a `Duration` holds.
         let spread = Duration::try_from_secs_f64(base.as_secs_f64() * shift.abs())
