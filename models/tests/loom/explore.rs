@@ -33,7 +33,7 @@ pub fn explore_within<O: Outcome>(
     builder.checkpoint_file = None;
     builder.checkpoint_interval = usize::MAX;
     builder.expect_explicit_explore = false;
-    outcomes::require(expected, model, |execution| builder.check(execution));
+    outcomes::require(expected, model, |execution| builder.check(move || execution()));
 }
 
 /// Starts a thread on `lane`. A model's first thread is on lane 0.

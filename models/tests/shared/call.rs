@@ -61,7 +61,6 @@ pub struct Script {
 
 /// An admitted call. Dropping it before it has ended cancels it.
 pub struct Call<'a> {
-    channel: &'a Channel,
     completion: &'a Completion,
     trace: &'a mut Trace,
     script: Script,
@@ -88,7 +87,6 @@ impl<'a> Call<'a> {
         trace.admitted = Some((capture.number(), policy));
         let throttle = script.throttle.map(|throttle| (&channel.tokens, throttle));
         Some(Self {
-            channel,
             completion,
             trace,
             script,
@@ -99,6 +97,10 @@ impl<'a> Call<'a> {
             interrupted: false,
             _pass: pass,
         })
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.capture.number()
     }
 
     /// Does the work of one poll. Returns `false` once the chain has unwound.
@@ -166,7 +168,7 @@ impl<'a> Call<'a> {
 
     /// Notes `event` with the generation that an interceptor or attempt would see at this point.
     fn record(&mut self, event: Event) {
-        let Self { capture, channel: _channel, .. } = self;
+        let capture = &self.capture;
         let policy = capture.get().copied().unwrap_or(Policy::DIRECT);
         self.trace.events.push((event, (capture.number(), policy)));
     }

@@ -10,7 +10,7 @@ pub trait Outcome: Ord + Debug + Send + 'static {}
 impl<T: Ord + Debug + Send + 'static> Outcome for T {}
 
 /// One execution of a model, as a checker takes it.
-pub type Execution = Box<dyn Fn() + Send + Sync>;
+pub type Execution = Arc<dyn Fn() + Send + Sync>;
 
 /// Has `checker` run `model`, which must return each of `expected` at least once and nothing else.
 pub fn require<O: Outcome>(
@@ -20,7 +20,7 @@ pub fn require<O: Outcome>(
 ) {
     let tally = Arc::new(Mutex::new((0u64, BTreeSet::new())));
     let shared = Arc::clone(&tally);
-    checker(Box::new(move || {
+    checker(Arc::new(move || {
         let outcome = model();
         let (executions, seen) = &mut *shared.lock().unwrap();
         *executions += 1;
