@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use mutants::Mutant;
 use sandbox::Sandbox;
-use suite::{Model, Suite, Verdict};
+use suite::{Model, Suite, TARGETS, Verdict};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -31,13 +31,7 @@ fn run() -> Result<()> {
     let mut survivors = 0;
     for mutant in &mutants {
         println!("\n{}", mutant.name);
-        match catch(&sandbox, mutant, &models)? {
-            Some((model, reason)) => println!("  caught by {model}\n  {reason}"),
-            None => {
-                println!("  SURVIVED");
-                survivors += 1;
-            }
-        }
+        survivors += usize::from(!is_caught(&sandbox, mutant, &models)?);
     }
     println!("\n{} of {} mutants caught", mutants.len() - survivors, mutants.len());
     if survivors > 0 {
@@ -48,7 +42,7 @@ fn run() -> Result<()> {
 
 /// Requires every model to pass. Returns them smallest first, which finds most catches at once.
 fn pass_unmodified(sandbox: &Sandbox) -> Result<Vec<Model>> {
-    let suite = Suite::build(sandbox)?;
+    let suite = Suite::build(sandbox, TARGETS)?;
     let mut models = Vec::new();
     println!("executions  model");
     for model in suite.models()? {
@@ -66,17 +60,19 @@ fn pass_unmodified(sandbox: &Sandbox) -> Result<Vec<Model>> {
     Ok(models.into_iter().map(|(_, model)| model).collect())
 }
 
-/// Returns the first model to fail, and why. A compile error or a timeout is an error, not a catch.
-fn catch<'a>(
-    sandbox: &Sandbox,
-    mutant: &Mutant,
-    models: &'a [Model],
-) -> Result<Option<(&'a Model, String)>> {
-    let suite = sandbox.with_file(&mutant.file, &mutant.source, || Suite::build(sandbox))?;
-    for model in models {
-        if let Verdict::Failed { reason } = suite.run(model)? {
-            return Ok(Some((model, reason)));
+/// A compile error or a timeout is an error, not a catch.
+fn is_caught(sandbox: &Sandbox, mutant: &Mutant, models: &[Model]) -> Result<bool> {
+    let build = || Suite::build(sandbox, mutant.targets);
+    let suite = sandbox.with_file(&mutant.file, &mutant.source, build)?;
+    'targets: for &target in mutant.targets {
+        for model in models.iter().filter(|model| model.target == target) {
+            if let Verdict::Failed { reason } = suite.run(model)? {
+                println!("  caught by {model}\n    {reason}");
+                continue 'targets;
+            }
         }
+        println!("  SURVIVED {target}");
+        return Ok(false);
     }
-    Ok(None)
+    Ok(true)
 }

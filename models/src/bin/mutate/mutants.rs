@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::sandbox::{Sandbox, files};
+use crate::suite::TARGETS;
 
 /// One file with one fault in it.
 pub struct Mutant {
     pub name: String,
     pub file: PathBuf,
     pub source: String,
+    /// Each of these targets must have a model that fails.
+    pub targets: &'static [&'static str],
 }
 
 const WEAKER: [(&str, &[&str]); 4] = [
@@ -95,6 +98,8 @@ fn weakened_orderings(file: &Path, source: &str) -> Vec<Mutant> {
                 name: format!("{}:{line}: {ordering} to {weaker}", file.display()),
                 file: file.into(),
                 source: [before, weaker, after].concat(),
+                // shuttle runs every ordering as `SeqCst`.
+                targets: &["loom"],
             }));
         }
     }
@@ -111,6 +116,6 @@ impl Fault {
             }
             source = source.replace(old, new);
         }
-        Ok(Mutant { name: format!("{file}: {name}"), file: file.into(), source })
+        Ok(Mutant { name: format!("{file}: {name}"), file: file.into(), source, targets: TARGETS })
     }
 }

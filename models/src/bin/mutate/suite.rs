@@ -12,12 +12,12 @@ use serde_json::Value;
 use crate::Result;
 use crate::sandbox::Sandbox;
 
-const TARGETS: [&str; 2] = ["loom", "shuttle"];
+pub const TARGETS: &[&str] = &["loom", "shuttle"];
 const TIME_LIMIT: Duration = Duration::from_secs(180);
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Model {
-    target: &'static str,
+    pub target: &'static str,
     name: String,
 }
 
@@ -39,10 +39,10 @@ pub struct Suite {
 }
 
 impl Suite {
-    pub fn build(sandbox: &Sandbox) -> Result<Self> {
+    pub fn build(sandbox: &Sandbox, targets: &[&'static str]) -> Result<Self> {
         let build = Command::new("cargo")
             .args(["test", "--no-run", "--package=retune-models", "--features=loom"])
-            .args(TARGETS.map(|target| format!("--test={target}")))
+            .args(targets.iter().map(|target| format!("--test={target}")))
             .args(["--target-dir=target", "--message-format=json-render-diagnostics"])
             .env("RUSTFLAGS", "--cap-lints=allow")
             .current_dir(sandbox.root())
@@ -55,7 +55,7 @@ impl Suite {
             .into_iter()
             .collect::<serde_json::Result<_>>()?;
         let mut binaries = BTreeMap::new();
-        for target in TARGETS {
+        for &target in targets {
             let mut artifacts = messages.iter().filter(|it| it["target"]["name"] == target);
             let binary = artifacts.find_map(|artifact| artifact["executable"].as_str());
             binaries.insert(target, binary.ok_or(format!("cargo built no {target}"))?.into());
