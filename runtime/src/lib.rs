@@ -1,1 +1,85 @@
-//! Placeholder.
+//! Change a running gRPC client's or server's interceptors, retry policy and timeout.
+//!
+//! A *policy* is interceptors, retry and a default timeout. Publishing one through a [`Control`]
+//! makes a numbered, immutable *generation*. Each call captures one generation as it starts and
+//! keeps it to its end, so no call sees half of a change.
+//!
+//! [`Channel`] and [`Server`] replace tonic's under unchanged generated stubs. [`ClientLayer`] and
+//! [`ServerLayer`] are the same policy code as tower layers over another transport.
+//!
+//! ```
+//! use std::time::Duration;
+//! use retune::{Call, Chain, Channel, Interceptor, Methods, Next, Outcome, Retry, Server};
+//! # use retune_protos::orders::{self, *, orders_client::OrdersClient, orders_server::OrdersServer};
+//!
+//! struct Audit;
+//!
+//! impl Interceptor for Audit {
+//!     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
+//!         let path = call.method().path().to_owned();
+//!         let outcome = next.run(call).await;
+//!         println!("{path}: ok = {}", outcome.is_ok());
+//!         outcome
+//!     }
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let server = Server::builder().add_service(OrdersServer::new(Shop)).bind("127.0.0.1:0").await?;
+//! let channel = Channel::builder(server.local_addr())
+//!     .methods(Methods::from_descriptors(orders::DESCRIPTORS)?)
+//!     .build()?;
+//! let mut orders = OrdersClient::new(channel.clone());
+//!
+//! server.control().set_interceptors(Chain::new().with(Audit))?;
+//! channel.control().update(|policy| {
+//!     policy.retry = Retry::BuiltIn(Default::default());
+//!     policy.timeout = Some(Duration::from_secs(2));
+//! })?;
+//! orders.get(OrderId { id: 7 }).await?;
+//!
+//! channel.stop(Duration::from_secs(1)).await;
+//! server.stop(Duration::from_secs(1)).await;
+//! # Ok(()) }
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod channel;
+mod contain;
+mod dispatch;
+mod error;
+mod interceptor;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
+mod latch;
+pub mod layer;
+mod methods;
+mod pipeline;
+mod policy;
+mod replay;
+mod retry;
+mod server;
+mod telemetry;
+mod transport;
+mod wire;
+
+pub use retune_core::throttle::Throttle;
+
+pub use self::channel::{Channel, ChannelBuilder};
+pub use self::error::Error;
+pub use self::interceptor::{Call, Chain, Completed, Interceptor, Next, Outcome};
+pub use self::layer::{ClientLayer, ServerLayer};
+pub use self::methods::{Method, Methods, Shape};
+pub use self::policy::{AnyPolicy, Control, Policy, ServerControl, ServerPolicy, Snapshot};
+pub use self::retry::{CustomRetry, FailedAttempt, Retry, RetryOptions, RetryPolicy};
+pub use self::server::{GrpcServer, Route, Server, ServerBuilder, UnboundServer};
+pub use self::telemetry::Telemetry;
+pub use self::transport::client::{CircuitBreaker, Target, WaitForReady};
+pub use self::transport::server::Listener;
+#[cfg(feature = "tls")]
+pub use self::transport::tls;
+pub use self::transport::{Http2, Keepalive, memory};
+pub use self::wire::framing::Message;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,0 +1,67 @@
+//! Keeps a panic in users' code to the one call that ran it.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::pin::Pin;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http_body::{Body, Frame};
+use tonic::Status;
+
+use crate::BoxError;
+
+/// Runs `code`, and turns a panic into INTERNAL. The status names `culprit` and nothing else,
+/// since it may reach the peer. The panic's text goes to the log.
+#[inline]
+pub(crate) fn contain<T>(culprit: &str, code: impl FnOnce() -> T) -> Result<T, Status> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(|panic| report(culprit, &*panic))
+}
+
+/// [`contain`] for one poll of something that can fail with a status.
+#[inline]
+pub(crate) fn contain_poll<T>(
+    culprit: &str,
+    poll: impl FnOnce() -> Poll<Result<T, Status>>,
+) -> Poll<Result<T, Status>> {
+    contain(culprit, poll)?
+}
+
+#[cold]
+fn report(culprit: &str, panic: &(dyn Any + Send)) -> Status {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    let text = owned.or_else(|| panic.downcast_ref::<&str>().copied());
+    tracing::error!(panic = text, "{culprit} panicked");
+    Status::internal(format!("{culprit} panicked"))
+}
+
+/// Locks past poison: users' panics are contained before they can leave our state half changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A user's stream of messages, whose panic or error becomes the call's status.
+#[derive(Debug)]
+pub struct Contained<B>(pub(crate) B);
+
+impl<B> Body for Contained<B>
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+{
+    type Data = Bytes;
+    type Error = Status;
+
+    #[inline]
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        contain("a message stream", || Pin::new(&mut self.0).poll_frame(cx))?
+            .map_err(|error| Status::from_error(error.into()))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+}

@@ -1,0 +1,87 @@
+//! What users write and see: interceptors, their chain, the call and its continuation.
+
+mod call;
+mod chain;
+pub(crate) mod hooks;
+pub(crate) mod next;
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use tonic::Status;
+use tonic::metadata::MetadataMap;
+
+pub use self::call::Call;
+pub use self::chain::Chain;
+pub(crate) use self::chain::Erased;
+pub use self::next::Next;
+
+/// Code that runs around every call, once per logical call and outside the retry loop.
+///
+/// ```
+/// use retune::{Call, Interceptor, Next, Outcome};
+/// use tonic::Status;
+///
+/// struct RequireTenant;
+///
+/// impl Interceptor for RequireTenant {
+///     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
+///         if !call.metadata().contains_key("x-tenant") {
+///             return Err(Status::unauthenticated("x-tenant is missing"));
+///         }
+///         next.run(call).await
+///     }
+/// }
+/// ```
+pub trait Interceptor: Send + Sync + 'static {
+    /// Handles one call: pass it on with `next`, answer it with `next`, or reject it.
+    fn intercept(&self, call: Call, next: Next<'_>) -> impl Future<Output = Outcome> + Send;
+
+    /// The name in [`Chain::names`] and in logs. The default is the type's.
+    fn name(&self) -> &str {
+        std::any::type_name::<Self>()
+    }
+}
+
+impl<I: Interceptor> Interceptor for Arc<I> {
+    fn intercept(&self, call: Call, next: Next<'_>) -> impl Future<Output = Outcome> + Send {
+        I::intercept(self, call, next)
+    }
+
+    fn name(&self) -> &str {
+        I::name(self)
+    }
+}
+
+/// How a call ended.
+pub type Outcome = Result<Completed, Status>;
+
+/// A call that ended OK. Only [`Next`] makes one, so an interceptor cannot invent a success.
+///
+/// ```compile_fail,E0451
+/// let forged = retune::Completed { trailers: Default::default() };
+/// ```
+#[derive(Debug)]
+pub struct Completed {
+    trailers: MetadataMap,
+}
+
+impl Completed {
+    pub(crate) fn new(trailers: HeaderMap) -> Self {
+        Self { trailers: MetadataMap::from_headers(trailers) }
+    }
+
+    pub(crate) fn into_trailers(self) -> HeaderMap {
+        self.trailers.into_headers()
+    }
+
+    /// The trailers. Those of a failed call are its status's metadata.
+    pub fn trailers(&self) -> &MetadataMap {
+        &self.trailers
+    }
+
+    /// The trailers, to edit before the caller gets them.
+    pub fn trailers_mut(&mut self) -> &mut MetadataMap {
+        &mut self.trailers
+    }
+}

@@ -1,0 +1,55 @@
+//! For this repository's fuzz targets and benchmarks. None of it is part of the API.
+
+use std::task::{Context, Poll};
+
+use http::Request;
+use tonic::Status;
+use tonic::body::Body;
+use tower::Service;
+
+use crate::policy::deadline::Deadline;
+use crate::policy::{client, server};
+use crate::server::Services;
+pub use crate::transport::client::target::parse as parse_target;
+use crate::transport::server::{Answer, Incoming};
+pub use crate::wire::framing::{Framing, Reassembler};
+pub use crate::wire::pushback::parse as parse_pushback;
+pub use crate::wire::timeout::{encode as encode_timeout, parse as parse_timeout};
+use crate::{Channel, Listener, Server, UnboundServer};
+
+/// A channel whose calls skip the stop gate, the capture and the deadline: the gates' reference.
+#[derive(Clone, Debug)]
+pub struct WithoutPolicy(pub Channel);
+
+impl Service<Request<Body>> for WithoutPolicy {
+    type Response = <Channel as Service<Request<Body>>>::Response;
+    type Error = Status;
+    type Future = <Channel as Service<Request<Body>>>::Future;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        client::send_direct(&mut self.0.transport, request, None, Deadline::default())
+    }
+}
+
+/// Starts a server whose calls skip the same.
+pub fn serve_without_policy(server: UnboundServer, listener: impl Into<Listener>) -> Server {
+    server.start(listener.into(), Bare)
+}
+
+#[derive(Clone)]
+struct Bare(Services);
+
+impl Answer for Bare {
+    type Body = <Services as Answer>::Body;
+    type Future = <Services as Answer>::Future;
+
+    #[inline]
+    fn answer(&self, request: Request<Incoming>) -> Option<Self::Future> {
+        Some(server::serve_direct(&mut self.0.handlers.clone(), request, None, Deadline::default()))
+    }
+}

@@ -1,0 +1,94 @@
+//! Someone else's transport as the inside of a client's policy code. Its responses get the same
+//! checks as those of Retune's own.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::{Body, Frame};
+use pin_project_lite::pin_project;
+use tonic::Status;
+use tower::Service;
+
+use super::ready::Called;
+use crate::BoxError;
+use crate::dispatch::{Attempt, Dispatch};
+use crate::policy::client::Upload;
+use crate::wire::buffered::Rest;
+use crate::wire::{reply, status, timeout};
+
+type StubBody = tonic::body::Body;
+
+#[derive(Clone, Debug)]
+pub(super) struct Remote<S>(pub(super) S);
+
+impl<S, B> Dispatch<Upload> for Remote<S>
+where
+    S: Service<
+            Request<StubBody>,
+            Response = Response<B>,
+            Error: Into<BoxError>,
+            Future: Send + 'static,
+        >,
+    S: Clone + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
+{
+    type Body = Checked<B>;
+    type Future = Checking<S::Future, B>;
+
+    fn dispatch(&mut self, mut request: Request<Upload>, attempt: Attempt) -> Self::Future {
+        if let Err(late) = timeout::stamp(request.headers_mut(), attempt.deadline) {
+            return Checking { reply: Called::failed(late.into()) };
+        }
+        let request = request.map(|upload| match (upload.is_untouched(), upload) {
+            (true, Upload { rest: Rest::Open(body), .. }) => body,
+            (_, upload) => StubBody::new(upload),
+        });
+        Checking { reply: Called::new(&mut self.0, request) }
+    }
+}
+
+pin_project! {
+    pub struct Checking<F, B> {
+        #[pin]
+        reply: Called<F, Response<B>>,
+    }
+}
+
+impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Future for Checking<F, B> {
+    type Output = Result<Response<Checked<B>>, Status>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut response = ready!(self.project().reply.poll(cx)).map_err(status::from_transport)?;
+        reply::check_head(&mut response)?;
+        let has_body = !response.headers().contains_key(&status::STATUS);
+        Poll::Ready(Ok(response.map(|body| Checked(has_body.then_some(body)))))
+    }
+}
+
+/// A response's body, until its end.
+pub struct Checked<B>(Option<B>);
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Checked<B> {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Some(body) = &mut self.0 else { return Poll::Ready(None) };
+        let last = match ready!(Pin::new(body).poll_frame(cx)).transpose() {
+            Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
+            Ok(last) => Ok(reply::check_end(last)),
+            Err(error) => Err(status::from_transport(error.into())),
+        };
+        self.0 = None;
+        Poll::Ready(Some(last))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_none()
+    }
+}

@@ -1,0 +1,152 @@
+//! A server's policy under another transport.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use pin_project_lite::pin_project;
+use tonic::Status;
+use tonic::server::NamedService;
+use tower::{Layer, Service};
+
+use super::handlers::{Handlers, Handling};
+use super::{RequestBody, ResponseBody, ResponseFuture};
+use crate::contain::Contained;
+use crate::dispatch::Messages;
+use crate::policy::engine::{Below, Engine, Setup};
+use crate::policy::sealed::Side;
+use crate::policy::server;
+use crate::policy::setters::policy_setters;
+use crate::wire::status;
+use crate::{BoxError, Control, Error, ServerControl};
+
+/// Applies a server's policy under tonic's `Server` or axum. All the services that one layer
+/// wraps share its policy.
+///
+/// It treats every request as gRPC, so that no content type can slip past an interceptor. Wrap
+/// only gRPC routes in it, and put tonic-web's layer outside it.
+///
+/// ```no_run
+/// use retune::ServerLayer;
+/// # use retune_protos::orders::{Shop, orders_server::OrdersServer};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let layer = ServerLayer::builder().build()?;
+/// let control = layer.control();
+/// tonic::transport::Server::builder()
+///     .layer(layer)
+///     .add_service(OrdersServer::new(Shop))
+///     .serve("127.0.0.1:50051".parse()?)
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct ServerLayer(ServerControl);
+
+impl ServerLayer {
+    /// Starts to describe a layer.
+    pub fn builder() -> ServerLayerBuilder {
+        ServerLayerBuilder::default()
+    }
+
+    /// The handle that changes this layer's policy.
+    pub fn control(&self) -> ServerControl {
+        self.0.clone()
+    }
+
+    /// Refuses updates and new calls, and gives running calls `grace` to end. The rest fail with
+    /// UNAVAILABLE: at once under interceptors, and otherwise when next polled.
+    pub async fn stop(&self, grace: Duration) {
+        self.0.engine.stop(grace, async {}, async {}).await;
+    }
+}
+
+impl<S> Layer<S> for ServerLayer {
+    type Service = ServerService<S>;
+
+    fn layer(&self, services: S) -> ServerService<S> {
+        ServerService { engine: Arc::clone(&self.0.engine), handlers: Handlers(services) }
+    }
+}
+
+/// Describes a [`ServerLayer`].
+#[derive(Debug, Default)]
+#[must_use]
+pub struct ServerLayerBuilder {
+    setup: Setup,
+}
+
+impl ServerLayerBuilder {
+    policy_setters!();
+
+    /// Checks the first policy.
+    pub fn build(self) -> Result<ServerLayer, Error> {
+        Ok(ServerLayer(Control::new(&Engine::new(Side::Server, self.setup, Below::default())?)))
+    }
+}
+
+/// Services under a [`ServerLayer`]. It is always ready, and waits for them inside each call.
+#[derive(Clone)]
+pub struct ServerService<S> {
+    engine: Arc<Engine>,
+    handlers: Handlers<S>,
+}
+
+impl<S, In, Out> Service<Request<In>> for ServerService<S>
+where
+    S: Service<Request<RequestBody<In>>, Response = Response<Out>, Error: Into<BoxError>>,
+    S: Clone + Send + 'static,
+    S::Future: Send + 'static,
+    In: Send + 'static,
+    Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
+{
+    type Response = Response<ResponseBody<Contained<Out>>>;
+    type Error = Infallible;
+    type Future = ServerFuture<Handling<S::Future, Out>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<In>) -> Self::Future {
+        let response = match self.engine.admit() {
+            Some(ticket) => server::call(ticket, &mut self.handlers, request),
+            None => ResponseFuture::failed(status::stopped()),
+        };
+        ServerFuture { response }
+    }
+}
+
+impl<S: NamedService> NamedService for ServerService<S> {
+    const NAME: &'static str = S::NAME;
+}
+
+impl<S: fmt::Debug> fmt::Debug for ServerService<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ServerService").field(&self.handlers.0).finish()
+    }
+}
+
+pin_project! {
+    /// A [`ServerService`]'s response. A failed call is a trailers-only response.
+    #[derive(Debug)]
+    pub struct ServerFuture<F> {
+        #[pin]
+        response: ResponseFuture<F>,
+    }
+}
+
+impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for ServerFuture<F> {
+    type Output = Result<Response<ResponseBody<B>>, Infallible>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let failed = |status| status::trailers_only(Err(status), ResponseBody::default());
+        self.project().response.poll(cx).map(|response| Ok(response.unwrap_or_else(failed)))
+    }
+}

@@ -1,0 +1,209 @@
+//! The futures of one call's interceptors, polled in the order that core's [`Walk`] gives.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, Waker};
+
+use futures_util::future::BoxFuture;
+use retune_core::chain::{Handoff, Walk};
+use retune_core::completion::Ending;
+use tonic::{Code, Status};
+
+use super::Scope;
+use crate::contain::{contain, contain_poll};
+use crate::interceptor::next::{Descent, Signal};
+use crate::interceptor::{Call, Outcome};
+use crate::policy::deadline::has_passed;
+
+const INTERCEPTOR: &str = "an interceptor";
+const CALL: &str = "the call";
+
+pub(super) struct Stages<'a, 'p, F, S> {
+    scope: &'a Scope,
+    walk: Walk,
+    /// The call, until stage 0 starts.
+    unstarted: Option<Call>,
+    interceptors: Vec<Option<BoxFuture<'a, Outcome>>>,
+    /// The last stage, which `start_last` makes.
+    last: Pin<&'p mut Option<F>>,
+    start_last: Option<S>,
+    /// One bit per stage that may have progress to make.
+    due: u128,
+    interruption: Option<Status>,
+}
+
+impl<'a, 'p, F, S> Stages<'a, 'p, F, S>
+where
+    F: Future<Output = Outcome>,
+    S: FnOnce(Descent) -> F,
+{
+    pub(super) fn new(
+        scope: &'a Scope,
+        call: Call,
+        last: Pin<&'p mut Option<F>>,
+        start_last: S,
+    ) -> Self {
+        let length = scope.ticket.chain().len();
+        Self {
+            scope,
+            walk: Walk::new(length),
+            unstarted: Some(call),
+            interceptors: Vec::with_capacity(length),
+            last,
+            start_last: Some(start_last),
+            due: 0,
+            interruption: None,
+        }
+    }
+
+    /// The stages share one waker, so a wake may be meant for any of them.
+    pub(super) fn wake_all(&mut self) {
+        self.due = self.walk.innermost().map_or(0, |stage| (2 << stage) - 1);
+    }
+
+    pub(super) fn have_unwound(&self) -> bool {
+        self.walk.innermost().is_none()
+    }
+
+    pub(super) fn is_call_running(&self) -> bool {
+        self.walk.is_live(self.walk.last())
+    }
+
+    /// Polls the due stages, innermost first, until none is left.
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) {
+        loop {
+            self.heed_interruption(cx.waker());
+            if let Some(call) = self.unstarted.take() {
+                self.start(0, Descent { call, answer: None });
+            }
+            let Some(stage) = self.due.checked_ilog2() else { return };
+            self.due &= !(1 << stage);
+            self.poll_stage(stage as usize, cx);
+        }
+    }
+
+    /// The time for unwinding is up. Drops the innermost stage, and gives the one outside it its
+    /// status and one poll, until none is left.
+    pub(super) fn drop_stragglers(&mut self, cx: &mut Context<'_>) {
+        while let Some(stage) = self.walk.innermost() {
+            let interceptor = self.scope.ticket.chain().get(stage).map(|stuck| stuck.label());
+            tracing::warn!(interceptor, "dropped an interceptor that did not unwind in time");
+            self.finish(stage, Err(abandoned()), cx.waker());
+            self.poll(cx);
+        }
+    }
+
+    fn heed_interruption(&mut self, driver: &Waker) {
+        let Some(ending) = self.scope.exchange.completion.ending() else { return };
+        if self.scope.is_concluded() {
+            return;
+        }
+        let status = self.scope.status_of(ending);
+        (self.unstarted, self.interruption) = (None, Some(status.clone()));
+        if let Some(stage) = self.walk.interrupt() {
+            self.finish(stage, Err(status.clone()), driver);
+        }
+        self.scope.conclude(Err(status), driver);
+    }
+
+    fn start(&mut self, stage: usize, descent: Descent) {
+        self.due |= 1 << stage;
+        if stage == self.walk.last() {
+            self.last.set(self.start_last.take().map(|start| start(descent)));
+            return;
+        }
+        let (interceptor, next) = (&self.scope.ticket.chain()[stage], self.scope.link.next(stage));
+        let future = contain(INTERCEPTOR, || interceptor.start(descent.call, next))
+            .unwrap_or_else(|panic| Box::pin(async { Err(panic) }));
+        self.interceptors.push(Some(future));
+    }
+
+    fn poll_stage(&mut self, stage: usize, cx: &mut Context<'_>) {
+        if stage == self.walk.last() {
+            let Some(call) = self.last.as_mut().as_pin_mut() else { return };
+            if let Poll::Ready(outcome) = contain_poll(CALL, || call.poll(cx)) {
+                self.finish_call(outcome, cx.waker());
+            }
+            return;
+        }
+        let Some(Some(interceptor)) = self.interceptors.get_mut(stage) else { return };
+        if let Poll::Ready(outcome) = contain_poll(INTERCEPTOR, || interceptor.as_mut().poll(cx)) {
+            return self.finish(stage, outcome, cx.waker());
+        }
+        match self.scope.link.take_signal() {
+            Some(Signal::Descend(descent)) => self.descend(stage, descent),
+            Some(Signal::Abandon) => self.abandon(stage, cx.waker()),
+            None => {}
+        }
+    }
+
+    fn descend(&mut self, stage: usize, mut descent: Descent) {
+        if let Some(hooks) = descent.call.take_hooks() {
+            self.scope.exchange.reply().hooks.nest(*hooks);
+        }
+        let inner = match descent.answer {
+            Some(_) => self.walk.short_circuit(stage),
+            None => self.walk.descend(stage),
+        };
+        if let Some(inner) = inner {
+            self.start(inner, descent);
+        }
+    }
+
+    fn abandon(&mut self, stage: usize, driver: &Waker) {
+        if let Some(innermost) = self.walk.abandon(stage) {
+            self.finish(innermost, Err(abandoned()), driver);
+        }
+    }
+
+    /// A call that failed because it was interrupted counts as the interruption, whichever of
+    /// the two was noticed first.
+    fn finish_call(&mut self, outcome: Outcome, driver: &Waker) {
+        let (scope, completion) = (self.scope, &self.scope.exchange.completion);
+        let outcome = outcome.map_err(|status| scope.deadline.explain(status));
+        if outcome.is_err() && scope.ticket.lane().cut.is_set() {
+            completion.settle(Ending::Stopped);
+        } else if outcome.is_err() && has_passed(scope.expiry()) {
+            completion.settle(Ending::Deadline);
+        }
+        self.heed_interruption(driver);
+        _ = contain(CALL, || self.last.set(None));
+        self.finish(self.walk.last(), outcome, driver);
+    }
+
+    /// Drops a stage's future, and passes on its outcome.
+    fn finish(&mut self, stage: usize, outcome: Outcome, driver: &Waker) {
+        if stage == self.walk.last() {
+            if self.last.is_some() {
+                _ = contain(CALL, || self.scope.cut_carrier());
+                _ = contain(CALL, || self.last.set(None));
+            }
+            if let Some(probe) = &self.scope.probe {
+                probe.attempt_ended(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
+            }
+        } else if let Some(future) = self.interceptors.get_mut(stage) {
+            _ = contain(INTERCEPTOR, || *future = None);
+            self.scope.link.take_signal();
+            self.abandon(stage, driver);
+        }
+
+        let (outer, outcome) = match self.walk.finish(stage) {
+            Handoff::Nobody => return,
+            Handoff::Caller => {
+                // If an interruption won instead, the next turn of `poll` reports that.
+                if self.scope.exchange.completion.settle(Ending::Reply) {
+                    self.scope.conclude(outcome, driver);
+                }
+                return;
+            }
+            Handoff::Outcome(outer) => (outer, outcome),
+            Handoff::Abandoned(outer) => (outer, Err(abandoned())),
+            Handoff::Interrupted(outer) => (outer, self.interruption.clone().map_or(outcome, Err)),
+        };
+        self.scope.link.deliver(outer, outcome, driver);
+        self.due |= 1 << outer;
+    }
+}
+
+fn abandoned() -> Status {
+    Status::cancelled("an outer interceptor ended the call")
+}

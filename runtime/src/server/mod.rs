@@ -1,0 +1,163 @@
+//! The server: the policy code between Retune's own transport and the application's services.
+
+mod builder;
+mod route;
+
+use std::fmt::{self, Display};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Request;
+use tonic::body::Body;
+
+pub use self::builder::ServerBuilder;
+pub use self::route::{GrpcServer, Route};
+use crate::contain::Contained;
+use crate::layer::handlers::{Handlers, Handling};
+use crate::policy::engine::Engine;
+use crate::policy::response::{ResponseBody, ResponseFuture};
+use crate::policy::server;
+use crate::transport::server::{Answer, Incoming, Settings, Transport};
+use crate::{Control, Error, Listener, ServerControl};
+
+/// Takes the place of tonic's `Server` for any generated service.
+///
+/// It serves in the background from the moment it is bound. Dropping it begins a stop with no
+/// limit on the grace.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use retune_protos::orders::{Shop, orders_server::OrdersServer};
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let server = retune::Server::builder()
+///     .add_service(OrdersServer::new(Shop))
+///     .bind("127.0.0.1:0")
+///     .await?;
+/// println!("serving on {}", server.local_addr());
+/// server.stop(Duration::from_secs(30)).await;
+/// # Ok(()) }
+/// ```
+#[must_use = "dropping a server stops it"]
+pub struct Server {
+    engine: Arc<Engine>,
+    transport: Arc<Transport>,
+    local_addr: SocketAddr,
+}
+
+impl Server {
+    /// Starts to describe a server.
+    pub fn builder() -> ServerBuilder {
+        ServerBuilder::default()
+    }
+
+    /// The handle that changes this server's policy.
+    pub fn control(&self) -> ServerControl {
+        Control::new(&self.engine)
+    }
+
+    /// The TCP address that it listens on, or `0.0.0.0:0` for any other kind of listener.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.local_addr
+    }
+
+    /// Closes the listener, sends GOAWAY, refuses updates and new calls, and gives running calls
+    /// `grace` to end. It then fails the rest with UNAVAILABLE. Interceptors get 5 s more to
+    /// unwind, and no task is left when this returns.
+    pub async fn stop(&self, grace: Duration) {
+        self.transport.drain();
+        let cut = async {
+            self.transport.cut();
+            self.transport.finished().await;
+        };
+        self.engine.stop(grace, self.transport.finished(), cut).await;
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.transport.drain();
+        self.engine.begin_stop();
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("local_addr", &self.local_addr).finish_non_exhaustive()
+    }
+}
+
+/// A server that has a [`control`](Self::control) but no listener yet. Use it to load a policy
+/// before the first request can arrive.
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let unbound = retune::Server::builder().build()?;
+/// unbound.control().set_timeout(Some(Duration::from_secs(2)))?;
+/// let server = unbound.bind("127.0.0.1:0").await?;
+/// # Ok(()) }
+/// ```
+#[must_use]
+pub struct UnboundServer {
+    pub(crate) services: Services,
+    settings: Settings,
+}
+
+impl UnboundServer {
+    /// The handle that changes the policy, now and once the server runs.
+    pub fn control(&self) -> ServerControl {
+        Control::new(&self.services.engine)
+    }
+
+    /// Listens on `host:port` or `unix:path`, and starts to serve. A Unix socket's file is
+    /// removed at stop.
+    pub async fn bind(self, address: impl Display) -> Result<Server, Error> {
+        let address = address.to_string();
+        Ok(self.serve(Listener::bind(&address).await?))
+    }
+
+    /// Starts to serve the application's own listener.
+    ///
+    /// # Panics
+    ///
+    /// Outside a tokio runtime.
+    pub fn serve(self, listener: impl Into<Listener>) -> Server {
+        self.start(listener.into(), |services| services)
+    }
+
+    pub(crate) fn start<A: Answer + Clone>(
+        self,
+        listener: Listener,
+        answer: impl FnOnce(Services) -> A,
+    ) -> Server {
+        Server {
+            engine: Arc::clone(&self.services.engine),
+            local_addr: listener.local_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()),
+            transport: Transport::start(listener, self.settings, answer(self.services)),
+        }
+    }
+}
+
+impl fmt::Debug for UnboundServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("UnboundServer").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}
+
+/// The application's services under the policy code.
+#[derive(Clone)]
+pub(crate) struct Services {
+    engine: Arc<Engine>,
+    pub(crate) handlers: Handlers<Route>,
+}
+
+impl Answer for Services {
+    type Body = ResponseBody<Contained<Body>>;
+    type Future = ResponseFuture<Handling<route::Routed, Body>>;
+
+    #[inline]
+    fn answer(&self, request: Request<Incoming>) -> Option<Self::Future> {
+        Some(server::call(self.engine.admit()?, &mut self.handlers.clone(), request))
+    }
+}

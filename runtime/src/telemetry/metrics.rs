@@ -1,0 +1,185 @@
+//! The instruments of gRFC A66 and A96, with the names, units and buckets given there.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{Counter, Histogram, Meter};
+use tokio::time::Instant;
+use tonic::Code;
+
+use crate::contain::lock;
+use crate::interceptor::hooks::{Hooks, Taps};
+use crate::policy::sealed::Side;
+use crate::wire::framing::Framing;
+use crate::wire::status;
+
+const SECONDS: &[f64] = &[
+    0.0, 0.00001, 0.00005, 0.0001, 0.0003, 0.0006, 0.0008, 0.001, 0.002, 0.003, 0.004, 0.005,
+    0.006, 0.008, 0.01, 0.013, 0.016, 0.02, 0.025, 0.03, 0.04, 0.05, 0.065, 0.08, 0.1, 0.13, 0.16,
+    0.2, 0.25, 0.3, 0.4, 0.5, 0.65, 0.8, 1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0,
+];
+
+/// The size buckets above zero, as powers of two.
+const SIZE_EXPONENTS: [i32; 13] = [10, 11, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30, 32];
+
+#[derive(Debug)]
+pub(super) struct Instruments {
+    client_attempt: Traffic,
+    server_call: Traffic,
+    call_duration: Histogram<f64>,
+    retries: Histogram<u64>,
+    transparent_retries: Histogram<u64>,
+    retry_delay: Histogram<f64>,
+}
+
+/// The four instruments that a client's attempts and a server's calls both have.
+#[derive(Debug)]
+struct Traffic {
+    started: Counter<u64>,
+    duration: Histogram<f64>,
+    sent: Histogram<u64>,
+    received: Histogram<u64>,
+}
+
+impl Instruments {
+    pub(super) fn new(meter: &Meter) -> Self {
+        let seconds = |name: String| {
+            meter.f64_histogram(name).with_unit("s").with_boundaries(SECONDS.to_vec()).build()
+        };
+        let count = |name: String, unit: &'static str, buckets: Vec<f64>| {
+            meter.u64_histogram(name).with_unit(unit).with_boundaries(buckets).build()
+        };
+        let sizes = || [0.0].into_iter().chain(SIZE_EXPONENTS.map(|n| 2f64.powi(n))).collect();
+        let traffic = |prefix: &str, unit: &'static str| Traffic {
+            started: meter.u64_counter(format!("{prefix}.started")).with_unit(unit).build(),
+            duration: seconds(format!("{prefix}.duration")),
+            sent: count(format!("{prefix}.sent_total_compressed_message_size"), "By", sizes()),
+            received: count(format!("{prefix}.rcvd_total_compressed_message_size"), "By", sizes()),
+        };
+        let call = |name| format!("grpc.client.call.{name}");
+        Self {
+            client_attempt: traffic("grpc.client.attempt", "{attempt}"),
+            server_call: traffic("grpc.server.call", "{call}"),
+            call_duration: seconds(call("duration")),
+            retries: count(call("retries"), "{retry}", vec![1.0, 2.0, 3.0, 4.0, 5.0]),
+            transparent_retries: count(
+                call("transparent_retries"),
+                "{transparent_retry}",
+                vec![1.0, 2.0, 3.0, 4.0, 5.0, 10.0],
+            ),
+            retry_delay: seconds(call("retry_delay")),
+        }
+    }
+}
+
+impl Traffic {
+    fn ended(&self, labels: &[KeyValue], since: Instant, sent: &Tally, received: &Tally) {
+        self.duration.record(since.elapsed().as_secs_f64(), labels);
+        self.sent.record(sent.get(), labels);
+        self.received.record(received.get(), labels);
+    }
+}
+
+/// Payload bytes in one direction.
+#[derive(Default)]
+struct Tally(Arc<AtomicU64>);
+
+// Relaxed, both: a statistic that orders nothing.
+impl Tally {
+    fn attach(&self, taps: &mut Taps) {
+        let (total, mut framing) = (Arc::clone(&self.0), Framing::default());
+        taps.push(move |frame| _ = total.fetch_add(framing.feed(frame) as u64, Ordering::Relaxed));
+    }
+
+    fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Measures one call.
+pub(super) struct CallMeter {
+    instruments: Arc<Instruments>,
+    side: Side,
+    labels: Vec<KeyValue>,
+    started: Instant,
+    requests: Tally,
+    responses: Tally,
+    attempts: Mutex<Attempts>,
+}
+
+#[derive(Default)]
+struct Attempts {
+    count: u64,
+    resent: bool,
+    running_since: Option<Instant>,
+    idle_since: Option<Instant>,
+    idle: Duration,
+}
+
+impl CallMeter {
+    pub(super) fn start(
+        instruments: Arc<Instruments>,
+        side: Side,
+        method: &str,
+        target: &Arc<str>,
+    ) -> Self {
+        let mut labels = vec![KeyValue::new("grpc.method", Arc::<str>::from(method))];
+        match side {
+            Side::Client => labels.push(KeyValue::new("grpc.target", Arc::clone(target))),
+            Side::Server => instruments.server_call.started.add(1, &labels),
+        }
+        let (requests, responses, attempts) = Default::default();
+        Self { instruments, side, labels, started: Instant::now(), requests, responses, attempts }
+    }
+
+    pub(super) fn count_messages(&self, hooks: &mut Hooks) {
+        self.requests.attach(&mut hooks.requests);
+        self.responses.attach(&mut hooks.responses);
+    }
+
+    pub(super) fn attempt_started(&self) {
+        self.instruments.client_attempt.started.add(1, &self.labels);
+        let mut attempts = lock(&self.attempts);
+        let waited = attempts.idle_since.take().map_or(Duration::ZERO, |since| since.elapsed());
+        attempts.idle += waited;
+        attempts.count += 1;
+        attempts.running_since = Some(Instant::now());
+    }
+
+    pub(super) fn resent(&self) {
+        lock(&self.attempts).resent = true;
+    }
+
+    pub(super) fn attempt_ended(&self, code: Code) {
+        let mut attempts = lock(&self.attempts);
+        attempts.idle_since = Some(Instant::now());
+        if let Some(since) = attempts.running_since.take() {
+            let traffic = &self.instruments.client_attempt;
+            traffic.ended(&self.with_status(code), since, &self.requests, &self.responses);
+        }
+    }
+
+    pub(super) fn call_ended(&self, code: Code) {
+        let (instruments, labels) = (&self.instruments, self.with_status(code));
+        if self.side == Side::Server {
+            let traffic = &instruments.server_call;
+            return traffic.ended(&labels, self.started, &self.responses, &self.requests);
+        }
+        instruments.call_duration.record(self.started.elapsed().as_secs_f64(), &labels);
+        let attempts = lock(&self.attempts);
+        instruments.retry_delay.record(attempts.idle.as_secs_f64(), &self.labels);
+        // A96 leaves out the calls that had none.
+        if attempts.count > 1 {
+            instruments.retries.record(attempts.count - 1, &self.labels);
+        }
+        if attempts.resent {
+            instruments.transparent_retries.record(1, &self.labels);
+        }
+    }
+
+    fn with_status(&self, code: Code) -> Vec<KeyValue> {
+        [&self.labels[..], &[KeyValue::new("grpc.status", status::name(code))]].concat()
+    }
+}

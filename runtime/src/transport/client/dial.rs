@@ -1,0 +1,42 @@
+//! Opens the byte stream to one endpoint.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use http::Uri;
+use http::uri::Scheme;
+use tokio::net::TcpStream;
+
+use super::Settings;
+use super::target::{Endpoint, Place};
+use crate::transport::{BoxIo, tune_tcp};
+
+pub(crate) type Connecting = BoxFuture<'static, io::Result<BoxIo>>;
+pub(crate) type Connector = Arc<dyn Fn(Uri) -> Connecting + Send + Sync>;
+
+pub(super) fn scheme(settings: &Settings) -> Scheme {
+    if settings.uses_tls() { Scheme::HTTPS } else { Scheme::HTTP }
+}
+
+pub(super) async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
+    let io: BoxIo = match (&settings.connector, &endpoint.place) {
+        (Some(connector), Place::Socket(_) | Place::Name(..)) => {
+            let uri = Uri::builder().scheme(scheme(settings)).authority(endpoint.authority.clone());
+            connector(uri.path_and_query("/").build().map_err(io::Error::other)?).await?
+        }
+        (None, Place::Socket(address)) => {
+            let stream = TcpStream::connect(address).await?;
+            tune_tcp(&stream, settings.tcp_keepalive)?;
+            Box::new(stream)
+        }
+        #[cfg(unix)]
+        (_, Place::Unix(path)) => Box::new(tokio::net::UnixStream::connect(path).await?),
+        _ => return Err(io::ErrorKind::Unsupported.into()),
+    };
+    #[cfg(feature = "tls")]
+    if let Some(tls) = &settings.tls {
+        return tls.connect(endpoint.host(), io).await;
+    }
+    Ok(io)
+}

@@ -1,0 +1,95 @@
+//! A response's body. It holds the call's lease until the trailers, and its upload until then too.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+
+use h2::RecvStream;
+use http::Response;
+use http_body::{Body, Frame};
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tonic::{Code, Status};
+
+use super::connection::Lease;
+use super::send::end_upload;
+use crate::transport::pump::{Pump, Pumped};
+use crate::transport::receive;
+use crate::wire::buffered::Buffered;
+use crate::wire::{reply, status};
+
+/// The messages and trailers that a [`Channel`](crate::Channel) receives.
+pub struct Download(Option<Open>);
+
+struct Open {
+    stream: RecvStream,
+    upload: Option<Box<Upload>>,
+    lease: Lease,
+}
+
+/// The rest of a request that was still open at the response's headers.
+struct Upload {
+    _task: AbortOnDropHandle<()>,
+    /// Why the caller's own stream failed. The reset that follows cannot say.
+    failure: Arc<OnceLock<Status>>,
+}
+
+impl Download {
+    #[inline]
+    pub(super) fn start(
+        response: Response<RecvStream>,
+        lease: Lease,
+        upload: Option<(Pump, Buffered<tonic::body::Body>)>,
+        tasks: &TaskTracker,
+    ) -> Response<Self> {
+        if response.headers().contains_key(&status::STATUS) {
+            lease.report(|| Code::Ok);
+            return response.map(|_| Self(None));
+        }
+        let upload = upload.map(|(mut pump, mut body)| {
+            let failure = Arc::new(OnceLock::new());
+            let report = Arc::clone(&failure);
+            let task = tasks.spawn(async move {
+                let pumped = poll_fn(|cx| pump.poll(cx, &mut body, |_| ())).await;
+                if let Pumped::Failed(status) = &pumped {
+                    _ = report.set(status.clone());
+                }
+                _ = end_upload(&mut pump, pumped);
+            });
+            Box::new(Upload { _task: AbortOnDropHandle::new(task), failure })
+        });
+        response.map(|stream| Self(Some(Open { stream, upload, lease })))
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let Some(Open { stream, upload, lease }) = &mut self.0 else { return Poll::Ready(None) };
+        let last = match ready!(receive::poll_frame(stream, cx)) {
+            Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
+            Ok(last) => Ok(reply::check_end(last)),
+            Err(error) => {
+                let own_fault = upload.as_ref().and_then(|upload| upload.failure.get().cloned());
+                Err(own_fault.unwrap_or_else(|| lease.connection.status_of(&error)))
+            }
+        };
+        lease.report(|| match &last {
+            Ok(frame) => frame.trailers_ref().and_then(status::code).unwrap_or(Code::Unknown),
+            Err(status) => status.code(),
+        });
+        self.0 = None;
+        Poll::Ready(Some(last))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_none()
+    }
+}

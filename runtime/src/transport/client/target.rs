@@ -1,0 +1,245 @@
+//! Targets as gRPC users write them.
+
+use std::fmt::{self, Display};
+use std::net::{Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::stream::{BoxStream, Stream, StreamExt};
+use http::Uri;
+use http::uri::Authority;
+
+use super::dial::{Connecting, Connector};
+use crate::Error;
+
+/// Where a channel's servers are. Strings and socket addresses convert into one.
+///
+/// | Form | Means |
+/// |---|---|
+/// | `http://host:port` | Plain text. The port defaults to 80 |
+/// | `https://host:port` | TLS, which the builder must be given. The port defaults to 443 |
+/// | `host:port`, `10.0.0.1:50051`, `[::1]:50051` | TLS if the builder was given it |
+/// | `dns:///host:port`, `ipv4:10.0.0.1:50051`, `ipv6:[::1]:50051` | The same. The port defaults to 443 |
+/// | `unix:relative/path`, `unix:///absolute/path` | A Unix socket |
+/// | `a:50051,b:50051` | A list of any of these |
+///
+/// Calls are balanced over every address of every name.
+///
+/// ```
+/// use retune::{Channel, Target};
+///
+/// let one = Channel::builder("dns:///orders.example:50051").build()?;
+/// let two = Channel::builder(Target::list(["10.0.0.1:50051", "10.0.0.2:50051"])).build()?;
+/// # Ok::<(), retune::Error>(())
+/// ```
+pub struct Target {
+    name: String,
+    kind: Kind,
+}
+
+enum Kind {
+    Text,
+    Connector(Connector),
+    Updates(Updates),
+}
+
+/// Each item is the whole set of endpoints, written as a list.
+pub(super) type Updates = BoxStream<'static, Result<String, String>>;
+
+/// A target that has been checked.
+pub(super) struct Source {
+    pub(super) endpoints: Option<Vec<Endpoint>>,
+    pub(super) updates: Option<Updates>,
+}
+
+impl Target {
+    /// Several endpoints, each in any of the forms above.
+    pub fn list(endpoints: impl IntoIterator<Item: Display>) -> Self {
+        join(endpoints).into()
+    }
+
+    /// Follows the application's own discovery. Each item is the whole set of endpoints: new ones
+    /// get traffic and missing ones drain. After an error, an invalid set or the end of the
+    /// stream, the last good set stays. `name` stands for the target in telemetry.
+    pub fn stream<S, I, E>(name: &str, sets: S) -> Self
+    where
+        S: Stream<Item = Result<I, E>> + Send + 'static,
+        I: IntoIterator<Item: Display>,
+        E: Display,
+    {
+        let updates = sets.map(|set| set.map(join).map_err(|error| error.to_string()));
+        Self { name: name.to_owned(), kind: Kind::Updates(updates.boxed()) }
+    }
+
+    /// A second target for the same servers. Only a [`Target::stream`] has none.
+    pub fn try_clone(&self) -> Option<Self> {
+        let kind = match &self.kind {
+            Kind::Text => Kind::Text,
+            Kind::Connector(connector) => Kind::Connector(Arc::clone(connector)),
+            Kind::Updates(_) => return None,
+        };
+        Some(Self { name: self.name.clone(), kind })
+    }
+
+    pub(crate) fn with_connector(
+        host: &str,
+        connector: impl Fn(Uri) -> Connecting + Send + Sync + 'static,
+    ) -> Self {
+        Self { name: format!("{host}:80"), kind: Kind::Connector(Arc::new(connector)) }
+    }
+
+    /// The target with a scheme, as gRFC A66 wants it in metrics.
+    pub(crate) fn canonical_name(&self) -> Arc<str> {
+        let has_scheme = SCHEMES.iter().any(|scheme| self.name.starts_with(scheme));
+        match self.kind {
+            Kind::Text if !has_scheme => format!("dns:///{}", self.name).into(),
+            _ => self.name.as_str().into(),
+        }
+    }
+
+    pub(super) fn connector(&self) -> Option<Connector> {
+        let Kind::Connector(connector) = &self.kind else { return None };
+        Some(Arc::clone(connector))
+    }
+
+    pub(super) fn into_source(self, tls: bool) -> Result<Source, Error> {
+        Ok(match self.kind {
+            Kind::Updates(updates) => Source { endpoints: None, updates: Some(updates) },
+            _ => Source { endpoints: Some(parse(&self.name, tls)?), updates: None },
+        })
+    }
+}
+
+fn join(endpoints: impl IntoIterator<Item: Display>) -> String {
+    endpoints.into_iter().map(|endpoint| endpoint.to_string()).collect::<Vec<_>>().join(",")
+}
+
+impl From<String> for Target {
+    fn from(name: String) -> Self {
+        Self { name, kind: Kind::Text }
+    }
+}
+
+macro_rules! target_from_text {
+    ($($source:ty),*) => {$(
+        impl From<$source> for Target {
+            fn from(source: $source) -> Self {
+                source.to_string().into()
+            }
+        }
+    )*};
+}
+
+target_from_text!(&str, &String, SocketAddr, Uri);
+
+impl fmt::Debug for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Target").field(&self.name).finish()
+    }
+}
+
+const SCHEMES: [&str; 6] = ["http://", "https://", "dns:", "ipv4:", "ipv6:", "unix:"];
+
+/// One entry of a target.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Endpoint {
+    /// What requests name as their host.
+    pub(super) authority: Authority,
+    pub(super) place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Place {
+    Socket(SocketAddr),
+    Name(String, u16),
+    Unix(PathBuf),
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Socket(address) => address.fmt(f),
+            Self::Name(host, port) => write!(f, "{host}:{port}"),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// Reads a list of endpoints. `tls` says whether the channel has TLS settings.
+pub fn parse(target: &str, tls: bool) -> Result<Vec<Endpoint>, Error> {
+    let invalid = |entry: &str, reason| Error::InvalidTarget { target: entry.to_owned(), reason };
+    let entries = target.split(',').map(str::trim);
+    entries.map(|entry| parse_entry(entry, tls).map_err(|reason| invalid(entry, reason))).collect()
+}
+
+/// The path in `unix:path` or `unix://path`.
+pub(crate) fn unix_path(text: &str) -> Option<&str> {
+    text.strip_prefix("unix:").map(|path| path.strip_prefix("//").unwrap_or(path))
+}
+
+fn parse_entry(entry: &str, tls: bool) -> Result<Endpoint, String> {
+    if let Some(path) = unix_path(entry) {
+        if path.is_empty() {
+            return Err("the socket's path is missing".to_owned());
+        }
+        let authority = Authority::from_static("localhost");
+        return Ok(Endpoint { authority, place: Place::Unix(path.into()) });
+    }
+    let (scheme, rest) = entry.split_once(':').unwrap_or_default();
+    match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//")) {
+        ("http", Some(_)) if tls => Err("it says plain text, but the channel has TLS".to_owned()),
+        ("https", Some(_)) if !tls => {
+            Err("it needs TLS: enable the `tls` feature and give the builder `.tls(..)`".to_owned())
+        }
+        ("http", Some(rest)) => parse_host(rest.strip_suffix('/').unwrap_or(rest), Some(80)),
+        ("https", Some(rest)) => parse_host(rest.strip_suffix('/').unwrap_or(rest), Some(443)),
+        ("dns", Some(rest)) => match rest.strip_prefix('/') {
+            Some(host) => parse_host(host, Some(443)),
+            None => Err("naming a DNS server is not supported: write dns:///host:port".to_owned()),
+        },
+        // `dns:53` is a host called `dns`.
+        ("dns" | "ipv4" | "ipv6", None) if rest.parse::<u16>().is_err() => {
+            parse_host(rest, Some(443))
+        }
+        (_, Some(_)) => Err(format!("the scheme must be one of {}", SCHEMES.join(" "))),
+        _ => parse_host(entry, None),
+    }
+}
+
+fn parse_host(text: &str, default_port: Option<u16>) -> Result<Endpoint, String> {
+    if text.parse::<Ipv6Addr>().is_ok() {
+        return Err("an IPv6 address needs brackets and a port, as in [::1]:50051".to_owned());
+    }
+    if text.contains(['/', '?', '#', '@']) {
+        return Err("only a host and port may be given, with no path or user".to_owned());
+    }
+    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
+        Some((host, port)) => (host, Some(port)),
+        None => (text, None),
+    };
+    if host.is_empty() {
+        return Err("the host is missing".to_owned());
+    }
+    let authority: Authority = text.parse().map_err(|error| format!("bad host: {error}"))?;
+    let port = match port {
+        Some(port) => port.parse().ok().filter(|port| *port != 0),
+        None => Some(default_port.ok_or("the port is missing, as in host:50051")?),
+    };
+    let port = port.ok_or("the port must be from 1 to 65535")?;
+
+    let is_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let place = match format!("{host}:{port}").parse() {
+        Ok(address) => Place::Socket(address),
+        Err(_) if host.chars().all(is_name) => Place::Name(host.to_owned(), port),
+        Err(_) => return Err(format!("{host:?} is neither an IP address nor a host name")),
+    };
+    Ok(Endpoint { authority, place })
+}
+
+impl Endpoint {
+    /// The name that a certificate must carry, unless the TLS settings give another.
+    #[cfg(feature = "tls")]
+    pub(super) fn host(&self) -> &str {
+        self.authority.host().trim_matches(['[', ']'])
+    }
+}

@@ -1,0 +1,69 @@
+//! The connection settings that clients and servers share.
+
+use std::time::Duration;
+
+use super::Keepalive;
+use crate::error::{Error, require};
+
+/// Settings of each HTTP/2 connection.
+///
+/// ```
+/// use retune::{Channel, Http2};
+///
+/// let http2 = Http2 { max_header_list_size: 64 << 10, ..Default::default() };
+/// let channel = Channel::builder("http://127.0.0.1:50051").http2(http2).build()?;
+/// # Ok::<(), retune::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Http2 {
+    /// How many unread bytes the peer may send on one stream. The default is 1 MiB.
+    pub stream_window: u32,
+    /// How many unread bytes the peer may send on all streams together. The default is 4 MiB.
+    pub connection_window: u32,
+    /// The largest frame that the peer may send. The default is 64 KiB.
+    pub max_frame_size: u32,
+    /// The largest block of headers or trailers to accept or send, at most 512 KiB. Each field
+    /// counts its name, its value and 32 bytes. The default is 16 KiB.
+    pub max_header_list_size: u32,
+}
+
+impl Default for Http2 {
+    fn default() -> Self {
+        Self {
+            stream_window: 1 << 20,
+            connection_window: 4 << 20,
+            max_frame_size: 64 << 10,
+            max_header_list_size: 16 << 10,
+        }
+    }
+}
+
+impl Http2 {
+    /// h2 charges a small unread frame up to 256 bytes, and closes the connection past this
+    /// budget. A whole window of the smallest messages, 5 bytes each, has to fit.
+    pub(super) fn data_frame_budget(&self) -> usize {
+        (self.connection_window as usize / 5).saturating_mul(256)
+    }
+
+    /// Also checks the two keepalives that either side's builder takes with these settings.
+    pub(super) fn validate(
+        &self,
+        keepalive: Option<Keepalive>,
+        tcp_keepalive: Option<Duration>,
+    ) -> Result<(), Error> {
+        let within = |field, value: u32, min: u32, max: u32| {
+            require((min..=max).contains(&value), field, &format!("from {min} to {max}"), value)
+        };
+        within("stream_window", self.stream_window, 65_535, u32::MAX / 2)?;
+        within("connection_window", self.connection_window, 65_535, u32::MAX / 2)?;
+        within("max_frame_size", self.max_frame_size, 16 << 10, (16 << 20) - 1)?;
+        // Much more could overflow the 2^15 entries of a `HeaderMap`.
+        within("max_header_list_size", self.max_header_list_size, 1 << 10, 512 << 10)?;
+        if let Some(idle) = tcp_keepalive {
+            // Linux refuses anything else, and every connection would then fail.
+            let valid = (1..=32_767).contains(&idle.as_secs());
+            require(valid, "tcp_keepalive", "from 1 s to 32767 s", idle)?;
+        }
+        keepalive.as_ref().map_or(Ok(()), Keepalive::validate)
+    }
+}

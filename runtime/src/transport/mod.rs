@@ -1,0 +1,43 @@
+//! gRPC over h2, for both sides. Nothing here knows of generations or interceptors.
+
+mod alarms;
+pub(crate) mod client;
+mod http2;
+mod keepalive;
+pub mod memory;
+mod pump;
+mod receive;
+pub(crate) mod server;
+#[cfg(feature = "tls")]
+pub mod tls;
+
+use std::io;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+
+pub use self::http2::Http2;
+pub use self::keepalive::Keepalive;
+
+/// Any byte stream that can carry a connection.
+pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
+
+pub(crate) type BoxIo = Box<dyn Io>;
+
+fn tune_tcp(stream: &TcpStream, keepalive: Option<Duration>) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    keepalive.map_or(Ok(()), |idle| {
+        socket2::SockRef::from(stream)
+            .set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(idle))
+    })
+}
+
+/// `duration`, moved at random by up to `ratio` of it either way.
+fn jitter(duration: Duration, ratio: f64) -> Duration {
+    let backoff =
+        retune_core::budget::Backoff { initial: duration, max: Duration::MAX, jitter_ratio: ratio };
+    backoff.delay(0, fastrand::f64())
+}

@@ -1,0 +1,108 @@
+//! Moves a body into an HTTP/2 stream with back-pressure, for requests and responses alike.
+
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use h2::{Reason, SendStream};
+use http::HeaderMap;
+use tokio::task::coop;
+use tonic::Status;
+
+use crate::contain::contain;
+use crate::dispatch::Messages;
+use crate::wire::buffered::{End, Item, poll_item};
+
+/// h2 buffers whatever it is given, so the pump waits for the peer each time it has sent this
+/// much. A small unary call therefore never asks.
+const BURST: usize = 32 << 10;
+
+/// About what h2 spends to queue a frame, however small.
+const FRAME_OVERHEAD: usize = 256;
+
+pub(super) struct Pump {
+    stream: SendStream<Bytes>,
+    burst: usize,
+}
+
+/// Why a pump stopped.
+pub(super) enum Pumped {
+    /// The body ended, and so did the stream.
+    Everything,
+    /// The body's data is sent. The stream is still open, for these trailers.
+    Trailers(HeaderMap),
+    /// The body failed. The stream is still open.
+    Failed(Status),
+    /// The stream was reset, or its connection lost.
+    Closed,
+}
+
+impl Pump {
+    pub(super) fn new(stream: SendStream<Bytes>) -> Self {
+        Self { stream, burst: 0 }
+    }
+
+    /// Sends what `body` has, and shows each frame to `sent` first.
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: &mut impl Messages,
+        mut sent: impl FnMut(&Bytes),
+    ) -> Poll<Pumped> {
+        loop {
+            if self.burst >= BURST && !ready!(self.poll_room(cx)) {
+                return Poll::Ready(Pumped::Closed);
+            }
+            let data = match contain("a message stream", || poll_item(body, cx)) {
+                Ok(Poll::Ready(Item::Data(data))) => data,
+                Ok(Poll::Ready(Item::End(end))) => return Poll::Ready(self.end(end)),
+                Ok(Poll::Pending) => return self.stream.poll_reset(cx).map(|_| Pumped::Closed),
+                Err(panic) => return Poll::Ready(Pumped::Failed(panic)),
+            };
+            sent(&data);
+            self.burst += data.len().max(FRAME_OVERHEAD);
+            let is_last = body.is_end_stream();
+            if self.stream.send_data(data, is_last).is_err() {
+                return Poll::Ready(Pumped::Closed);
+            }
+            if is_last {
+                return Poll::Ready(Pumped::Everything);
+            }
+        }
+    }
+
+    fn end(&mut self, end: End) -> Pumped {
+        match end {
+            Ok(Some(trailers)) => Pumped::Trailers(trailers),
+            Ok(None) if self.stream.send_data(Bytes::new(), true).is_ok() => Pumped::Everything,
+            Ok(None) => Pumped::Closed,
+            Err(status) => Pumped::Failed(status),
+        }
+    }
+
+    /// Ready with `true` once the peer's window covers all that is queued, or `false` if the
+    /// stream has closed.
+    fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
+        let turn = ready!(coop::poll_proceed(cx));
+        self.stream.reserve_capacity(1);
+        while self.stream.capacity() == 0 {
+            if !matches!(ready!(self.stream.poll_capacity(cx)), Some(Ok(_))) {
+                return Poll::Ready(false);
+            }
+        }
+        // An idle stream must not sit on any of the connection's window.
+        self.stream.reserve_capacity(0);
+        self.burst = 0;
+        turn.made_progress();
+        Poll::Ready(true)
+    }
+
+    pub(super) fn send_trailers(&mut self, trailers: HeaderMap) {
+        if self.stream.send_trailers(trailers).is_err() {
+            self.reset(Reason::INTERNAL_ERROR);
+        }
+    }
+
+    pub(super) fn reset(&mut self, reason: Reason) {
+        self.stream.send_reset(reason);
+    }
+}

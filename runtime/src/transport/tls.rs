@@ -1,0 +1,214 @@
+//! TLS and mutual TLS through rustls. The application chooses the crypto provider.
+//!
+//! ```no_run
+//! use std::fs::read;
+//! use retune::tls::{ClientTls, Identity, ServerTls};
+//! use retune::{Channel, Server};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let provider = rustls::crypto::ring::default_provider();
+//! let identity = Identity::from_pem(provider.clone(), &read("cert.pem")?, &read("key.pem")?)?;
+//! let server = Server::builder().tls(ServerTls::new(&identity)?).bind("127.0.0.1:8443").await?;
+//!
+//! let tls = ClientTls::new(provider, &read("ca.pem")?)?;
+//! let channel = Channel::builder("https://localhost:8443").tls(tls).build()?;
+//!
+//! identity.replace(&read("new-cert.pem")?, &read("new-key.pem")?)?;
+//! # Ok(()) }
+//! ```
+
+use std::fmt::Display;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use rustls::client::ResolvesClientCert;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::sign::CertifiedKey;
+use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+
+use super::BoxIo;
+use crate::Error;
+use crate::contain::lock;
+
+const H2: &[u8] = b"h2";
+
+/// A certificate chain and its private key, which can be replaced while in use.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    provider: Arc<CryptoProvider>,
+    current: Arc<Current>,
+}
+
+#[derive(Debug)]
+struct Current(Mutex<Arc<CertifiedKey>>);
+
+impl Identity {
+    /// Reads a PEM chain, leaf first, and the PEM key that matches it.
+    pub fn from_pem(
+        provider: impl Into<Arc<CryptoProvider>>,
+        chain: &[u8],
+        key: &[u8],
+    ) -> Result<Self, Error> {
+        let provider = provider.into();
+        let current = Arc::new(Current(Mutex::new(certify(&provider, chain, key)?)));
+        Ok(Self { provider, current })
+    }
+
+    /// Uses this chain and key for every later handshake. Open connections are untouched. If the
+    /// two do not match, as when only one file has been rotated, the old identity stays.
+    pub fn replace(&self, chain: &[u8], key: &[u8]) -> Result<(), Error> {
+        *lock(&self.current.0) = certify(&self.provider, chain, key)?;
+        Ok(())
+    }
+}
+
+impl ResolvesServerCert for Current {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(Arc::clone(&lock(&self.0)))
+    }
+}
+
+impl ResolvesClientCert for Current {
+    fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        Some(Arc::clone(&lock(&self.0)))
+    }
+
+    fn has_certs(&self) -> bool {
+        true
+    }
+}
+
+/// A server's TLS settings. For anything that the constructors lack, convert a [`ServerConfig`].
+#[derive(Clone, Debug)]
+pub struct ServerTls(Arc<ServerConfig>);
+
+impl ServerTls {
+    /// Presents `identity`, and asks clients for no certificate.
+    pub fn new(identity: &Identity) -> Result<Self, Error> {
+        Self::verifying(identity, WebPkiClientVerifier::no_client_auth())
+    }
+
+    /// Also requires each client to present a certificate from one of these PEM authorities.
+    pub fn mutual(identity: &Identity, authorities: &[u8]) -> Result<Self, Error> {
+        let (roots, provider) = (roots(authorities)?.into(), Arc::clone(&identity.provider));
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider).build();
+        Self::verifying(identity, verifier.map_err(invalid("the authorities"))?)
+    }
+
+    fn verifying(
+        identity: &Identity,
+        clients: Arc<dyn rustls::server::danger::ClientCertVerifier>,
+    ) -> Result<Self, Error> {
+        let config = ServerConfig::builder_with_provider(Arc::clone(&identity.provider))
+            .with_safe_default_protocol_versions()
+            .map_err(invalid("the crypto provider"))?
+            .with_client_cert_verifier(clients)
+            .with_cert_resolver(identity.current.clone());
+        Ok(config.into())
+    }
+
+    pub(super) fn acceptor(&self) -> TlsAcceptor {
+        Arc::clone(&self.0).into()
+    }
+}
+
+impl From<ServerConfig> for ServerTls {
+    /// Offers HTTP/2 by ALPN, and nothing else.
+    fn from(mut config: ServerConfig) -> Self {
+        config.alpn_protocols = vec![H2.to_vec()];
+        Self(Arc::new(config))
+    }
+}
+
+/// A client's TLS settings. For the system's roots, or anything else that the constructors lack,
+/// convert a [`ClientConfig`].
+#[derive(Clone, Debug)]
+pub struct ClientTls {
+    config: Arc<ClientConfig>,
+    server_name: Option<ServerName<'static>>,
+}
+
+impl ClientTls {
+    /// Trusts these PEM authorities, and presents no certificate.
+    pub fn new(
+        provider: impl Into<Arc<CryptoProvider>>,
+        authorities: &[u8],
+    ) -> Result<Self, Error> {
+        Ok(client_config(provider.into(), authorities)?.into())
+    }
+
+    /// Trusts these PEM authorities, and presents `identity`.
+    pub fn mutual(identity: &Identity, authorities: &[u8]) -> Result<Self, Error> {
+        let mut config = client_config(Arc::clone(&identity.provider), authorities)?;
+        config.client_auth_cert_resolver = identity.current.clone();
+        Ok(config.into())
+    }
+
+    /// Expects this name in the server's certificate, in place of the target's host.
+    pub fn server_name(mut self, name: &str) -> Result<Self, Error> {
+        let parsed = ServerName::try_from(name.to_owned());
+        self.server_name = Some(parsed.map_err(invalid(format!("the server name {name:?}")))?);
+        Ok(self)
+    }
+
+    pub(super) async fn connect(&self, host: &str, io: BoxIo) -> io::Result<BoxIo> {
+        let name = match &self.server_name {
+            Some(name) => name.clone(),
+            None => ServerName::try_from(host.to_owned()).map_err(io::Error::other)?,
+        };
+        let stream = TlsConnector::from(Arc::clone(&self.config)).connect(name, io).await?;
+        Ok(Box::new(stream))
+    }
+}
+
+impl From<ClientConfig> for ClientTls {
+    /// Asks for HTTP/2 by ALPN, and nothing else.
+    fn from(mut config: ClientConfig) -> Self {
+        config.alpn_protocols = vec![H2.to_vec()];
+        Self { config: Arc::new(config), server_name: None }
+    }
+}
+
+fn client_config(provider: Arc<CryptoProvider>, authorities: &[u8]) -> Result<ClientConfig, Error> {
+    Ok(ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(invalid("the crypto provider"))?
+        .with_root_certificates(roots(authorities)?)
+        .with_no_client_auth())
+}
+
+fn certify(
+    provider: &CryptoProvider,
+    chain: &[u8],
+    key: &[u8],
+) -> Result<Arc<CertifiedKey>, Error> {
+    let chain = certificates(chain, "the certificate chain")?;
+    let key = PrivateKeyDer::from_pem_slice(key).map_err(invalid("the private key"))?;
+    let certified = CertifiedKey::from_der(chain, key, provider);
+    Ok(Arc::new(certified.map_err(invalid("the certificate and its key"))?))
+}
+
+fn roots(pem: &[u8]) -> Result<RootCertStore, Error> {
+    let mut roots = RootCertStore::empty();
+    for authority in certificates(pem, "the authorities")? {
+        roots.add(authority).map_err(invalid("the authorities"))?;
+    }
+    Ok(roots)
+}
+
+fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let found: Vec<_> =
+        CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(invalid(what))?;
+    if found.is_empty() {
+        return Err(invalid(what)("no PEM certificate found"));
+    }
+    Ok(found)
+}
+
+fn invalid<E: Display>(what: impl Display) -> impl FnOnce(E) -> Error {
+    move |cause| Error::Tls(format!("{what}: {cause}"))
+}

@@ -1,0 +1,165 @@
+//! A body whose first frames have been read ahead. Frames are shared, never copied.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::HeaderMap;
+use http_body::{Body, Frame};
+use tonic::Status;
+
+use super::framing::Framing;
+use crate::dispatch::Messages;
+
+/// A queue of data frames that does not allocate for the single frame of a unary call.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Frames {
+    first: Option<Bytes>,
+    later: VecDeque<Bytes>,
+}
+
+impl Frames {
+    pub(crate) fn one(frame: Bytes) -> Self {
+        Self { first: Some(frame), later: VecDeque::new() }
+    }
+
+    pub(crate) fn push(&mut self, frame: Bytes) -> &Bytes {
+        if self.first.is_none() {
+            return self.first.insert(frame);
+        }
+        self.later.push_back(frame);
+        &self.later[self.later.len() - 1]
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Bytes> {
+        mem::replace(&mut self.first, self.later.pop_front())
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Bytes> {
+        self.first.iter().chain(&self.later)
+    }
+}
+
+/// How a body ended: with trailers, without them, or with an error.
+pub(crate) type End = Result<Option<HeaderMap>, Status>;
+
+/// What follows the frames that were read ahead.
+#[derive(Debug)]
+pub(crate) enum Rest<B> {
+    Open(B),
+    Ended(End),
+}
+
+/// The next thing that a body yields.
+pub(crate) enum Item {
+    Data(Bytes),
+    End(End),
+}
+
+#[inline]
+pub(crate) fn poll_item(body: &mut impl Messages, cx: &mut Context<'_>) -> Poll<Item> {
+    Poll::Ready(match ready!(Pin::new(body).poll_frame(cx)) {
+        Some(Ok(frame)) => match frame.into_data() {
+            Ok(data) => Item::Data(data),
+            Err(frame) => Item::End(Ok(frame.into_trailers().ok())),
+        },
+        Some(Err(status)) => Item::End(Err(status)),
+        None => Item::End(Ok(None)),
+    })
+}
+
+#[derive(Debug)]
+pub struct Buffered<B> {
+    pub(crate) frames: Frames,
+    pub(crate) rest: Rest<B>,
+}
+
+impl<B> Buffered<B> {
+    #[inline]
+    pub(crate) fn new(body: B) -> Self {
+        Self { frames: Frames::default(), rest: Rest::Open(body) }
+    }
+
+    pub(crate) fn ended(frames: Frames, end: End) -> Self {
+        Self { frames, rest: Rest::Ended(end) }
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self.rest, Rest::Ended(_))
+    }
+
+    /// Whether the underlying body has not been read from.
+    pub(crate) fn is_untouched(&self) -> bool {
+        self.frames.first.is_none() && !self.has_ended()
+    }
+
+    /// Puts back frames that were taken from the front.
+    pub(crate) fn rewind(&mut self, taken: Frames) {
+        let mut unread = mem::replace(&mut self.frames, taken);
+        while let Some(frame) = unread.pop() {
+            self.frames.push(frame);
+        }
+    }
+}
+
+impl<B: Messages> Buffered<B> {
+    /// Buffers one more frame and returns it, or `None` at the end of the body.
+    fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Option<&Bytes>> {
+        let Rest::Open(body) = &mut self.rest else { return Poll::Ready(None) };
+        Poll::Ready(match ready!(poll_item(body, cx)) {
+            Item::Data(data) => Some(self.frames.push(data)),
+            Item::End(end) => {
+                self.rest = Rest::Ended(end);
+                None
+            }
+        })
+    }
+
+    /// Buffers one more frame, shows it to `framing`, and returns its length.
+    pub(crate) fn poll_framed(
+        &mut self,
+        cx: &mut Context<'_>,
+        framing: &mut Framing,
+    ) -> Poll<Option<usize>> {
+        let frame = ready!(self.poll_more(cx)).inspect(|frame| _ = framing.feed(frame));
+        Poll::Ready(frame.map(Bytes::len))
+    }
+
+    /// Reads, without waiting, just far enough to find the end of a body of one frame.
+    pub(crate) fn read_ahead(&mut self, cx: &mut Context<'_>) {
+        while self.frames.later.is_empty() && matches!(self.poll_more(cx), Poll::Ready(Some(_))) {}
+    }
+}
+
+impl<B: Messages> Body for Buffered<B> {
+    type Data = Bytes;
+    type Error = Status;
+
+    #[inline]
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        if self.frames.first.is_some() {
+            return Poll::Ready(self.frames.pop().map(|data| Ok(Frame::data(data))));
+        }
+        match &mut self.rest {
+            Rest::Open(body) => Pin::new(body).poll_frame(cx),
+            Rest::Ended(end) => {
+                let end = mem::replace(end, Ok(None));
+                Poll::Ready(end.map(|trailers| trailers.map(Frame::trailers)).transpose())
+            }
+        }
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        self.frames.first.is_none()
+            && match &self.rest {
+                Rest::Open(body) => body.is_end_stream(),
+                Rest::Ended(end) => matches!(end, Ok(None)),
+            }
+    }
+}

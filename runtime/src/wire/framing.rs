@@ -1,0 +1,125 @@
+//! Length-prefixed messages: a compression flag, a four-byte length, then the payload. HTTP/2
+//! frames may split them anywhere.
+
+use std::mem;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use tonic::Status;
+
+const PREFIX: usize = 5;
+
+/// One encoded message, as an interceptor observes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Message<'a> {
+    bytes: &'a [u8],
+    compressed: bool,
+}
+
+impl<'a> Message<'a> {
+    /// The payload, without its length prefix.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    /// Whether the payload is compressed, as the call's `grpc-encoding` says.
+    pub fn is_compressed(&self) -> bool {
+        self.compressed
+    }
+}
+
+/// Puts the prefix before an uncompressed payload.
+pub(crate) fn frame(payload: &[u8]) -> Result<Bytes, Status> {
+    let length = u32::try_from(payload.len())
+        .map_err(|_| Status::resource_exhausted("a message cannot exceed 4 GiB"))?;
+    let mut framed = BytesMut::with_capacity(PREFIX + payload.len());
+    framed.put_u8(0);
+    framed.put_u32(length);
+    framed.put_slice(payload);
+    Ok(framed.freeze())
+}
+
+/// Follows message boundaries without keeping any payload.
+#[derive(Clone, Debug, Default)]
+pub struct Framing {
+    prefix: [u8; PREFIX],
+    prefix_read: usize,
+    payload_left: usize,
+    messages: u64,
+}
+
+impl Framing {
+    /// Moves past `data`, and returns how many of its bytes were payload.
+    pub fn feed(&mut self, data: &[u8]) -> usize {
+        let mut payload = 0;
+        self.scan(data, |piece, _| payload += piece.bytes.len());
+        payload
+    }
+
+    /// Whole messages so far.
+    pub fn messages(&self) -> u64 {
+        self.messages
+    }
+
+    /// Whether no message is half read.
+    pub fn at_boundary(&self) -> bool {
+        self.prefix_read == 0
+    }
+
+    /// Whether a second message has begun.
+    pub(crate) fn is_past_one_message(&self) -> bool {
+        self.messages + u64::from(!self.at_boundary()) > 1
+    }
+
+    /// Calls `visit` with each run of payload, and whether that run ends its message.
+    fn scan<'a>(&mut self, mut data: &'a [u8], mut visit: impl FnMut(Message<'a>, bool)) {
+        while !data.is_empty() {
+            if self.prefix_read < PREFIX {
+                let head = take(&mut data, PREFIX - self.prefix_read);
+                self.prefix[self.prefix_read..][..head.len()].copy_from_slice(head);
+                self.prefix_read += head.len();
+                if self.prefix_read < PREFIX {
+                    return;
+                }
+                let [_, length @ ..] = self.prefix;
+                self.payload_left = u32::from_be_bytes(length) as usize;
+            }
+            let bytes = take(&mut data, self.payload_left);
+            self.payload_left -= bytes.len();
+            let is_last = self.payload_left == 0;
+            if is_last {
+                self.prefix_read = 0;
+                self.messages += 1;
+            }
+            visit(Message { bytes, compressed: self.prefix[0] != 0 }, is_last);
+        }
+    }
+}
+
+fn take<'a>(data: &mut &'a [u8], at_most: usize) -> &'a [u8] {
+    let (head, rest) = data.split_at(at_most.min(data.len()));
+    *data = rest;
+    head
+}
+
+/// Yields whole messages. It copies only those that span frames, and never trusts a length
+/// prefix for an allocation.
+#[derive(Debug, Default)]
+pub struct Reassembler {
+    framing: Framing,
+    partial: Vec<u8>,
+}
+
+impl Reassembler {
+    /// Calls `visit` for each message that `data` completes.
+    pub fn feed(&mut self, data: &[u8], mut visit: impl FnMut(Message<'_>)) {
+        self.framing.scan(data, |piece, is_last| {
+            if is_last && self.partial.is_empty() {
+                return visit(piece);
+            }
+            self.partial.extend_from_slice(piece.bytes);
+            if is_last {
+                visit(Message { bytes: &mem::take(&mut self.partial), ..piece });
+            }
+        });
+    }
+}

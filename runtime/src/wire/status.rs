@@ -1,0 +1,178 @@
+//! Reading, writing and inferring a call's final status.
+
+use std::error::Error;
+use std::{io, iter};
+
+use base64::Engine as _;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use h2::Reason;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use tonic::metadata::MetadataMap;
+use tonic::{Code, Status};
+
+use super::buffered::End;
+use super::headers::GRPC;
+use crate::BoxError;
+
+pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
+static DETAILS: HeaderName = HeaderName::from_static("grpc-status-details-bin");
+
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
+
+pub(crate) fn deadline_exceeded() -> Status {
+    Status::deadline_exceeded("the deadline passed")
+}
+
+pub(crate) fn stopped() -> Status {
+    Status::unavailable("stopped: no more calls are served here")
+}
+
+pub(crate) fn missing() -> Status {
+    Status::unknown("the response ended without a grpc-status")
+}
+
+/// Drops details that are not base64, on which tonic would panic.
+pub(crate) fn sanitize(trailers: &mut HeaderMap) {
+    if trailers.len() > 1 && trailers.get(&DETAILS).is_some_and(|text| BASE64.decode(text).is_err())
+    {
+        trailers.remove(&DETAILS);
+    }
+}
+
+/// The code in a block of headers or trailers.
+pub(crate) fn code(headers: &HeaderMap) -> Option<Code> {
+    headers.get(&STATUS).map(|code| Code::from_bytes(code.as_bytes()))
+}
+
+/// A call's result: the rest of its trailers if they say OK, or else its status.
+pub(crate) fn from_end(end: End) -> Result<HeaderMap, Status> {
+    let mut trailers = end?.ok_or_else(missing)?;
+    if code(&trailers) == Some(Code::Ok) {
+        trailers.remove(&STATUS);
+        return Ok(trailers);
+    }
+    sanitize(&mut trailers);
+    let status = Status::from_header_map(&trailers).ok_or_else(missing)?;
+    match (code(&trailers), trailers.get(&MESSAGE)) {
+        // tonic reports a message that is not UTF-8 as UNKNOWN. The protocol keeps both.
+        (Some(code), Some(raw)) if code != status.code() => Err(Status::with_details_and_metadata(
+            code,
+            String::from_utf8_lossy(raw.as_bytes()),
+            status.details().to_vec().into(),
+            status.metadata().clone(),
+        )),
+        _ => Err(status),
+    }
+}
+
+/// The trailers for a call's result. The inverse of [`from_end`].
+pub(crate) fn to_trailers(result: Result<HeaderMap, Status>) -> HeaderMap {
+    match result {
+        Ok(mut trailers) => {
+            trailers.insert(&STATUS, HeaderValue::from_static("0"));
+            trailers
+        }
+        Err(status) => {
+            let mut trailers = HeaderMap::new();
+            status.add_header(&mut trailers).expect("an encoded status is a valid header value");
+            trailers
+        }
+    }
+}
+
+/// A response that is its status and nothing else.
+pub(crate) fn trailers_only<B>(result: Result<HeaderMap, Status>, empty: B) -> Response<B> {
+    let mut response = Response::new(empty);
+    *response.headers_mut() = to_trailers(result);
+    response.headers_mut().insert(CONTENT_TYPE, GRPC);
+    response
+}
+
+/// Cuts trailers down to their code and the start of their message.
+pub(crate) fn abridge(trailers: HeaderMap, reason: &str) -> HeaderMap {
+    let Err(status) = from_end(Ok(Some(trailers))) else {
+        return to_trailers(Err(Status::resource_exhausted(reason)));
+    };
+    let start = &status.message()[..status.message().floor_char_boundary(256)];
+    to_trailers(Err(Status::new(status.code(), format!("{start} ({reason})"))))
+}
+
+/// The status of a response that has none of its own, by gRPC's HTTP mapping document.
+pub(crate) fn from_http(http: StatusCode, headers: HeaderMap) -> Status {
+    let code = match http.as_u16() {
+        400 => Code::Internal,
+        401 => Code::Unauthenticated,
+        403 => Code::PermissionDenied,
+        404 => Code::Unimplemented,
+        429 | 502 | 503 | 504 => Code::Unavailable,
+        _ => Code::Unknown,
+    };
+    let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+    let message = format!(
+        "not a gRPC response: HTTP status {http}, content type {:?}",
+        content_type.unwrap_or_default()
+    );
+    Status::with_metadata(code, message, MetadataMap::from_headers(headers))
+}
+
+/// The code for a failed HTTP/2 stream, by the protocol's table of RST_STREAM codes.
+pub(crate) fn code_of_h2(error: &h2::Error) -> Code {
+    // A stream that GOAWAY cut off carries the connection's reason, which is often NO_ERROR.
+    if error.is_io() || error.is_go_away() {
+        return Code::Unavailable;
+    }
+    match error.reason() {
+        Some(Reason::REFUSED_STREAM) => Code::Unavailable,
+        Some(Reason::CANCEL) => Code::Cancelled,
+        Some(Reason::ENHANCE_YOUR_CALM) => Code::ResourceExhausted,
+        Some(Reason::INADEQUATE_SECURITY) => Code::PermissionDenied,
+        _ => Code::Internal,
+    }
+}
+
+/// The status for an error from someone else's transport. tonic calls a lost connection UNKNOWN
+/// or INTERNAL; here it is UNAVAILABLE, so that it can be retried.
+pub(crate) fn from_transport(error: BoxError) -> Status {
+    let first: &(dyn Error + 'static) = &*error;
+    let lost = iter::successors(Some(first), |error| (*error).source()).find(|cause| {
+        let stream = cause.downcast_ref::<h2::Error>();
+        cause.is::<io::Error>() || stream.is_some_and(|h2| code_of_h2(h2) == Code::Unavailable)
+    });
+    match lost {
+        Some(cause) => Status::unavailable(format!("{error}: {cause}")),
+        None => Status::from_error(error),
+    }
+}
+
+/// The name that gRPC's documents give a code.
+pub(crate) fn name(code: Code) -> &'static str {
+    match code {
+        Code::Ok => "OK",
+        Code::Cancelled => "CANCELLED",
+        Code::Unknown => "UNKNOWN",
+        Code::InvalidArgument => "INVALID_ARGUMENT",
+        Code::DeadlineExceeded => "DEADLINE_EXCEEDED",
+        Code::NotFound => "NOT_FOUND",
+        Code::AlreadyExists => "ALREADY_EXISTS",
+        Code::PermissionDenied => "PERMISSION_DENIED",
+        Code::ResourceExhausted => "RESOURCE_EXHAUSTED",
+        Code::FailedPrecondition => "FAILED_PRECONDITION",
+        Code::Aborted => "ABORTED",
+        Code::OutOfRange => "OUT_OF_RANGE",
+        Code::Unimplemented => "UNIMPLEMENTED",
+        Code::Internal => "INTERNAL",
+        Code::Unavailable => "UNAVAILABLE",
+        Code::DataLoss => "DATA_LOSS",
+        Code::Unauthenticated => "UNAUTHENTICATED",
+    }
+}
+
+/// A status in a few words, for use inside another's message.
+pub(crate) fn summary(status: &Status) -> String {
+    format!("{}: {}", name(status.code()), status.message())
+}

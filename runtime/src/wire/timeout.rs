@@ -1,0 +1,65 @@
+//! The `grpc-timeout` header: at most eight digits, then a unit.
+
+use std::io::Write;
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use tokio::time::Instant;
+use tonic::Status;
+
+use super::status;
+
+pub(crate) static HEADER: HeaderName = HeaderName::from_static("grpc-timeout");
+
+const MAX_DIGITS: usize = 8;
+const MAX_COUNT: u128 = 99_999_999;
+
+/// The longest timeout that the header can carry.
+pub(crate) const MAX: Duration = Duration::from_secs(MAX_COUNT as u64 * 3600);
+
+const UNITS: [(u8, Duration); 6] = [
+    (b'n', Duration::from_nanos(1)),
+    (b'u', Duration::from_micros(1)),
+    (b'm', Duration::from_millis(1)),
+    (b'S', Duration::from_secs(1)),
+    (b'M', Duration::from_secs(60)),
+    (b'H', Duration::from_secs(3600)),
+];
+
+/// Reads a header value, or returns `None` if it is malformed.
+pub fn parse(value: &[u8]) -> Option<Duration> {
+    let (letter, digits) = value.split_last()?;
+    let (_, unit) = UNITS.iter().find(|(unit, _)| unit == letter)?;
+    if digits.len() > MAX_DIGITS || !digits.iter().all(u8::is_ascii_digit) {
+        return None;
+    }
+    Some(*unit * str::from_utf8(digits).ok()?.parse().ok()?)
+}
+
+/// Uses the finest unit that fits, and rounds up so that the peer never gives up first.
+pub fn encode(timeout: Duration) -> HeaderValue {
+    let (count, letter) = UNITS
+        .iter()
+        .map(|(letter, unit)| (timeout.as_nanos().div_ceil(unit.as_nanos()), *letter))
+        .find(|(count, _)| *count <= MAX_COUNT)
+        .unwrap_or((MAX_COUNT, b'H'));
+    let mut text = std::io::Cursor::new([0; MAX_DIGITS + 1]);
+    write!(text, "{}{}", count as u32, char::from(letter)).expect("eight digits and a unit fit");
+    let mut value = HeaderValue::from_bytes(&text.get_ref()[..text.position() as usize])
+        .expect("digits and a letter are a valid header value");
+    // No two calls send the same value, so keep it from evicting useful HPACK entries.
+    value.set_sensitive(true);
+    value
+}
+
+/// Writes the time left into a request that is about to be sent, or fails if there is none.
+pub(crate) fn stamp(headers: &mut HeaderMap, deadline: Option<Instant>) -> Result<(), Status> {
+    if let Some(deadline) = deadline {
+        let left = deadline.saturating_duration_since(Instant::now());
+        if left.is_zero() {
+            return Err(status::deadline_exceeded());
+        }
+        headers.insert(&HEADER, encode(left));
+    }
+    Ok(())
+}
