@@ -1,9 +1,10 @@
 //! The cell and the gate on real threads, with real frees. Run it under AddressSanitizer too.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Barrier};
+use std::sync::{Arc, Barrier, mpsc};
 use std::task::{Context, Wake, Waker};
 use std::thread::{self, Thread};
+use std::time::Duration;
 
 use retune_core::cell::{Cell, Refused};
 use retune_core::gate::Gate;
@@ -73,25 +74,36 @@ impl Wake for Unpark {
     }
 }
 
+fn race(lanes: Lanes) {
+    let (cell, gate) = (Cell::new(lanes, None), Gate::new(lanes, AtomicU64::default));
+    let channel = Channel { cell, gate, alive: Arc::default() };
+    let start = Barrier::new(CALLERS + WRITERS);
+    let play = |role: fn(&Channel)| {
+        start.wait();
+        role(&channel);
+    };
+    thread::scope(|scope| {
+        for _ in 0..CALLERS {
+            scope.spawn(|| play(Channel::call_until_refused));
+        }
+        for _ in 0..WRITERS {
+            scope.spawn(|| play(Channel::update_then_stop));
+        }
+    });
+    let current = usize::from(channel.cell.capture().get().is_some());
+    assert_eq!(Arc::strong_count(&channel.alive), 1 + current);
+    assert_eq!(channel.gate.in_flight(), 0);
+}
+
 #[test]
 fn calls_race_updates_and_stop_and_nothing_is_freed_early_or_leaked() {
     for lanes in [1, 2, 4, 8].map(Lanes::at_least) {
-        let (cell, gate) = (Cell::new(lanes, None), Gate::new(lanes, AtomicU64::default));
-        let channel = Channel { cell, gate, alive: Arc::default() };
-        let start = Barrier::new(CALLERS + WRITERS);
-        thread::scope(|scope| {
-            let callers = [Channel::call_until_refused as fn(&Channel); CALLERS];
-            let writers = [Channel::update_then_stop as fn(&Channel); WRITERS];
-            for role in callers.into_iter().chain(writers) {
-                let (start, channel) = (&start, &channel);
-                scope.spawn(move || {
-                    start.wait();
-                    role(channel);
-                });
-            }
+        let (finished, finish) = mpsc::channel();
+        let racer = thread::spawn(move || {
+            race(lanes);
+            finished.send(()).unwrap();
         });
-        let current = usize::from(channel.cell.capture().get().is_some());
-        assert_eq!(Arc::strong_count(&channel.alive), 1 + current);
-        assert_eq!(channel.gate.in_flight(), 0);
+        finish.recv_timeout(Duration::from_secs(120)).expect("the race hung or panicked");
+        racer.join().unwrap();
     }
 }
