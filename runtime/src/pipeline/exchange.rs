@@ -20,7 +20,8 @@ pub(crate) struct Exchange {
     /// The driver, until it finishes or a task takes it.
     seat: Mutex<Option<BoxFuture<'static, ()>>>,
     pub(super) driver: AtomicWaker,
-    task_spawned: AtomicBool,
+    /// A task or the caller has the driver for good, so a wake from its parked days means nothing.
+    claimed: AtomicBool,
     reply: Mutex<Reply>,
     upload_cut: AtomicBool,
     upload_reader: AtomicWaker,
@@ -33,7 +34,7 @@ impl Exchange {
             spawner: Spawner { tasks: lane.tasks.clone(), home: Handle::try_current().ok() },
             seat: Mutex::new(None),
             driver: AtomicWaker::new(),
-            task_spawned: AtomicBool::new(false),
+            claimed: AtomicBool::new(false),
             reply: Mutex::default(),
             upload_cut: AtomicBool::new(false),
             upload_reader: AtomicWaker::new(),
@@ -56,6 +57,12 @@ impl Exchange {
             Some(false) => {}
             None => self.driver.wake(),
         }
+    }
+
+    /// Takes on the running of a parked driver. Returns whether nobody had yet.
+    pub(super) fn claim(&self) -> bool {
+        // Relaxed: it only saves spawning a task. The seat's lock hands the driver over.
+        !self.claimed.swap(true, Ordering::Relaxed)
     }
 
     /// The peer gave up on the call.
@@ -95,8 +102,7 @@ impl Exchange {
 /// The waker of a parked driver: the first wake moves the driver to a task for good.
 impl Wake for Exchange {
     fn wake(self: Arc<Self>) {
-        // Relaxed: it only limits the spawns to one. The seat's lock hands the driver over.
-        if self.task_spawned.swap(true, Ordering::Relaxed) {
+        if !self.claim() {
             return;
         }
         // The task takes the driver, not this function, which may run under anyone's lock.

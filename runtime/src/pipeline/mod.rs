@@ -148,7 +148,10 @@ impl Pipeline {
         drop(reply);
         match flow {
             Poll::Ready(Some(data)) => return Poll::Ready(Ok(Frame::data(data))),
-            Poll::Ready(None) if self.attended || looks_unary => self.exchange.run_driver(cx),
+            Poll::Ready(None) if self.attended || looks_unary => {
+                self.exchange.claim();
+                self.exchange.run_driver(cx);
+            }
             Poll::Ready(None) => self.park(),
             Poll::Pending if self.attended => self.exchange.run_driver(cx),
             Poll::Pending => {}

@@ -1,0 +1,162 @@
+//! The metrics of gRFC A66 and A96.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::MeterProvider;
+use opentelemetry_sdk::metrics::data::{AggregatedMetrics, MetricData};
+use opentelemetry_sdk::metrics::{InMemoryMetricExporter, SdkMeterProvider};
+use prost::Message;
+use retune::{Methods, Shape, Telemetry};
+use retune_tests::{EchoClient, Note, Rig, call, note, raw};
+use tonic::Status;
+
+use crate::steady;
+
+pub struct Metrics {
+    exporter: InMemoryMetricExporter,
+    provider: SdkMeterProvider,
+}
+
+/// One series: its labels, how many values it has, and their sum.
+type Series = (BTreeMap<String, String>, u64, f64);
+
+impl Metrics {
+    pub fn new() -> Self {
+        let exporter = InMemoryMetricExporter::default();
+        Self {
+            provider: SdkMeterProvider::builder().with_periodic_exporter(exporter.clone()).build(),
+            exporter,
+        }
+    }
+
+    pub fn telemetry(&self) -> Telemetry {
+        Telemetry::new().metrics(&self.provider.meter("test"))
+    }
+
+    fn series(&self, name: &str) -> Vec<Series> {
+        fn labels<'a>(pairs: impl Iterator<Item = &'a KeyValue>) -> BTreeMap<String, String> {
+            pairs.map(|pair| (pair.key.to_string(), pair.value.to_string())).collect()
+        }
+
+        self.provider.force_flush().unwrap();
+        let exports = self.exporter.get_finished_metrics().unwrap();
+        let mut metrics = exports.last().unwrap().scope_metrics().flat_map(|scope| scope.metrics());
+        let mut series: Vec<Series> = match metrics.find(|it| it.name() == name).map(|it| it.data())
+        {
+            None => Vec::new(),
+            Some(AggregatedMetrics::U64(MetricData::Sum(sum))) => {
+                sum.data_points().map(|it| (labels(it.attributes()), it.value(), 0.0)).collect()
+            }
+            Some(AggregatedMetrics::U64(MetricData::Histogram(values))) => values
+                .data_points()
+                .map(|it| (labels(it.attributes()), it.count(), it.sum() as f64))
+                .collect(),
+            Some(AggregatedMetrics::F64(MetricData::Histogram(values))) => values
+                .data_points()
+                .map(|it| (labels(it.attributes()), it.count(), it.sum()))
+                .collect(),
+            Some(other) => panic!("{name} is {other:?}"),
+        };
+        series.sort_by(|a, b| a.0.cmp(&b.0));
+        series
+    }
+
+    fn label(&self, name: &str, label: &str) -> Vec<String> {
+        self.series(name).into_iter().map(|(labels, ..)| labels[label].clone()).collect()
+    }
+
+    pub fn statuses(&self, name: &str) -> Vec<String> {
+        self.label(name, "grpc.status")
+    }
+
+    fn totals(&self, name: &str) -> Vec<(u64, f64)> {
+        self.series(name).into_iter().map(|(_, count, sum)| (count, sum)).collect()
+    }
+}
+
+fn measured(metrics: &Metrics) -> Rig {
+    Rig::with(|it| it.telemetry(metrics.telemetry()), |it| it.telemetry(metrics.telemetry()))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retried_call_is_one_call_and_several_attempts() {
+    let metrics = Metrics::new();
+    let rig = measured(&metrics);
+    rig.channel.control().set_retry(steady(3)).unwrap();
+    rig.service.script(|it| if it.number < 3 { Err(Status::unavailable("busy")) } else { Ok(()) });
+    let size = rig.get().await.unwrap().encoded_len() as f64;
+
+    let labels =
+        [("grpc.method", "echo.Echo/Get"), ("grpc.status", "OK"), ("grpc.target", "memory:80")];
+    let labels = labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
+    assert_eq!(metrics.series("grpc.client.call.duration"), [(labels, 1, 0.15)]);
+    assert_eq!(metrics.totals("grpc.client.call.retries"), [(1, 2.0)]);
+    assert_eq!(metrics.totals("grpc.client.call.retry_delay"), [(1, 0.15)]);
+    assert_eq!(metrics.totals("grpc.client.call.transparent_retries"), []);
+    for (unit, requests, replies) in
+        [("client.attempt", "sent", "rcvd"), ("server.call", "rcvd", "sent")]
+    {
+        let sizes =
+            |way| metrics.totals(&format!("grpc.{unit}.{way}_total_compressed_message_size"));
+        assert_eq!(metrics.totals(&format!("grpc.{unit}.started")), [(3, 0.0)]);
+        assert_eq!(metrics.statuses(&format!("grpc.{unit}.duration")), ["OK", "UNAVAILABLE"]);
+        assert_eq!(sizes(requests), [(1, size), (2, 2.0 * size)]);
+        assert_eq!(sizes(replies), [(1, size), (2, 0.0)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_counts_all_its_messages_and_no_retries() {
+    let metrics = Metrics::new();
+    let request = Note { payload: vec![0; 40_000], number: 10, ..Note::default() };
+    let size = request.encoded_len() as f64;
+    let rig = measured(&metrics);
+    call(rig.channel.clone(), Shape::ServerStreaming, request).await.unwrap();
+    assert_eq!(
+        metrics.totals("grpc.client.attempt.rcvd_total_compressed_message_size"),
+        [(1, 10.0 * size)]
+    );
+    assert_eq!(
+        metrics.totals("grpc.server.call.sent_total_compressed_message_size"),
+        [(1, 10.0 * size)]
+    );
+    assert_eq!(metrics.totals("grpc.client.call.retries"), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_one_way_calls_late_failure_reaches_the_metrics() {
+    let metrics = Metrics::new();
+    let rig = measured(&metrics);
+    rig.service.fail_with(Status::not_found("no"));
+    rig.client().tell(note("hello")).await.unwrap();
+    rig.drained().await;
+    assert_eq!(metrics.statuses("grpc.client.call.duration"), ["NOT_FOUND"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_labels_undeclared_methods_other() {
+    let metrics = Metrics::new();
+    let rig = Rig::with(|it| it.methods(Methods::new()).telemetry(metrics.telemetry()), |it| it);
+    rig.get().await.unwrap();
+    assert_eq!(metrics.label("grpc.server.call.started", "grpc.method"), ["other"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resend_is_a_transparent_retry_and_no_attempt() {
+    let (metrics, refuse) = (Metrics::new(), AtomicBool::new(true));
+    let channel = raw::channel(move |_, mut respond| {
+        if refuse.swap(false, Ordering::Relaxed) {
+            respond.send_reset(h2::Reason::REFUSED_STREAM);
+        } else {
+            raw::begin(&mut respond).send_trailers(raw::fields(&[("grpc-status", "5")])).unwrap();
+        }
+        async {}
+    });
+    let channel = channel.telemetry(metrics.telemetry()).build().unwrap();
+    EchoClient::new(channel).put(note("hello")).await.unwrap_err();
+    assert_eq!(metrics.totals("grpc.client.call.transparent_retries"), [(1, 1.0)]);
+    assert_eq!(metrics.totals("grpc.client.attempt.started"), [(1, 0.0)]);
+    assert_eq!(metrics.label("grpc.client.attempt.started", "grpc.target"), ["dns:///raw:80"]);
+}
