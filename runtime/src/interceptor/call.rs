@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 use std::{fmt, mem};
 
-use http::Extensions;
 use http::request::Parts;
+use http::{Extensions, Request};
 use tokio::time::Instant;
 use tonic::metadata::MetadataMap;
 use tonic::transport::server::TcpConnectInfo;
@@ -28,7 +28,10 @@ use crate::wire::framing::{Message, Reassembler};
 ///     }
 /// }
 /// ```
-pub struct Call {
+pub struct Call(Box<Inner>);
+
+/// Boxed, because a call is moved half a dozen times for each interceptor.
+struct Inner {
     /// Everything but the headers, which are in `metadata`.
     parts: Parts,
     metadata: MetadataMap,
@@ -46,63 +49,65 @@ impl Call {
         generation: u64,
     ) -> Self {
         let metadata = MetadataMap::from_headers(mem::take(&mut parts.headers));
-        Self { parts, metadata, traits, deadline, generation, hooks: None }
+        Self(Box::new(Inner { parts, metadata, traits, deadline, generation, hooks: None }))
     }
 
-    pub(crate) fn into_parts(mut self) -> Parts {
-        self.parts.headers = self.metadata.into_headers();
-        self.parts
+    #[inline]
+    pub(crate) fn into_request<B>(self, body: B) -> Request<B> {
+        let Inner { mut parts, metadata, .. } = *self.0;
+        parts.headers = metadata.into_headers();
+        Request::from_parts(parts, body)
     }
 
     pub(crate) fn take_hooks(&mut self) -> Option<Box<Hooks>> {
-        self.hooks.take()
+        self.0.hooks.take()
     }
 
     /// The method's path, shape and idempotency.
     pub fn method(&self) -> Method<'_> {
-        self.traits.at(self.parts.uri.path())
+        self.0.traits.at(self.0.parts.uri.path())
     }
 
     /// The number of the generation that this call captured.
     pub fn generation(&self) -> u64 {
-        self.generation
+        self.0.generation
     }
 
     /// When the call's time runs out. It is fixed on entry.
     pub fn deadline(&self) -> Option<Instant> {
-        self.deadline
+        self.0.deadline
     }
 
     /// The client's address, on a server that is reached over TCP. On a client it is `None`,
     /// because each attempt picks its own endpoint after the interceptors have run.
     pub fn peer(&self) -> Option<SocketAddr> {
-        self.parts.extensions.get::<TcpConnectInfo>()?.remote_addr()
+        self.0.parts.extensions.get::<TcpConnectInfo>()?.remote_addr()
     }
 
     /// The request's metadata.
     pub fn metadata(&self) -> &MetadataMap {
-        &self.metadata
+        &self.0.metadata
     }
 
     /// The request's metadata, to edit. Every attempt sends the result.
     pub fn metadata_mut(&mut self) -> &mut MetadataMap {
-        &mut self.metadata
+        &mut self.0.metadata
     }
 
     /// The request's extensions.
     pub fn extensions(&self) -> &Extensions {
-        &self.parts.extensions
+        &self.0.parts.extensions
     }
 
     /// The request's extensions, to pass values to inner interceptors or the handler.
     pub fn extensions_mut(&mut self) -> &mut Extensions {
-        &mut self.parts.extensions
+        &mut self.0.parts.extensions
     }
 
     /// Shows `observe` each encoded request message as it is read, once however many attempts
     /// send it.
     pub fn on_request_message(&mut self, observe: impl FnMut(Message<'_>) + Send + Sync + 'static) {
-        self.hooks.get_or_insert_default().requests.push(by_message(observe));
+        self.0.hooks.get_or_insert_default().requests.push(by_message(observe));
     }
 
     /// Shows `observe` each encoded response message, before the caller gets it.
@@ -110,7 +115,7 @@ impl Call {
         &mut self,
         observe: impl FnMut(Message<'_>) + Send + Sync + 'static,
     ) {
-        self.hooks.get_or_insert_default().responses.push(by_message(observe));
+        self.0.hooks.get_or_insert_default().responses.push(by_message(observe));
     }
 
     /// Lets `edit` read and change the response's headers before the caller gets them. If the
@@ -119,7 +124,7 @@ impl Call {
         &mut self,
         edit: impl FnOnce(&mut MetadataMap) + Send + Sync + 'static,
     ) {
-        self.hooks.get_or_insert_default().headers.push(edit);
+        self.0.hooks.get_or_insert_default().headers.push(edit);
     }
 }
 
@@ -133,7 +138,7 @@ impl fmt::Debug for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Call")
             .field("method", &self.method())
-            .field("generation", &self.generation)
+            .field("generation", &self.0.generation)
             .finish_non_exhaustive()
     }
 }

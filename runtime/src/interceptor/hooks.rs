@@ -1,5 +1,8 @@
 //! Callbacks that interceptors leave on a call, for what happens while `next` is running.
 
+use std::mem;
+
+use http::HeaderMap;
 use tonic::Status;
 use tonic::metadata::MetadataMap;
 
@@ -17,10 +20,12 @@ impl Taps {
         self.0.push(Box::new(tap));
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// `None` if there are none, which is cheaper to carry and to drop.
+    pub(crate) fn if_any(self) -> Option<Self> {
+        (!self.0.is_empty()).then_some(self)
     }
 
+    #[inline]
     pub(crate) fn feed(&mut self, frame: &[u8]) -> Result<(), Status> {
         self.0.iter_mut().try_for_each(|tap| contain("a message observer", || tap(frame)))
     }
@@ -34,8 +39,13 @@ impl HeaderEdits {
         self.0.push(Box::new(edit));
     }
 
-    pub(crate) fn apply(self, headers: &mut MetadataMap) -> Result<(), Status> {
-        self.0.into_iter().try_for_each(|edit| contain("a header callback", || edit(headers)))
+    pub(crate) fn apply(self, headers: &mut HeaderMap) -> Result<(), Status> {
+        let mut metadata = MetadataMap::from_headers(mem::take(headers));
+        for edit in self.0 {
+            contain("a header callback", || edit(&mut metadata))?;
+        }
+        *headers = metadata.into_headers();
+        Ok(())
     }
 }
 

@@ -84,7 +84,6 @@ pub(crate) struct Descent {
 }
 
 /// What an interceptor did with `next` while it was being polled.
-#[expect(clippy::large_enum_variant, reason = "a box would cost every interceptor an allocation")]
 pub(crate) enum Signal {
     Descend(Descent),
     Abandon,
@@ -138,7 +137,6 @@ struct Continuation<'a> {
     state: State,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost every interceptor an allocation")]
 enum State {
     Unsent(Descent),
     Waiting,

@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use retune_core::completion::Ending;
 use tokio::time::{Instant, Sleep};
@@ -26,10 +26,11 @@ pub(super) async fn drive(scope: Scope, call: Call, terminal: impl Terminal) {
         let _in_span = scope.probe.as_ref().map(|probe| probe.span().enter());
         scope.exchange.driver.register(cx.waker());
         stages.wake_all();
-        if !scope.is_concluded() {
-            std::task::ready!(poll_running(scope, &mut stages, timer.as_mut(), cut.as_mut(), cx));
+        if scope.is_concluded() {
+            stages.poll(cx);
+        } else {
+            ready!(poll_running(scope, &mut stages, timer.as_mut(), cut.as_mut(), cx));
         }
-        stages.poll(cx);
         if stages.have_unwound() {
             return Poll::Ready(());
         }

@@ -44,8 +44,8 @@ pub(crate) trait Terminal: Send + 'static {
     fn run(
         self,
         scope: &Scope,
-        parts: Parts,
-        taps: Taps,
+        call: Call,
+        taps: Option<Taps>,
     ) -> impl Future<Output = Result<Response<Buffered<Self::Body>>, Status>> + Send;
 }
 
@@ -53,7 +53,7 @@ pub(crate) trait Terminal: Send + 'static {
 impl<B: Messages> Terminal for Response<Buffered<B>> {
     type Body = B;
 
-    async fn run(self, _: &Scope, _: Parts, _: Taps) -> Result<Self, Status> {
+    async fn run(self, _: &Scope, _: Call, _: Option<Taps>) -> Result<Self, Status> {
         Ok(self)
     }
 }

@@ -1,22 +1,19 @@
 //! A response on its way from the carrier, past interceptors' hooks, to the caller.
 
 use std::future::poll_fn;
-use std::mem;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
-use futures_util::future::lazy;
 use http::header::CONTENT_TYPE;
 use http::response::Parts;
 use http::{HeaderMap, Response, StatusCode};
 use tonic::Status;
 use tonic::body::Body;
-use tonic::metadata::MetadataMap;
 use tracing::Span;
 
 use super::{Scope, Terminal};
 use crate::dispatch::Messages;
-use crate::interceptor::hooks::{Hooks, Taps};
+use crate::interceptor::hooks::Taps;
 use crate::interceptor::next::Descent;
 use crate::interceptor::{Completed, Outcome};
 use crate::policy::deadline::has_passed;
@@ -28,7 +25,6 @@ use crate::wire::{headers, status};
 /// The state that a call's driver and caller pass between them.
 #[derive(Default)]
 pub(super) struct Reply {
-    pub(super) hooks: Hooks,
     /// The headers and first frames, until the caller takes them.
     pub(super) head: Option<Parts>,
     pub(super) frames: Frames,
@@ -36,7 +32,7 @@ pub(super) struct Reply {
     pub(super) withheld: bool,
     pub(super) framing: Framing,
     /// The rest of the body, which the caller reads at its own pace.
-    open: Option<Open>,
+    open: Option<Box<Open>>,
     /// How that body ended, until the driver takes it.
     end: Option<End>,
     /// The call's final status, until the caller takes it.
@@ -46,16 +42,18 @@ pub(super) struct Reply {
 
 pub(super) struct Open {
     body: Body,
-    taps: Taps,
+    taps: Option<Taps>,
     span: Span,
 }
 
 impl Reply {
     /// The next data frame, or `None` once there will be no more.
     pub(super) fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
-        let Some(Open { body, taps, span }) = &mut self.open else { return Poll::Ready(None) };
+        let Some(Open { body, taps, span }) = self.open.as_deref_mut() else {
+            return Poll::Ready(None);
+        };
         let end = match ready!(span.in_scope(|| poll_item(body, cx))) {
-            Item::Data(data) => match taps.feed(&data) {
+            Item::Data(data) => match taps.as_mut().map_or(Ok(()), |taps| taps.feed(&data)) {
                 Ok(()) => {
                     self.framing.feed(&data);
                     return Poll::Ready(Some(data));
@@ -68,7 +66,7 @@ impl Reply {
         Poll::Ready(None)
     }
 
-    pub(super) fn close(&mut self) -> Option<Open> {
+    pub(super) fn close(&mut self) -> Option<Box<Open>> {
         self.open.take()
     }
 }
@@ -79,63 +77,94 @@ pub(super) async fn run_call<T: Terminal>(scope: &Scope, descent: Descent, termi
     if has_passed(scope.expiry()) {
         return Err(status::deadline_exceeded());
     }
-    let (mut head, mut body) = match descent.answer {
-        Some(message) => short_circuit(&message)?,
-        None => {
-            let taps = mem::take(&mut scope.exchange.reply().hooks.requests);
-            terminal.run(scope, descent.call.into_parts(), taps).await?
-        }
-    }
-    .into_parts();
-    if head.headers.contains_key(&status::STATUS) {
-        return status::from_end(Ok(Some(head.headers))).map(Completed::new);
-    }
-    if head.status != StatusCode::OK {
-        return Err(status::from_http(head.status, head.headers));
-    }
-
-    scope.note_headers();
-    let Hooks { responses: mut taps, headers: edits, .. } =
-        mem::take(&mut scope.exchange.reply().hooks);
-    let mut metadata = MetadataMap::from_headers(head.headers);
-    edits.apply(&mut metadata)?;
-    head.headers = metadata.into_headers();
-
-    if scope.traits.has_one_reply() && scope.ticket.shared().side == Side::Server {
-        read_single_reply(&mut body).await?;
-    } else {
-        lazy(|cx| body.read_ahead(cx)).await;
-    }
-    let mut framing = Framing::default();
-    for frame in body.frames.iter() {
-        taps.feed(frame)?;
-        framing.feed(frame);
-    }
-
-    {
-        let mut reply = scope.exchange.reply();
-        reply.withheld = scope.traits.has_one_reply() && body.has_ended();
-        (reply.head, reply.frames, reply.framing) = (Some(head), body.frames, framing);
-        match body.rest {
-            Rest::Ended(end) => reply.end = Some(end),
-            Rest::Open(body) => {
-                let span =
-                    scope.probe.as_ref().map_or_else(Span::none, |probe| probe.span().clone());
-                reply.open = Some(Open { body: Body::new(body), taps, span });
+    // In a block, so that the response shares its room in this future with what precedes it.
+    let ended = {
+        let mut response = match descent.answer {
+            Some(message) => short_circuit(&message)?,
+            None => {
+                let taps = scope.take_hooks(|hooks| &mut hooks.requests).and_then(Taps::if_any);
+                terminal.run(scope, descent.call, taps).await?
             }
+        };
+        if status::code(response.headers()).is_some() {
+            return status::from_end(Ok(Some(response.into_parts().0.headers))).map(Completed::new);
         }
+        if response.status() != StatusCode::OK {
+            return Err(status::from_http(response.status(), response.into_parts().0.headers));
+        }
+        scope.note_headers();
+        scope.edit_headers(response.headers_mut())?;
+        let mut framing = Framing::default();
+        poll_fn(|cx| poll_first_frames(scope, response.body_mut(), &mut framing, cx)).await?;
+        offer(scope, response, framing)?
+    };
+    if let Some(completed) = ended {
+        return Ok(completed);
     }
     // The caller runs the driver when it reaches the end, so this needs no waker.
     poll_fn(|_| {
         let mut reply = scope.exchange.reply();
-        let Some(end) = reply.end.take() else { return Poll::Pending };
-        let trailers = status::from_end(end)?;
-        if !reply.framing.at_boundary() {
-            return Poll::Ready(Err(Status::internal("the response ended inside a message")));
-        }
-        Poll::Ready(Ok(Completed::new(trailers)))
+        reply.end.take().map_or(Poll::Pending, |end| Poll::Ready(outcome(end, &reply.framing)))
     })
     .await
+}
+
+/// Buffers what has come with the headers. A server waits for the whole of a single reply, where
+/// a second message is an error, which bounds what is held.
+fn poll_first_frames<B: Messages>(
+    scope: &Scope,
+    body: &mut Buffered<B>,
+    framing: &mut Framing,
+    cx: &mut Context<'_>,
+) -> Poll<Result<(), Status>> {
+    let is_held = scope.traits.has_one_reply() && scope.ticket.shared().side == Side::Server;
+    if !is_held {
+        body.read_ahead(cx);
+    }
+    *framing = Framing::default();
+    body.frames.iter().for_each(|frame| _ = framing.feed(frame));
+    while is_held && ready!(body.poll_framed(cx, framing)).is_some() {
+        if framing.is_past_one_message() {
+            return Poll::Ready(Err(Status::internal(
+                "a method declared to have one reply sent more",
+            )));
+        }
+    }
+    Poll::Ready(Ok(()))
+}
+
+/// Leaves the response for the caller to take. If it has ended already, returns how.
+fn offer<B: Messages>(
+    scope: &Scope,
+    response: Response<Buffered<B>>,
+    framing: Framing,
+) -> Result<Option<Completed>, Status> {
+    let (head, Buffered { frames, rest }) = response.into_parts();
+    let mut taps = scope.take_hooks(|hooks| &mut hooks.responses).and_then(Taps::if_any);
+    if let Some(taps) = &mut taps {
+        frames.iter().try_for_each(|frame| taps.feed(frame))?;
+    }
+    let mut reply = scope.exchange.reply();
+    (reply.head, reply.frames, reply.framing) = (Some(head), frames, framing);
+    match rest {
+        Rest::Ended(end) => {
+            reply.withheld = scope.traits.has_one_reply();
+            outcome(end, &reply.framing).map(Some)
+        }
+        Rest::Open(body) => {
+            let span = scope.probe.as_ref().map_or_else(Span::none, |probe| probe.span().clone());
+            reply.open = Some(Box::new(Open { body: Body::new(body), taps, span }));
+            Ok(None)
+        }
+    }
+}
+
+fn outcome(end: End, framing: &Framing) -> Outcome {
+    let trailers = status::from_end(end)?;
+    if !framing.at_boundary() {
+        return Err(Status::internal("the response ended inside a message"));
+    }
+    Ok(Completed::new(trailers))
 }
 
 fn short_circuit<B>(message: &[u8]) -> Result<Response<Buffered<B>>, Status> {
@@ -144,15 +173,4 @@ fn short_circuit<B>(message: &[u8]) -> Result<Response<Buffered<B>>, Status> {
     let mut response = Response::new(body);
     response.headers_mut().insert(CONTENT_TYPE, headers::GRPC);
     Ok(response)
-}
-
-/// Buffers a whole response. A second message is an error, which bounds what is held.
-async fn read_single_reply<B: Messages>(body: &mut Buffered<B>) -> Result<(), Status> {
-    let mut framing = Framing::default();
-    while poll_fn(|cx| body.poll_framed(cx, &mut framing)).await.is_some() {
-        if framing.is_past_one_message() {
-            return Err(Status::internal("a method declared to have one reply sent more"));
-        }
-    }
-    Ok(())
 }

@@ -1,9 +1,11 @@
 //! What a call's driver owns for as long as it lives, and lends to the futures that it runs.
 
+use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 
+use http::HeaderMap;
 use http::request::Parts;
 use retune_core::completion::Ending;
 use tokio::time::Instant;
@@ -13,6 +15,7 @@ use tonic::{Code, Status};
 use super::Exchange;
 use crate::contain::lock;
 use crate::interceptor::Outcome;
+use crate::interceptor::hooks::Hooks;
 use crate::interceptor::next::Link;
 use crate::methods::Traits;
 use crate::policy::deadline::Deadline;
@@ -26,6 +29,8 @@ pub(crate) struct Scope {
     pub(crate) traits: Traits,
     pub(crate) deadline: Deadline,
     pub(crate) probe: Option<Box<Probe>>,
+    /// Set by the first hook, so that a call with none never locks for them.
+    hooks: OnceLock<Box<Mutex<Hooks>>>,
     /// The failure that the latest backoff followed.
     retried: Mutex<Option<Status>>,
     // Relaxed, both: only the driver uses them. They are atomic so that the scope is `Sync`.
@@ -45,15 +50,16 @@ impl Scope {
         request: &Parts,
     ) -> Self {
         let probe = Probe::start(&ticket, traits, request);
-        if let Some(probe) = &probe {
-            probe.count_messages(&mut exchange.reply().hooks);
-        }
+        let hooks = probe.as_ref().map_or_else(OnceLock::new, |probe| {
+            Box::new(Mutex::new(probe.message_counters())).into()
+        });
         Self {
             exchange,
             link: Link::new(ticket.chain().len()),
             traits,
             deadline,
             probe,
+            hooks,
             retried: Mutex::new(None),
             has_headers: AtomicBool::new(false),
             concluded: AtomicBool::new(false),
@@ -64,6 +70,24 @@ impl Scope {
 
     pub(crate) fn exchange(&self) -> Arc<Exchange> {
         Arc::clone(&self.exchange)
+    }
+
+    pub(super) fn add_hooks(&self, inner: Hooks) {
+        lock(self.hooks.get_or_init(Box::default)).nest(inner);
+    }
+
+    /// Takes one kind of hook out, to be run.
+    #[inline]
+    pub(super) fn take_hooks<T: Default>(
+        &self,
+        kind: impl FnOnce(&mut Hooks) -> &mut T,
+    ) -> Option<T> {
+        self.hooks.get().map(|hooks| mem::take(kind(&mut lock(hooks))))
+    }
+
+    /// Runs the header callbacks, unless they have run already.
+    pub(super) fn edit_headers(&self, headers: &mut HeaderMap) -> Result<(), Status> {
+        self.take_hooks(|hooks| &mut hooks.headers).map_or(Ok(()), |edits| edits.apply(headers))
     }
 
     /// An attempt failed with `status`, and another will follow.
@@ -113,13 +137,15 @@ impl Scope {
     /// Gives the caller and telemetry the call's final status. `driver` needs no wake.
     pub(super) fn conclude(&self, verdict: Outcome, driver: &Waker) {
         self.concluded.store(true, Ordering::Relaxed);
-        let edits = std::mem::take(&mut self.exchange.reply().hooks.headers);
         let verdict = match verdict {
-            Ok(mut completed) => edits.apply(completed.trailers_mut()).map(|()| completed),
+            Ok(completed) if self.has_headers() => Ok(completed),
+            Ok(mut completed) => {
+                self.edit_headers(completed.trailers_mut().as_mut()).and(Ok(completed))
+            }
             Err(status) if status.code() == Code::Ok => {
                 Err(Status::internal("the call was rejected with the status OK"))
             }
-            Err(mut status) => edits.apply(status.metadata_mut()).and(Err(status)),
+            Err(mut status) => self.edit_headers(status.metadata_mut().as_mut()).and(Err(status)),
         };
         if let Some(probe) = &self.probe {
             probe.call_ended(verdict.as_ref().map_or_else(Status::code, |_| Code::Ok));
@@ -150,8 +176,7 @@ impl Drop for Scope {
             self.cut_carrier();
             self.conclude(Err(self.status_of(ending)), Waker::noop());
         }
-        // Both can keep interceptors' values, or the exchange itself, alive.
-        let _hooks = std::mem::take(&mut self.exchange.reply().hooks);
+        // A parked driver's waker is the exchange itself.
         self.exchange.driver.take();
     }
 }

@@ -70,14 +70,14 @@ where
 
     /// Polls the due stages, innermost first, until none is left.
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) {
-        loop {
-            self.heed_interruption(cx.waker());
-            if let Some(call) = self.unstarted.take() {
-                self.start(0, Descent { call, answer: None });
-            }
-            let Some(stage) = self.due.checked_ilog2() else { return };
+        self.heed_interruption(cx.waker());
+        if let Some(call) = self.unstarted.take() {
+            self.start(0, Descent { call, answer: None });
+        }
+        while let Some(stage) = self.due.checked_ilog2() {
             self.due &= !(1 << stage);
             self.poll_stage(stage as usize, cx);
+            self.heed_interruption(cx.waker());
         }
     }
 
@@ -92,11 +92,17 @@ where
         }
     }
 
+    #[inline]
     fn heed_interruption(&mut self, driver: &Waker) {
-        let Some(ending) = self.scope.exchange.completion.ending() else { return };
-        if self.scope.is_concluded() {
-            return;
+        if !self.scope.is_concluded()
+            && let Some(ending) = self.scope.exchange.completion.ending()
+        {
+            self.interrupt(ending, driver);
         }
+    }
+
+    #[cold]
+    fn interrupt(&mut self, ending: Ending, driver: &Waker) {
         let status = self.scope.status_of(ending);
         (self.unstarted, self.interruption) = (None, Some(status.clone()));
         if let Some(stage) = self.walk.interrupt() {
@@ -108,7 +114,9 @@ where
     fn start(&mut self, stage: usize, descent: Descent) {
         self.due |= 1 << stage;
         if stage == self.walk.last() {
-            self.last.set(self.start_last.take().map(|start| start(descent)));
+            if let Some(start) = self.start_last.take() {
+                self.last.set(Some(start(descent)));
+            }
             return;
         }
         let (interceptor, next) = (&self.scope.ticket.chain()[stage], self.scope.link.next(stage));
@@ -138,7 +146,7 @@ where
 
     fn descend(&mut self, stage: usize, mut descent: Descent) {
         if let Some(hooks) = descent.call.take_hooks() {
-            self.scope.exchange.reply().hooks.nest(*hooks);
+            self.scope.add_hooks(*hooks);
         }
         let inner = match descent.answer {
             Some(_) => self.walk.short_circuit(stage),

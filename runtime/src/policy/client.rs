@@ -1,6 +1,5 @@
 //! Chooses the path of a client's call.
 
-use http::request::Parts;
 use http::{Request, Response};
 use tonic::Status;
 use tonic::body::Body;
@@ -10,6 +9,7 @@ use super::engine::{Engine, Ticket};
 use super::one_way;
 use super::request::RequestBody;
 use super::response::ResponseFuture;
+use crate::Call;
 use crate::dispatch::{Attempt, Dispatch};
 use crate::interceptor::hooks::Taps;
 use crate::methods::Shape;
@@ -89,13 +89,13 @@ impl<D: Dispatch<Upload>> Terminal for Attempts<D> {
     fn run(
         self,
         scope: &Scope,
-        parts: Parts,
-        taps: Taps,
+        call: Call,
+        taps: Option<Taps>,
     ) -> impl Future<Output = Result<Response<Buffered<D::Body>>, Status>> + Send {
         let Self { carrier, mut body, attempt } = self;
-        if !taps.is_empty() {
+        if let Some(taps) = taps {
             body = Body::new(RequestBody::tapped(body, taps));
         }
-        attempts::run(scope, carrier, parts, Buffered::new(body), attempt)
+        attempts::run(scope, carrier, call, body, attempt)
     }
 }

@@ -20,7 +20,7 @@ pin_project! {
     pub struct RequestBody<B> {
         #[pin]
         body: B,
-        taps: Taps,
+        taps: Option<Taps>,
         role: Role,
     }
 }
@@ -36,15 +36,15 @@ enum Role {
 
 impl<B> RequestBody<B> {
     pub(super) fn tapped(body: B, taps: Taps) -> Self {
-        Self { body, taps, role: Role::Sent }
+        Self { body, taps: Some(taps), role: Role::Sent }
     }
 
     #[inline]
     pub(super) fn plain(body: B) -> Self {
-        Self { body, taps: Taps::default(), role: Role::Received }
+        Self { body, taps: None, role: Role::Received }
     }
 
-    pub(super) fn supervised(body: B, taps: Taps, exchange: Arc<Exchange>) -> Self {
+    pub(super) fn supervised(body: B, taps: Option<Taps>, exchange: Arc<Exchange>) -> Self {
         Self { body, taps, role: Role::Supervised(exchange) }
     }
 }
@@ -74,8 +74,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for RequestBody<B> {
             Some(Ok(frame)) => frame,
             Some(Err(error)) => return Poll::Ready(Some(Err(this.role.explain(error.into())))),
         };
-        if let Some(data) = frame.data_ref() {
-            this.taps.feed(data)?;
+        if let (Some(taps), Some(data)) = (this.taps, frame.data_ref()) {
+            taps.feed(data)?;
         }
         Poll::Ready(Some(Ok(frame)))
     }

@@ -1,7 +1,6 @@
 //! Chooses the path of a server's call.
 
 use futures_util::TryFutureExt;
-use http::request::Parts;
 use http::{Request, Response};
 use tonic::Status;
 
@@ -9,6 +8,7 @@ use super::deadline::{Deadline, has_passed};
 use super::engine::Ticket;
 use super::request::RequestBody;
 use super::response::ResponseFuture;
+use crate::Call;
 use crate::dispatch::{Attempt, Dispatch};
 use crate::interceptor::hooks::Taps;
 use crate::pipeline::{Pipeline, Scope, Terminal};
@@ -72,11 +72,11 @@ impl<B: Send + 'static, D: Dispatch<RequestBody<B>>> Terminal for Handler<D, B> 
     fn run(
         mut self,
         scope: &Scope,
-        parts: Parts,
-        taps: Taps,
+        call: Call,
+        taps: Option<Taps>,
     ) -> impl Future<Output = Result<Response<Buffered<D::Body>>, Status>> + Send {
         let body = RequestBody::supervised(self.body, taps, scope.exchange());
-        let reply = self.handlers.dispatch(Request::from_parts(parts, body), Attempt::default());
+        let reply = self.handlers.dispatch(call.into_request(body), Attempt::default());
         reply.map_ok(|response| response.map(Buffered::new))
     }
 }

@@ -1,26 +1,24 @@
 //! The retry loop. Core's budget makes the decisions; this supplies time, randomness and I/O.
 
 use std::future::poll_fn;
-use std::pin::pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
-use futures_util::future::lazy;
-use http::request::Parts;
-use http::{HeaderValue, Request, Response};
+use http::{Request, Response};
 use retune_core::budget::{Backoff, Budget, Decision, Failure};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
+use tonic::body::Body;
 use tonic::{Code, Status};
 
+use super::held::Replay;
 use super::{CustomRetry, FailedAttempt, Retry};
+use crate::Call;
 use crate::contain::contain;
 use crate::dispatch::{Attempt, Dispatch, Messages};
 use crate::pipeline::Scope;
 use crate::policy::client::Upload;
-use crate::replay::Charge;
 use crate::wire::buffered::{Buffered, Rest};
 use crate::wire::framing::Framing;
-use crate::wire::headers::SavedHeaders;
 use crate::wire::{pushback, status};
 
 const MAX_CUSTOM_DELAY: Duration = Duration::from_secs(3600);
@@ -28,105 +26,117 @@ const MAX_CUSTOM_DELAY: Duration = Duration::from_secs(3600);
 type Reply<B> = Result<Response<Buffered<B>>, Status>;
 
 /// Sends a call, and sends it again as often as its generation allows.
+///
+/// Every call pays to move this future, so it holds the first attempt alone. The rest is boxed
+/// once that has failed.
 pub(crate) async fn run<D: Dispatch<Upload>>(
     scope: &Scope,
     mut carrier: D,
-    mut parts: Parts,
-    mut upload: Upload,
+    call: Call,
+    body: Body,
     mut attempt: Attempt,
 ) -> Reply<D::Body> {
-    let replayable = match scope.ticket.retry_for(scope.traits) {
-        Some(retry) => {
-            lazy(|cx| hold_request(scope, &mut upload, cx)).await.map(|charge| (retry, charge))
+    let mut replay = None;
+    let mut reply = {
+        let sending = pin!(start_first(scope, &mut carrier, call, body, &mut attempt, &mut replay));
+        finish::<D>(scope, sending, &mut attempt).await
+    };
+    let Some(replay) = replay else { return reply };
+    match find_failure(scope, &mut reply).await {
+        None => {
+            replay.budget.succeeded();
+            reply
         }
-        None => None,
-    };
-    let Some((retry, _charge)) = replayable else {
-        return send(scope, &mut carrier, Request::from_parts(parts, upload), &mut attempt, 1)
-            .await;
-    };
+        Some(status) => Box::pin(retry(scope, carrier, attempt, replay, reply, status)).await,
+    }
+}
 
-    let (uri, frames) = (parts.uri.clone(), upload.frames.clone());
-    let (headers, extensions) = (SavedHeaders::new(&parts.headers), D::keep(&parts.extensions));
-    let (method, version) = (parts.method.clone(), parts.version);
-    let (max_attempts, throttle) = retry.limits();
-    let shared = scope.ticket.shared();
-    let start = Instant::now();
-    let time_allowed = attempt.deadline.map(|deadline| deadline.saturating_duration_since(start));
-    let throttle = throttle.map(|throttle| (&shared.tokens, throttle));
-    let mut budget = Budget::new(max_attempts, time_allowed, throttle);
-    attempt.prepaid = true;
-
-    let mut now = Duration::ZERO;
-    while let Some(number) = budget.begin_attempt(now) {
-        let request = Request::from_parts(parts, upload);
-        let mut reply = send(scope, &mut carrier, request, &mut attempt, number).await;
-        let status = match find_failure(scope, &mut reply).await {
-            Some(status) => scope.deadline.explain(status),
-            None => {
-                budget.succeeded();
-                return reply;
-            }
-        };
-        if status.code() == Code::DeadlineExceeded || scope.ticket.lane().stopping.is_set() {
+/// Carries on from a first attempt whose `reply` amounts to `status`.
+async fn retry<D: Dispatch<Upload>>(
+    scope: &Scope,
+    mut carrier: D,
+    mut attempt: Attempt,
+    mut replay: Replay<'_>,
+    mut reply: Reply<D::Body>,
+    mut status: Status,
+) -> Reply<D::Body> {
+    let stopping = &scope.ticket.lane().stopping;
+    let mut number = 1;
+    loop {
+        status = scope.deadline.explain(status);
+        if status.code() == Code::DeadlineExceeded || stopping.is_set() {
             return reply;
         }
-
-        let elapsed = start.elapsed();
-        let method_of_call = scope.traits.at(uri.path());
-        let failed =
-            FailedAttempt { method: method_of_call, attempt: number, status: &status, elapsed };
-        let Decision::RetryAt(resume) = decide(retry, &mut budget, &failed)? else { return reply };
+        let (method, elapsed) = (scope.traits.at(replay.uri.path()), replay.start.elapsed());
+        let failed = FailedAttempt { method, attempt: number, status: &status, elapsed };
+        let Decision::RetryAt(resume) = decide(replay.retry, &mut replay.budget, &failed)? else {
+            return reply;
+        };
         drop(reply);
         scope.note_retry(&status);
-        if scope.ticket.lane().stopping.unless_set(sleep(resume - elapsed)).await.is_none() {
+        // tokio would round even a zero sleep up to its next millisecond.
+        if resume > elapsed && stopping.unless_set(sleep(resume - elapsed)).await.is_none() {
             let last = status::summary(&status);
             return Err(Status::unavailable(format!(
                 "stopped while waiting to retry after {last}"
             )));
         }
 
-        now = start.elapsed();
-        (parts, ()) = Request::new(()).into_parts();
-        (parts.method, parts.uri, parts.version) = (method.clone(), uri.clone(), version);
-        (parts.headers, parts.extensions) = (headers.restore(), extensions.clone());
-        parts.headers.insert(&pushback::PREVIOUS_ATTEMPTS, HeaderValue::from(number));
-        upload = Buffered::ended(frames.clone(), Ok(None));
+        let request = replay.request(number);
+        number = replay
+            .budget
+            .begin_attempt(replay.start.elapsed())
+            .ok_or_else(status::deadline_exceeded)?;
+        let sending = pin!(start(scope, &mut carrier, request, &mut attempt, number));
+        reply = finish::<D>(scope, sending, &mut attempt).await;
+        let Some(failure) = find_failure(scope, &mut reply).await else {
+            replay.budget.succeeded();
+            return reply;
+        };
+        status = failure;
     }
-    Err(status::deadline_exceeded())
 }
 
-/// Makes one attempt, as far as its response headers.
-async fn send<D: Dispatch<Upload>>(
+fn start_first<'a, D: Dispatch<Upload>>(
+    scope: &'a Scope,
+    carrier: &mut D,
+    call: Call,
+    body: Body,
+    attempt: &mut Attempt,
+    replay: &mut Option<Replay<'a>>,
+) -> D::Future {
+    let mut request = call.into_request(Buffered::new(body));
+    *replay = Replay::hold::<D>(scope, &mut request);
+    attempt.prepaid = replay.is_some();
+    start(scope, carrier, request, attempt, 1)
+}
+
+#[inline]
+fn start<D: Dispatch<Upload>>(
     scope: &Scope,
     carrier: &mut D,
     mut request: Request<Upload>,
     attempt: &mut Attempt,
     number: u32,
-) -> Reply<D::Body> {
+) -> D::Future {
     if let Some(probe) = &scope.probe {
         probe.attempt_started(number, request.headers_mut());
     }
-    let this_attempt = Attempt { written: attempt.written.take(), ..*attempt };
-    let mut sending = pin!(carrier.dispatch(request, this_attempt));
+    carrier.dispatch(request, Attempt { written: attempt.written.take(), ..*attempt })
+}
+
+/// Waits for an attempt's response headers.
+async fn finish<D: Dispatch<Upload>>(
+    scope: &Scope,
+    mut sending: Pin<&mut D::Future>,
+    attempt: &mut Attempt,
+) -> Reply<D::Body> {
     let response = sending.as_mut().await;
     attempt.history = D::history(&sending);
     if let Some(probe) = scope.probe.as_ref().filter(|_| attempt.history.resent) {
         probe.resent();
     }
     Ok(response?.map(Buffered::new))
-}
-
-/// Buffers the request if it is one complete message, is there now, and fits the replay caps.
-fn hold_request(scope: &Scope, upload: &mut Upload, cx: &mut Context<'_>) -> Option<Charge> {
-    let mut charge = scope.ticket.shared().replay.open();
-    let mut framing = Framing::default();
-    while let Poll::Ready(Some(length)) = upload.poll_framed(cx, &mut framing) {
-        if framing.is_past_one_message() || !charge.hold_sent(length) {
-            return None;
-        }
-    }
-    (framing.messages() == 1 && matches!(upload.rest, Rest::Ended(Ok(None)))).then_some(charge)
 }
 
 /// Reads until the attempt is final, which a whole reply message or the replay cap makes it, or

@@ -1,6 +1,7 @@
 //! Retry as users configure it. `attempts` carries it out.
 
 pub(crate) mod attempts;
+mod held;
 
 use std::fmt;
 use std::sync::Arc;

@@ -134,9 +134,11 @@ impl CallMeter {
         Self { instruments, side, labels, started: Instant::now(), requests, responses, attempts }
     }
 
-    pub(super) fn count_messages(&self, hooks: &mut Hooks) {
+    pub(super) fn message_counters(&self) -> Hooks {
+        let mut hooks = Hooks::default();
         self.requests.attach(&mut hooks.requests);
         self.responses.attach(&mut hooks.responses);
+        hooks
     }
 
     pub(super) fn attempt_started(&self) {

@@ -102,11 +102,12 @@ impl Probe {
         &self.span
     }
 
-    pub(crate) fn count_messages(&self, hooks: &mut Hooks) {
+    pub(crate) fn message_counters(&self) -> Hooks {
         #[cfg(feature = "opentelemetry")]
         if let Some(meter) = &self.meter {
-            meter.count_messages(hooks);
+            return meter.message_counters();
         }
+        Hooks::default()
     }
 
     pub(crate) fn attempt_started(&self, attempt: u32, headers: &mut HeaderMap) {

@@ -17,28 +17,30 @@ use crate::dispatch::Messages;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Frames {
     first: Option<Bytes>,
-    later: VecDeque<Bytes>,
+    #[expect(clippy::box_collection, reason = "rarely there, and every call moves and drops it")]
+    later: Option<Box<VecDeque<Bytes>>>,
 }
 
 impl Frames {
     pub(crate) fn one(frame: Bytes) -> Self {
-        Self { first: Some(frame), later: VecDeque::new() }
+        Self { first: Some(frame), later: None }
     }
 
     pub(crate) fn push(&mut self, frame: Bytes) -> &Bytes {
         if self.first.is_none() {
             return self.first.insert(frame);
         }
-        self.later.push_back(frame);
-        &self.later[self.later.len() - 1]
+        let later = self.later.get_or_insert_default();
+        later.push_back(frame);
+        &later[later.len() - 1]
     }
 
     pub(crate) fn pop(&mut self) -> Option<Bytes> {
-        mem::replace(&mut self.first, self.later.pop_front())
+        mem::replace(&mut self.first, self.later.as_mut().and_then(|later| later.pop_front()))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Bytes> {
-        self.first.iter().chain(&self.later)
+        self.first.iter().chain(self.later.iter().flat_map(|later| later.iter()))
     }
 }
 
@@ -129,7 +131,9 @@ impl<B: Messages> Buffered<B> {
 
     /// Reads, without waiting, just far enough to find the end of a body of one frame.
     pub(crate) fn read_ahead(&mut self, cx: &mut Context<'_>) {
-        while self.frames.later.is_empty() && matches!(self.poll_more(cx), Poll::Ready(Some(_))) {}
+        while self.frames.iter().nth(1).is_none()
+            && matches!(self.poll_more(cx), Poll::Ready(Some(_)))
+        {}
     }
 }
 

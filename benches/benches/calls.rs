@@ -1,0 +1,42 @@
+//! The time of one unary call, end to end on one thread, under each kind of policy.
+
+use std::time::{Duration, Instant};
+
+use criterion::Criterion;
+use retune_benches::scenario::{Calls, Scenario};
+use retune_benches::{Link, Policy, Stack};
+
+fn main() {
+    let (empty, no_op) = (Policy::EMPTY, Policy::no_ops(1));
+    let retrying = Stack::both(Policy { retry: true, ..empty }, empty);
+    let [replaced, both] = Scenario::replaced_and_control(Stack::both(no_op, no_op));
+    let scenarios = [
+        ("stock tonic", Scenario::of(Stack::Tonic)),
+        ("no policy code", Scenario::of(Stack::REFERENCE)),
+        ("empty policy", Scenario::of(Stack::EMPTY)),
+        ("client no-op", Scenario::of(Stack::both(no_op, empty))),
+        ("server no-op", Scenario::of(Stack::both(empty, no_op))),
+        ("both no-ops", both),
+        ("both, after replacements", replaced),
+        ("retry armed", Scenario::of(retrying)),
+        (
+            "retry firing",
+            Scenario::new(retrying, Link { flaky: true, ..Link::default() }, Calls::Get),
+        ),
+    ];
+
+    let quick = Criterion::default().warm_up_time(Duration::from_millis(500));
+    let mut criterion = quick.measurement_time(Duration::from_secs(2)).configure_from_args();
+    let mut group = criterion.benchmark_group("unary");
+    for (name, mut scenario) in scenarios {
+        group.bench_function(name, |bencher| {
+            bencher.iter_custom(|calls| {
+                let start = Instant::now();
+                scenario.run(calls);
+                start.elapsed()
+            });
+        });
+    }
+    group.finish();
+    criterion.final_summary();
+}

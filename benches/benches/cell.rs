@@ -1,0 +1,164 @@
+//! The generation cell against other ways to take an owned handle to a swappable value.
+
+use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Barrier, RwLock, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use criterion::Criterion;
+use retune_core::cell::{Capture, Cell};
+use retune_core::lanes::Lanes;
+
+trait Swappable: Sync {
+    const NAME: &str;
+    type Handle: Send;
+
+    fn new() -> Self;
+    fn take(&self) -> Self::Handle;
+    fn publish(&self, value: u64);
+}
+
+impl Swappable for Cell<u64> {
+    const NAME: &str = "retune";
+    type Handle = Capture<u64>;
+
+    fn new() -> Self {
+        // As a channel sizes its own.
+        Cell::new(Lanes::at_least(2 * thread::available_parallelism().unwrap().get()), Some(0))
+    }
+
+    fn take(&self) -> Capture<u64> {
+        self.capture()
+    }
+
+    fn publish(&self, value: u64) {
+        Cell::publish(self, Some(value)).unwrap();
+    }
+}
+
+impl Swappable for ArcSwap<u64> {
+    const NAME: &str = "arc-swap";
+    type Handle = Arc<u64>;
+
+    fn new() -> Self {
+        Self::default()
+    }
+
+    fn take(&self) -> Arc<u64> {
+        self.load_full()
+    }
+
+    fn publish(&self, value: u64) {
+        self.store(Arc::new(value));
+    }
+}
+
+impl Swappable for RwLock<Arc<u64>> {
+    const NAME: &str = "RwLock";
+    type Handle = Arc<u64>;
+
+    fn new() -> Self {
+        Self::default()
+    }
+
+    fn take(&self) -> Arc<u64> {
+        Arc::clone(&self.read().unwrap())
+    }
+
+    fn publish(&self, value: u64) {
+        let _dropped_unlocked = std::mem::replace(&mut *self.write().unwrap(), Arc::new(value));
+    }
+}
+
+/// pinboard is a thin safe wrapper on crossbeam-epoch: `read` pins, loads and clones.
+impl Swappable for pinboard::NonEmptyPinboard<Arc<u64>> {
+    const NAME: &str = "crossbeam-epoch";
+    type Handle = Arc<u64>;
+
+    fn new() -> Self {
+        Self::new(Arc::new(0))
+    }
+
+    fn take(&self) -> Arc<u64> {
+        self.read()
+    }
+
+    fn publish(&self, value: u64) {
+        self.set(Arc::new(value));
+    }
+}
+
+/// The time for `work` on each of `threads` threads that start together.
+fn on_threads(threads: usize, work: impl Fn() + Sync) -> Duration {
+    let start = Barrier::new(threads);
+    let timed = || {
+        start.wait();
+        let began = Instant::now();
+        work();
+        began.elapsed()
+    };
+    thread::scope(|scope| {
+        let running: Vec<_> = (0..threads).map(|_| scope.spawn(timed)).collect();
+        running.into_iter().map(|thread| thread.join().unwrap()).max().unwrap()
+    })
+}
+
+/// The time for `work` while another thread repeats `noise`.
+fn beside(noise: impl Fn() + Sync, work: impl Fn() + Sync) -> Duration {
+    let done = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !done.load(Ordering::Relaxed) {
+                noise();
+            }
+        });
+        let elapsed = on_threads(1, work);
+        done.store(true, Ordering::Relaxed);
+        elapsed
+    })
+}
+
+/// Handles cross in batches, so that the channel's own cost is small beside theirs.
+fn handing_over<C: Swappable>(cell: &C, count: u64) -> Duration {
+    const BATCH: u64 = 1024;
+    let (batches, dropper) = mpsc::sync_channel::<Vec<C::Handle>>(4);
+    let began = Instant::now();
+    thread::scope(|scope| {
+        scope.spawn(|| dropper.into_iter().for_each(drop));
+        for first in (0..count).step_by(BATCH as usize) {
+            batches.send((first..count.min(first + BATCH)).map(|_| cell.take()).collect()).unwrap();
+        }
+        drop(batches);
+    });
+    began.elapsed()
+}
+
+fn measure<C: Swappable>(criterion: &mut Criterion) {
+    let cell = &C::new();
+    let takes = |count| move || (0..count).for_each(|_| drop(black_box(cell.take())));
+    let publishes = |count| move || (0..count).for_each(|value| cell.publish(value));
+    let cases: [(&str, &dyn Fn(u64) -> Duration); 6] = [
+        ("1 thread", &|count| on_threads(1, takes(count))),
+        ("2 threads", &|count| on_threads(2, takes(count))),
+        ("dropped on another thread", &|count| handing_over(cell, count)),
+        ("under a busy writer", &|count| beside(publishes(1), takes(count))),
+        ("publish", &|count| on_threads(1, publishes(count))),
+        ("publish under a busy reader", &|count| beside(takes(1), publishes(count))),
+    ];
+    for (case, run) in cases {
+        criterion
+            .bench_function(&format!("{case}/{}", C::NAME), |bencher| bencher.iter_custom(run));
+    }
+}
+
+fn main() {
+    let quick = Criterion::default().warm_up_time(Duration::from_millis(300)).sample_size(30);
+    let mut criterion = quick.measurement_time(Duration::from_secs(1)).configure_from_args();
+    measure::<Cell<u64>>(&mut criterion);
+    measure::<ArcSwap<u64>>(&mut criterion);
+    measure::<pinboard::NonEmptyPinboard<Arc<u64>>>(&mut criterion);
+    measure::<RwLock<Arc<u64>>>(&mut criterion);
+    criterion.final_summary();
+}

@@ -1,0 +1,281 @@
+//! Starts a server and a client of one stack. Every stack gets the same HTTP/2 settings.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use retune::internals::{WithoutPolicy, serve_without_policy};
+use retune::tls::{ClientTls, Identity, ServerTls};
+use retune::{
+    Call, Chain, Channel, Http2, Interceptor, Methods, Next, Outcome, Retry, RetryOptions, Server,
+};
+use retune_protos::echo::DESCRIPTORS;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+use tonic::transport::server::TcpIncoming;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, ServerTlsConfig};
+use tonic::{Request, Status};
+use tower::layer::layer_fn;
+
+use crate::echo::Echo;
+use crate::hand_built::{Chained, Retrying};
+use crate::stubs::Note;
+use crate::stubs::echo_client::EchoClient;
+use crate::stubs::echo_server::EchoServer;
+
+/// What carries the calls.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stack {
+    /// Stock tonic.
+    Tonic,
+    /// tonic with an `ArcSwap` chain of one no-op on each side, and tower's retry.
+    HandBuilt,
+    /// Retune, with this policy on the client and the server. `None` leaves out that side's
+    /// policy code: the stop gate, the capture and the deadline.
+    Retune(Option<Policy>, Option<Policy>),
+}
+
+impl Stack {
+    /// No policy code on either side: the reference for the direct path.
+    pub const REFERENCE: Self = Self::Retune(None, None);
+    /// The empty policy on both sides.
+    pub const EMPTY: Self = Self::both(Policy::EMPTY, Policy::EMPTY);
+    /// A no-op interceptor on each side, and retry armed.
+    pub const FULL: Self =
+        Self::both(Policy { retry: true, ..Policy::no_ops(1) }, Policy::no_ops(1));
+
+    /// Retune with these policies.
+    pub const fn both(client: Policy, server: Policy) -> Self {
+        Self::Retune(Some(client), Some(server))
+    }
+}
+
+/// One side's policy.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Policy {
+    /// How many no-op interceptors.
+    pub no_ops: usize,
+    /// Built-in retry, with no backoff.
+    pub retry: bool,
+    /// The default timeout.
+    pub timeout: Option<Duration>,
+}
+
+impl Policy {
+    /// Nothing enabled.
+    pub const EMPTY: Self = Self::no_ops(0);
+
+    /// Only interceptors.
+    pub const fn no_ops(no_ops: usize) -> Self {
+        Self { no_ops, retry: false, timeout: None }
+    }
+
+    fn chain(self) -> Chain {
+        (0..self.no_ops).map(|_| NoOp).collect()
+    }
+}
+
+struct NoOp;
+
+impl Interceptor for NoOp {
+    async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
+        next.run(call).await
+    }
+}
+
+/// The connection between client and server.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Link {
+    /// Whether it uses TLS.
+    pub tls: bool,
+    /// A limit on open streams, in place of Retune's default.
+    pub max_streams: Option<u32>,
+    /// Whether the server fails every other attempt.
+    pub flaky: bool,
+}
+
+/// A generated stub over any stack's channel.
+#[derive(Clone)]
+#[allow(missing_docs)]
+pub enum Client {
+    Tonic(EchoClient<tonic::transport::Channel>),
+    HandBuilt(EchoClient<Chained<Retrying>>),
+    Retune(EchoClient<Channel>),
+    Reference(EchoClient<WithoutPolicy>),
+}
+
+macro_rules! with_stub {
+    ($client:expr, |$stub:ident| $body:expr) => {
+        match $client {
+            Client::Tonic($stub) => $body,
+            Client::HandBuilt($stub) => $body,
+            Client::Retune($stub) => $body,
+            Client::Reference($stub) => $body,
+        }
+    };
+}
+
+impl Client {
+    /// The idempotent unary method.
+    pub async fn get(&mut self, request: Request<Note>) -> Result<Note, Status> {
+        Ok(with_stub!(self, |stub| stub.get(request).await)?.into_inner())
+    }
+
+    /// The unary method that is never retried.
+    pub async fn put(&mut self, request: Request<Note>) -> Result<Note, Status> {
+        Ok(with_stub!(self, |stub| stub.put(request).await)?.into_inner())
+    }
+
+    /// Reads `note.number` copies of `note`, and returns how many came.
+    pub async fn download(&mut self, note: Note) -> Result<u64, Status> {
+        let notes = with_stub!(self, |stub| stub.download(note).await)?.into_inner();
+        notes.try_fold(0, |count, _| async move { Ok(count + 1) }).await
+    }
+}
+
+/// A stack that is serving. Dropping it stops the server.
+pub struct Running {
+    /// A connected client.
+    pub client: Client,
+    retune: Option<(Stack, Channel, Server)>,
+    _tonic: JoinSet<Result<(), tonic::transport::Error>>,
+}
+
+impl Running {
+    /// Starts `stack` on loopback.
+    pub async fn start(stack: Stack, link: Link) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let ends = Ends {
+            address: listener.local_addr().unwrap(),
+            listener,
+            service: EchoServer::new(Echo { flaky: link.flaky.then(Default::default) }),
+            max_streams: link.max_streams.unwrap_or(16_384),
+            pem: link.tls.then(|| {
+                let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+                (made.cert.pem(), made.signing_key.serialize_pem())
+            }),
+        };
+        match stack {
+            Stack::Retune(client, server) => ends.retune(client, server).await,
+            _ => ends.tonic(stack == Stack::HandBuilt).await,
+        }
+    }
+
+    /// Returns a closure that publishes a new generation, like the current one, on each side.
+    pub fn republisher(&self) -> impl Fn() + Send + use<> {
+        let Some((Stack::Retune(Some(on_client), Some(on_server)), channel, server)) = &self.retune
+        else {
+            panic!("only Retune's policies can be republished");
+        };
+        let (client, server) = (channel.control(), server.control());
+        let (on_client, on_server) = (*on_client, *on_server);
+        move || {
+            client.set_interceptors(on_client.chain()).unwrap();
+            server.set_interceptors(on_server.chain()).unwrap();
+        }
+    }
+
+    /// Replaces each side's chain `times` times, ending on the one that it had.
+    pub fn churn(&self, times: usize) {
+        let (restore, (_, channel, server)) = (self.republisher(), self.retune.as_ref().unwrap());
+        for length in (1..times).map(|n| n % 3) {
+            channel.control().set_interceptors(Policy::no_ops(length).chain()).unwrap();
+            server.control().set_interceptors(Policy::no_ops(length).chain()).unwrap();
+        }
+        restore();
+    }
+}
+
+struct Ends {
+    address: SocketAddr,
+    listener: TcpListener,
+    service: EchoServer<Echo>,
+    max_streams: u32,
+    /// A self-signed certificate and its key.
+    pem: Option<(String, String)>,
+}
+
+impl Ends {
+    async fn retune(self, on_client: Option<Policy>, on_server: Option<Policy>) -> Running {
+        let methods = Methods::from_descriptors(DESCRIPTORS).unwrap();
+        let mut server = Server::builder().methods(methods.clone()).add_service(self.service);
+        let mut channel = Channel::builder(self.address).methods(methods);
+        if let Some((cert, key)) = &self.pem {
+            #[allow(
+                deprecated,
+                reason = "it builds with a C compiler alone, and tonic's side uses it"
+            )]
+            let provider = rustls::crypto::ring::default_provider;
+            let identity = Identity::from_pem(provider(), cert.as_bytes(), key.as_bytes()).unwrap();
+            server = server.tls(ServerTls::new(&identity).unwrap());
+            channel = channel.tls(ClientTls::new(provider(), cert.as_bytes()).unwrap());
+        }
+        let server = server.max_concurrent_streams(self.max_streams).build().unwrap();
+        let channel = channel.build().unwrap();
+
+        let server = match on_server {
+            Some(wanted) => {
+                let set = |it: &mut retune::ServerPolicy| {
+                    (it.interceptors, it.timeout) = (wanted.chain(), wanted.timeout)
+                };
+                server.control().update(set).unwrap();
+                server.serve(self.listener)
+            }
+            None => serve_without_policy(server, self.listener),
+        };
+        let client = match on_client {
+            Some(wanted) => {
+                let at_once =
+                    RetryOptions { initial_backoff: Duration::ZERO, ..Default::default() };
+                let set = |it: &mut retune::Policy| {
+                    (it.interceptors, it.timeout) = (wanted.chain(), wanted.timeout);
+                    it.retry = if wanted.retry { Retry::BuiltIn(at_once) } else { Retry::Disabled };
+                };
+                channel.control().update(set).unwrap();
+                Client::Retune(EchoClient::new(channel.clone()))
+            }
+            None => Client::Reference(EchoClient::new(WithoutPolicy(channel.clone()))),
+        };
+        channel.connect().await.unwrap();
+        let retune = Some((Stack::Retune(on_client, on_server), channel, server));
+        Running { client, retune, _tonic: JoinSet::new() }
+    }
+
+    async fn tonic(self, hand_built: bool) -> Running {
+        let http2 = Http2::default();
+        let mut server = tonic::transport::Server::builder()
+            .initial_stream_window_size(http2.stream_window)
+            .initial_connection_window_size(http2.connection_window)
+            .max_frame_size(http2.max_frame_size)
+            .max_concurrent_streams(self.max_streams);
+        let scheme = if self.pem.is_some() { "https" } else { "http" };
+        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{}", self.address))
+            .unwrap()
+            .initial_stream_window_size(http2.stream_window)
+            .initial_connection_window_size(http2.connection_window)
+            .max_frame_size(http2.max_frame_size)
+            // Room for every caller, so that none waits for tonic's own queue.
+            .buffer_size(4096);
+        if let Some((cert, key)) = &self.pem {
+            let identity = tonic::transport::Identity::from_pem(cert, key);
+            server = server.tls_config(ServerTlsConfig::new().identity(identity)).unwrap();
+            let trust = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(cert));
+            endpoint = endpoint.tls_config(trust).unwrap();
+        }
+
+        let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true));
+        let mut serving = JoinSet::new();
+        if hand_built {
+            let mut server = server.layer(layer_fn(Chained::new));
+            serving.spawn(server.add_service(self.service).serve_with_incoming(incoming));
+        } else {
+            serving.spawn(server.add_service(self.service).serve_with_incoming(incoming));
+        }
+        let channel = endpoint.connect().await.unwrap();
+        let client = match hand_built {
+            true => Client::HandBuilt(EchoClient::new(Chained::new(Retrying(channel)))),
+            false => Client::Tonic(EchoClient::new(channel)),
+        };
+        Running { client, retune: None, _tonic: serving }
+    }
+}
