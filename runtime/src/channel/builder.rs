@@ -58,7 +58,14 @@ impl ChannelBuilder {
 
     /// Has the operating system probe a TCP connection that has been idle this long.
     pub fn tcp_keepalive(mut self, idle: Duration) -> Self {
-        self.settings.tcp_keepalive = Some(idle);
+        self.settings.tcp.keepalive = Some(idle);
+        self
+    }
+
+    /// The time between those probes, and how many may go unanswered. The defaults are the
+    /// operating system's.
+    pub fn tcp_keepalive_probes(mut self, interval: Duration, count: u32) -> Self {
+        self.settings.tcp.probes = Some((interval, count));
         self
     }
 
@@ -98,7 +105,8 @@ impl ChannelBuilder {
         self
     }
 
-    /// Opens each connection with `connect`, in place of DNS and TCP. TLS, if set, runs on top.
+    /// Opens each connection with `connect`, in place of DNS and TCP. Its URI always has a port.
+    /// TLS, if set, runs on top.
     pub fn connector<F, T>(mut self, connect: impl Fn(Uri) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = io::Result<T>> + Send + 'static,

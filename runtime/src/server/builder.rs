@@ -69,7 +69,14 @@ impl ServerBuilder {
 
     /// Has the operating system probe a TCP connection that has been idle this long.
     pub fn tcp_keepalive(mut self, idle: Duration) -> Self {
-        self.settings.tcp_keepalive = Some(idle);
+        self.settings.tcp.keepalive = Some(idle);
+        self
+    }
+
+    /// The time between those probes, and how many may go unanswered. The defaults are the
+    /// operating system's.
+    pub fn tcp_keepalive_probes(mut self, interval: Duration, count: u32) -> Self {
+        self.settings.tcp.probes = Some((interval, count));
         self
     }
 

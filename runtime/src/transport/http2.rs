@@ -1,8 +1,5 @@
 //! The connection settings that clients and servers share.
 
-use std::time::Duration;
-
-use super::Keepalive;
 use crate::error::{Error, require};
 
 /// Settings of each HTTP/2 connection.
@@ -45,12 +42,7 @@ impl Http2 {
         (self.connection_window as usize / 5).saturating_mul(256)
     }
 
-    /// Also checks the two keepalives that either side's builder takes with these settings.
-    pub(super) fn validate(
-        &self,
-        keepalive: Option<Keepalive>,
-        tcp_keepalive: Option<Duration>,
-    ) -> Result<(), Error> {
+    pub(super) fn validate(&self) -> Result<(), Error> {
         let within = |field, value: u32, min: u32, max: u32| {
             require((min..=max).contains(&value), field, &format!("from {min} to {max}"), value)
         };
@@ -58,12 +50,6 @@ impl Http2 {
         within("connection_window", self.connection_window, 65_535, u32::MAX / 2)?;
         within("max_frame_size", self.max_frame_size, 16 << 10, (16 << 20) - 1)?;
         // Much more could overflow the 2^15 entries of a `HeaderMap`.
-        within("max_header_list_size", self.max_header_list_size, 1 << 10, 512 << 10)?;
-        if let Some(idle) = tcp_keepalive {
-            // Linux refuses anything else, and every connection would then fail.
-            let valid = (1..=32_767).contains(&idle.as_secs());
-            require(valid, "tcp_keepalive", "from 1 s to 32767 s", idle)?;
-        }
-        keepalive.as_ref().map_or(Ok(()), Keepalive::validate)
+        within("max_header_list_size", self.max_header_list_size, 1 << 10, 512 << 10)
     }
 }

@@ -8,17 +8,17 @@ pub mod memory;
 mod pump;
 mod receive;
 pub(crate) mod server;
+mod tcp;
 #[cfg(feature = "tls")]
 pub mod tls;
 
-use std::io;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
 
 pub use self::http2::Http2;
 pub use self::keepalive::Keepalive;
+use self::tcp::Tcp;
 
 /// Any byte stream that can carry a connection.
 pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -26,14 +26,6 @@ pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Io for T {}
 
 pub(crate) type BoxIo = Box<dyn Io>;
-
-fn tune_tcp(stream: &TcpStream, keepalive: Option<Duration>) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    keepalive.map_or(Ok(()), |idle| {
-        socket2::SockRef::from(stream)
-            .set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(idle))
-    })
-}
 
 /// `duration`, moved at random by up to `ratio` of it either way.
 fn jitter(duration: Duration, ratio: f64) -> Duration {

@@ -25,7 +25,9 @@ use rustls::client::ResolvesClientCert;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
+use rustls::server::{
+    ClientCertVerifierBuilder, ClientHello, ResolvesServerCert, WebPkiClientVerifier,
+};
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -94,8 +96,13 @@ impl ServerTls {
 
     /// Also requires each client to present a certificate from one of these PEM authorities.
     pub fn mutual(identity: &Identity, authorities: &[u8]) -> Result<Self, Error> {
-        let (roots, provider) = (roots(authorities)?.into(), Arc::clone(&identity.provider));
-        let verifier = WebPkiClientVerifier::builder_with_provider(roots, provider).build();
+        let verifier = client_verifier(identity, authorities)?.build();
+        Self::verifying(identity, verifier.map_err(invalid("the authorities"))?)
+    }
+
+    /// As [`mutual`](Self::mutual), but also admits a client that presents no certificate.
+    pub fn optionally_mutual(identity: &Identity, authorities: &[u8]) -> Result<Self, Error> {
+        let verifier = client_verifier(identity, authorities)?.allow_unauthenticated().build();
         Self::verifying(identity, verifier.map_err(invalid("the authorities"))?)
     }
 
@@ -171,6 +178,14 @@ impl From<ClientConfig> for ClientTls {
         config.alpn_protocols = vec![H2.to_vec()];
         Self { config: Arc::new(config), server_name: None }
     }
+}
+
+fn client_verifier(
+    identity: &Identity,
+    authorities: &[u8],
+) -> Result<ClientCertVerifierBuilder, Error> {
+    let provider = Arc::clone(&identity.provider);
+    Ok(WebPkiClientVerifier::builder_with_provider(roots(authorities)?.into(), provider))
 }
 
 fn client_config(provider: Arc<CryptoProvider>, authorities: &[u8]) -> Result<ClientConfig, Error> {

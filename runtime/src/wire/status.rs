@@ -6,7 +6,7 @@ use std::{io, iter};
 use base64::Engine as _;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use h2::Reason;
-use http::header::CONTENT_TYPE;
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
@@ -103,7 +103,7 @@ pub(crate) fn abridge(trailers: HeaderMap, reason: &str) -> HeaderMap {
 }
 
 /// The status of a response that has none of its own, by gRPC's HTTP mapping document.
-pub(crate) fn from_http(http: StatusCode, headers: HeaderMap) -> Status {
+pub(crate) fn from_http(http: StatusCode, mut headers: HeaderMap) -> Status {
     let code = match http.as_u16() {
         400 => Code::Internal,
         401 => Code::Unauthenticated,
@@ -117,6 +117,9 @@ pub(crate) fn from_http(http: StatusCode, headers: HeaderMap) -> Status {
         "not a gRPC response: HTTP status {http}, content type {:?}",
         content_type.unwrap_or_default()
     );
+    // A handler may pass this status on, and either field would then spoil its own response.
+    headers.remove(CONTENT_LENGTH);
+    headers.remove(&DETAILS);
     Status::with_metadata(code, message, MetadataMap::from_headers(headers))
 }
 

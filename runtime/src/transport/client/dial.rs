@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 
 use super::Settings;
 use super::target::{Endpoint, Place};
-use crate::transport::{BoxIo, tune_tcp};
+use crate::transport::BoxIo;
 
 pub(crate) type Connecting = BoxFuture<'static, io::Result<BoxIo>>;
 pub(crate) type Connector = Arc<dyn Fn(Uri) -> Connecting + Send + Sync>;
@@ -21,13 +21,13 @@ pub(super) fn scheme(settings: &Settings) -> Scheme {
 
 pub(super) async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
     let io: BoxIo = match (&settings.connector, &endpoint.place) {
-        (Some(connector), Place::Socket(_) | Place::Name(..)) => {
-            let uri = Uri::builder().scheme(scheme(settings)).authority(endpoint.authority.clone());
+        (Some(connector), place @ (Place::Socket(_) | Place::Name(..))) => {
+            let uri = Uri::builder().scheme(scheme(settings)).authority(place.to_string());
             connector(uri.path_and_query("/").build().map_err(io::Error::other)?).await?
         }
         (None, Place::Socket(address)) => {
             let stream = TcpStream::connect(address).await?;
-            tune_tcp(&stream, settings.tcp_keepalive)?;
+            settings.tcp.apply(&stream)?;
             Box::new(stream)
         }
         #[cfg(unix)]

@@ -27,7 +27,7 @@ use self::pool::Pool;
 pub(crate) use self::resolve::Resolver;
 pub use self::send::Sending;
 pub use self::target::Target;
-use super::{Http2, Keepalive};
+use super::{Http2, Keepalive, Tcp};
 use crate::dispatch::{Attempt, Dispatch, History};
 use crate::error::{Error, positive, require};
 use crate::replay::ReplayBudget;
@@ -47,7 +47,7 @@ pub struct WaitForReady(pub bool);
 pub(crate) struct Settings {
     pub(crate) http2: Http2,
     pub(crate) keepalive: Option<Keepalive>,
-    pub(crate) tcp_keepalive: Option<Duration>,
+    pub(crate) tcp: Tcp,
     pub(crate) connect_timeout: Duration,
     pub(crate) initial_backoff: Duration,
     pub(crate) max_backoff: Duration,
@@ -70,7 +70,7 @@ impl Default for Settings {
         Self {
             http2: Http2::default(),
             keepalive: None,
-            tcp_keepalive: None,
+            tcp: Tcp::default(),
             connect_timeout: Duration::from_secs(20),
             initial_backoff: Duration::from_secs(1),
             max_backoff: Duration::from_secs(120),
@@ -89,7 +89,9 @@ impl Default for Settings {
 
 impl Settings {
     fn validate(&self) -> Result<(), Error> {
-        self.http2.validate(self.keepalive, self.tcp_keepalive)?;
+        self.http2.validate()?;
+        self.tcp.validate()?;
+        self.keepalive.as_ref().map_or(Ok(()), Keepalive::validate)?;
         positive("connect_timeout", self.connect_timeout)?;
         positive("dns_refresh", self.dns_refresh)?;
         let backoff = (self.initial_backoff, self.max_backoff);

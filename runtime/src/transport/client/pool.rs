@@ -134,12 +134,7 @@ impl Pool {
         if table.backends.is_empty() {
             return table.unresolved.clone();
         }
-        for (backend, state) in &mut table.backends {
-            if let State::Idle = state {
-                *state = State::Dialling;
-                backend.wanted.notify_one();
-            }
-        }
+        table.dial_idle();
         let reasons = table.backends.iter().map(|(_, state)| match state {
             State::Failed(reason) => Some(reason.as_str()),
             _ => None,
@@ -163,6 +158,10 @@ impl Pool {
             }
             stays
         });
+        if !endpoints.is_empty() {
+            // A lone backend waits for a call that needs it, and none would once others are ready.
+            table.dial_idle();
+        }
         for endpoint in endpoints {
             table.next_id += 1;
             let backend = Arc::new(Backend::new(table.next_id, endpoint, &self.settings));
@@ -241,6 +240,15 @@ impl Pool {
 }
 
 impl Table {
+    fn dial_idle(&mut self) {
+        for (backend, state) in &mut self.backends {
+            if let State::Idle = state {
+                *state = State::Dialling;
+                backend.wanted.notify_one();
+            }
+        }
+    }
+
     fn set(&mut self, backend: &Backend, new: State) {
         if let Some((_, state)) = self.backends.iter_mut().find(|(it, _)| it.id == backend.id) {
             *state = new;

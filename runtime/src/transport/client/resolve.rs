@@ -24,8 +24,7 @@ const MIN_REFRESH: Duration = Duration::from_secs(1);
 type Known = HashMap<Place, Vec<SocketAddr>>;
 
 pub(super) async fn follow(pool: &Arc<Pool>, source: Source) {
-    let mut updates =
-        source.updates.unwrap_or_else(|| stream::empty().boxed()).chain(stream::pending());
+    let mut updates = source.updates.unwrap_or_else(|| stream::empty().boxed());
     let (mut endpoints, mut known) = (source.endpoints, Known::new());
     loop {
         let current = async {
@@ -35,8 +34,7 @@ pub(super) async fn follow(pool: &Arc<Pool>, source: Source) {
             std::future::pending().await
         };
         let next = async {
-            loop {
-                let update = updates.next().await.expect("the stream is chained to never end");
+            while let Some(update) = updates.next().await {
                 match update.and_then(|list| parse_update(pool, &list)) {
                     Ok(endpoints) => return endpoints,
                     Err(error) => {
@@ -45,6 +43,10 @@ pub(super) async fn follow(pool: &Arc<Pool>, source: Source) {
                     }
                 }
             }
+            if endpoints.is_none() {
+                pool.resolution_failed("discovery ended before it gave any endpoints".to_owned());
+            }
+            std::future::pending().await
         };
         endpoints = Some(tokio::select! { never = current => never, next = next => next });
     }

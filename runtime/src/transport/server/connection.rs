@@ -1,11 +1,13 @@
 //! One accepted connection, from its handshake to a close that loses nothing.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use h2::Reason;
 use http::Extensions;
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::sync::OwnedSemaphorePermit;
@@ -19,9 +21,12 @@ use crate::latch::Latch;
 use crate::transport::alarms::Alarms;
 use crate::transport::{BoxIo, jitter};
 
-/// How long a closing connection waits for its peer at each step: to finish a handshake, to take
-/// the last statuses, and to close its own side.
+/// How long a stopping server waits for a peer at each step: to finish a handshake and, after the
+/// cut, to take the last statuses and to close its own side.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// The same for a close that nothing hurries. A slow link may still be carrying a whole window.
+const FAREWELL: Duration = Duration::from_secs(20);
 
 /// h2 closes a connection once this many streams were reset before they could be accepted. Its
 /// default of 20 is less than one burst of honest cancellations.
@@ -34,6 +39,8 @@ pub(super) struct Peer<A> {
     pub(super) answer: A,
     pub(super) extensions: Extensions,
     pub(super) max_header_list_size: usize,
+    /// GOAWAY is ahead of anything that a call sends from now on.
+    pub(super) going_away: Latch,
     /// Calls must end now, with UNAVAILABLE.
     pub(super) cut: Latch,
     /// The server has not finished while any of these calls runs.
@@ -66,7 +73,7 @@ async fn try_serve(
         };
         _ = timeout(settings.handshake_timeout, drained).await;
     };
-    tokio::pin!(give_up);
+    let mut give_up = pin!(give_up);
     let (mut io, extensions) = tokio::select! {
         opened = socket.open(settings) => opened?,
         () = &mut give_up => return Err("the TLS handshake timed out".into()),
@@ -79,17 +86,21 @@ async fn try_serve(
         answer,
         extensions,
         max_header_list_size: settings.http2.max_header_list_size as usize,
+        going_away: Latch::default(),
         cut: Latch::default(),
         _running: transport.tasks.token(),
     });
     run(transport, connection, &peer).await?;
 
-    // Closing a socket with unread input resets it, and the peer may then lose our last frames.
+    // Input to a closed socket resets it, and the peer then loses what it has not yet received.
     let linger = async {
         _ = io.shutdown().await;
         _ = copy(&mut io, &mut sink()).await;
     };
-    _ = timeout(PATIENCE, linger).await;
+    let mut linger = pin!(timeout(FAREWELL, linger));
+    if transport.cut.unless_set(&mut linger).await.is_none() {
+        _ = timeout(PATIENCE, linger).await;
+    }
     Ok(())
 }
 
@@ -110,6 +121,8 @@ fn builder(settings: &Settings) -> h2::server::Builder {
 enum Alarm {
     Drain,
     Aged,
+    /// After GOAWAY, h2 waits for ever for the answer to a ping, even with no call open.
+    Lingering,
     Cut,
     Close(&'static str),
 }
@@ -134,9 +147,21 @@ async fn run<A: Answer>(
 
     poll_fn(|cx| {
         while let Some(alarm) = alarms.raised(cx) {
-            connection.graceful_shutdown();
+            if !peer.going_away.is_set() {
+                connection.graceful_shutdown();
+                peer.going_away.set();
+                alarms.set(Alarm::Lingering, sleep(FAREWELL));
+            }
             match alarm {
                 Alarm::Drain => {}
+                Alarm::Lingering if connection.has_streams() => {
+                    alarms.set(Alarm::Lingering, sleep(FAREWELL));
+                }
+                Alarm::Lingering => {
+                    // Unlike dropping the connection, this sends its last frames and last id.
+                    connection.abrupt_shutdown(Reason::NO_ERROR);
+                    alarms.set(Alarm::Close("the client ignored GOAWAY"), sleep(FAREWELL));
+                }
                 Alarm::Aged => {
                     if let Some(grace) = settings.max_connection_age_grace {
                         alarms.set(Alarm::Cut, sleep(grace));
@@ -153,10 +178,6 @@ async fn run<A: Answer>(
             }
         }
         loop {
-            // GOAWAY has to precede any refusal, or the client could resend to this connection.
-            if transport.draining.is_set() {
-                connection.graceful_shutdown();
-            }
             let Some((request, respond)) = ready!(connection.poll_accept(cx)).transpose()? else {
                 return Poll::Ready(Ok(()));
             };

@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::net::SocketAddr;
 use std::task::{Poll, ready};
-use std::time::Duration;
 use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
@@ -15,7 +14,7 @@ use tonic::transport::server::Connected;
 
 use super::Settings;
 use crate::transport::client::target::unix_path;
-use crate::transport::{BoxIo, Io, tune_tcp};
+use crate::transport::{BoxIo, Io, Tcp};
 use crate::{BoxError, Error};
 
 /// A source of connections for [`serve`](crate::ServerBuilder::serve). tokio's `TcpListener` and
@@ -63,7 +62,7 @@ impl Listener {
         listener.local_addr().ok()
     }
 
-    pub(super) fn into_stream(self, tcp_keepalive: Option<Duration>) -> Sockets {
+    pub(super) fn into_stream(self, tcp: Tcp) -> Sockets {
         let listener = match self.0 {
             Kind::Tcp(listener) => listener,
             Kind::Other(sockets) => return sockets,
@@ -71,7 +70,7 @@ impl Listener {
         erase(stream::poll_fn(move |cx| {
             let accepted = ready!(listener.poll_accept(cx)).map(|(stream, _)| stream);
             // It fails only on a socket that the peer has already reset.
-            Poll::Ready(Some(accepted.inspect(|stream| _ = tune_tcp(stream, tcp_keepalive))))
+            Poll::Ready(Some(accepted.inspect(|stream| _ = tcp.apply(stream))))
         }))
     }
 }

@@ -16,7 +16,7 @@ use tonic::Status;
 
 pub use self::listener::Listener;
 pub(crate) use self::stream::Incoming;
-use super::{Http2, Keepalive};
+use super::{Http2, Keepalive, Tcp};
 use crate::dispatch::Messages;
 use crate::error::{Error, positive};
 use crate::latch::Latch;
@@ -35,7 +35,7 @@ pub(crate) trait Answer: Send + Sync + 'static {
 pub(crate) struct Settings {
     pub(crate) http2: Http2,
     pub(crate) keepalive: Option<Keepalive>,
-    pub(crate) tcp_keepalive: Option<Duration>,
+    pub(crate) tcp: Tcp,
     pub(crate) max_concurrent_streams: u32,
     pub(crate) max_connections: u32,
     pub(crate) handshake_timeout: Duration,
@@ -51,7 +51,7 @@ impl Default for Settings {
         Self {
             http2: Http2::default(),
             keepalive: Some(Keepalive { while_idle: true, ..two_hours }),
-            tcp_keepalive: None,
+            tcp: Tcp::default(),
             max_concurrent_streams: 16_384,
             max_connections: 16_384,
             handshake_timeout: Duration::from_secs(10),
@@ -65,7 +65,9 @@ impl Default for Settings {
 
 impl Settings {
     pub(crate) fn validate(&self) -> Result<(), Error> {
-        self.http2.validate(self.keepalive, self.tcp_keepalive)?;
+        self.http2.validate()?;
+        self.tcp.validate()?;
+        self.keepalive.as_ref().map_or(Ok(()), Keepalive::validate)?;
         positive("max_concurrent_streams", self.max_concurrent_streams)?;
         positive("max_connections", self.max_connections)?;
         positive("handshake_timeout", self.handshake_timeout)?;
@@ -113,7 +115,7 @@ impl Transport {
     }
 
     async fn accept(self: &Arc<Self>, listener: Listener, answer: impl Answer + Clone) {
-        let mut incoming = listener.into_stream(self.settings.tcp_keepalive);
+        let mut incoming = listener.into_stream(self.settings.tcp);
         let places = Arc::new(Semaphore::new(self.settings.max_connections as usize));
         let (mut failures, mut refusals) = (Complaints::default(), Complaints::default());
         let mut pause = MIN_PAUSE;

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream};
-use http::header::ALLOW;
+use http::header::{ALLOW, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
 use http_body::{Body, Frame};
 use tonic::Status;
@@ -50,6 +50,8 @@ pub(super) async fn serve<A: Answer>(
 
     let response = {
         let Some(reply) = peer.answer.answer(request.map(Incoming)) else {
+            // GOAWAY has to go first, or the client could spend its resend on this connection.
+            peer.going_away.wait().await;
             return respond.send_reset(Reason::REFUSED_STREAM);
         };
         let mut reply = pin!(reply);
@@ -94,22 +96,33 @@ fn send_head<A: Answer>(
             let is_last = body.is_end_stream();
             match respond.send_response(Response::from_parts(head, ()), is_last) {
                 Ok(stream) => return (!is_last).then(|| (Pump::new(stream), body)),
-                // If instead the stream has closed, sending this fails too.
-                Err(error) => {
-                    let message = format!("HTTP/2 forbids the response's metadata: {error}");
-                    status::to_trailers(Err(Status::internal(message)))
-                }
+                Err(error) => forbidden(&error),
             }
         }
         Ok((head, _)) if head.headers.contains_key(&status::STATUS) => head.headers,
         Ok(_) => status::to_trailers(Err(Status::resource_exhausted(too_large(limit)))),
         Err(status) => status::to_trailers(Err(status)),
     };
-    let mut response = Response::new(());
-    *response.headers_mut() = fit(trailers, limit);
-    response.headers_mut().insert(http::header::CONTENT_TYPE, headers::GRPC);
-    _ = respond.send_response(response, true);
+    if let Err(error) = send_trailers_only(respond, fit(trailers, limit)) {
+        // If instead the stream has closed, sending this fails too.
+        _ = send_trailers_only(respond, forbidden(&error));
+    }
     None
+}
+
+fn send_trailers_only(
+    respond: &mut SendResponse<Bytes>,
+    trailers: HeaderMap,
+) -> Result<(), h2::Error> {
+    let mut response = Response::new(());
+    *response.headers_mut() = trailers;
+    response.headers_mut().insert(CONTENT_TYPE, headers::GRPC);
+    respond.send_response(response, true).map(drop)
+}
+
+fn forbidden(error: &h2::Error) -> HeaderMap {
+    let message = format!("HTTP/2 forbids the response's metadata: {error}");
+    status::to_trailers(Err(Status::internal(message)))
 }
 
 /// Room for `:status` and `content-type`, which a trailers-only response adds to its trailers.
