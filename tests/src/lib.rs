@@ -2,8 +2,10 @@
 //! interceptors that keep a journal, and ways to wait that do not sleep.
 
 mod calls;
+pub mod interop;
 mod journal;
 mod logs;
+pub mod pki;
 pub mod raw;
 mod rig;
 mod service;

@@ -1,0 +1,60 @@
+//! Certificates made on the spot.
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use retune::tls::{ClientTls, Identity};
+use rustls::crypto::CryptoProvider;
+
+/// ring's cryptography.
+#[allow(deprecated, reason = "tests need no post-quantum key exchange")]
+pub fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// A certificate authority that nobody else trusts.
+#[derive(Debug)]
+pub struct Authority(CertifiedIssuer<'static, KeyPair>);
+
+/// A certificate and its key.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub struct Leaf {
+    pub der: Vec<u8>,
+    pub pem: String,
+    pub key: String,
+}
+
+impl Default for Authority {
+    fn default() -> Self {
+        let mut params = CertificateParams::default();
+        params.distinguished_name.push(DnType::CommonName, "test authority");
+        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
+    }
+}
+
+impl Authority {
+    /// Its own certificate.
+    pub fn pem(&self) -> Vec<u8> {
+        self.0.pem().into()
+    }
+
+    /// Certifies a new key for a host name or an IP address.
+    pub fn issue(&self, name: &str) -> Leaf {
+        let key = KeyPair::generate().unwrap();
+        let params = CertificateParams::new([name.to_owned()]).unwrap();
+        let certificate = params.signed_by(&key, &self.0).unwrap();
+        Leaf { der: certificate.der().to_vec(), pem: certificate.pem(), key: key.serialize_pem() }
+    }
+
+    /// Settings for a client that trusts it.
+    pub fn trusted(&self) -> ClientTls {
+        ClientTls::new(provider(), &self.pem()).unwrap()
+    }
+}
+
+impl Leaf {
+    /// The pair as Retune takes it.
+    pub fn identity(&self) -> Identity {
+        Identity::from_pem(provider(), self.pem.as_bytes(), self.key.as_bytes()).unwrap()
+    }
+}

@@ -1,0 +1,67 @@
+//! The per-endpoint circuit breaker.
+
+use retune::{Channel, CircuitBreaker, Retry};
+use retune_tests::{idle, secs};
+use tokio::time::sleep;
+use tonic::Status;
+
+use crate::network::Network;
+use crate::node::{Node, failures_in};
+
+/// Two backends, of which the second fails every call with `status`.
+async fn one_failing(status: Status, breaker: Option<CircuitBreaker>) -> ([Node; 2], Channel) {
+    let network = Network::default();
+    let nodes = ["a", "b"].map(|host| network.serve(host));
+    nodes[1].service.fail_with(status);
+    let channel =
+        breaker.into_iter().fold(network.builder("a:1,b:1"), |it, on| it.circuit_breaker(on));
+    let channel = channel.build().unwrap();
+    channel.connect().await.unwrap();
+    idle().await;
+    (nodes, channel)
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_breaker_is_off_by_default() {
+    let (_nodes, channel) = one_failing(Status::unavailable(""), None).await;
+    assert!(failures_in(200, &channel).await > 40);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_breaker_lets_one_trial_through_per_cool_down_until_one_succeeds() {
+    let ([_, bad], channel) = &one_failing(Status::internal(""), Some(Default::default())).await;
+    assert_eq!(failures_in(100, channel).await, 5);
+    sleep(secs(9)).await;
+    assert_eq!(failures_in(100, channel).await, 0);
+    sleep(secs(1)).await;
+    assert_eq!(failures_in(100, channel).await, 1);
+
+    bad.service.script(|_| Ok(()));
+    sleep(secs(10)).await;
+    assert_eq!(failures_in(100, channel).await, 0);
+    assert!(bad.hits() > 6 + 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_applications_own_errors_do_not_open_the_breaker() {
+    let (_nodes, channel) = one_failing(Status::not_found(""), Some(Default::default())).await;
+    assert!(failures_in(200, &channel).await > 40);
+}
+
+#[tokio::test(start_paused = true)]
+async fn breakers_never_empty_the_pool() {
+    let (nodes, channel) = one_failing(Status::unavailable(""), Some(Default::default())).await;
+    nodes[0].service.fail_with(Status::unavailable(""));
+    assert_eq!(failures_in(100, &channel).await, 100);
+    assert_eq!(nodes.iter().map(Node::hits).sum::<usize>(), 100);
+}
+
+#[tokio::test(start_paused = true)]
+async fn policy_updates_do_not_reset_the_breaker() {
+    let (_nodes, channel) = one_failing(Status::unavailable(""), Some(Default::default())).await;
+    assert_eq!(failures_in(100, &channel).await, 5);
+    for retry in [Retry::BuiltIn(Default::default()), Retry::Disabled] {
+        channel.control().set_retry(retry).unwrap();
+        assert_eq!(failures_in(100, &channel).await, 0);
+    }
+}
