@@ -45,6 +45,8 @@
 #![forbid(unsafe_code)]
 
 mod channel;
+#[cfg(feature = "config")]
+pub mod config;
 mod contain;
 mod dispatch;
 mod error;
@@ -60,6 +62,8 @@ mod policy;
 mod replay;
 mod retry;
 mod server;
+#[cfg(feature = "config")]
+pub mod stock;
 mod telemetry;
 mod transport;
 mod wire;

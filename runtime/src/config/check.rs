@@ -1,0 +1,68 @@
+//! Checks a document without applying it.
+
+use std::fmt::{self, Debug, Display};
+use std::path::Path;
+
+use super::compile::Compiled;
+use super::document::Document;
+use super::{Error, Registry, disk};
+use crate::AnyPolicy;
+
+/// Checks a document as a source would, for a client's [`Policy`](crate::Policy) or a
+/// [`ServerPolicy`](crate::ServerPolicy), and publishes nothing. The factories do run.
+///
+/// It cannot know whether the channel was given the [`Methods`](crate::Methods) that retry needs.
+///
+/// ```
+/// use retune::Policy;
+/// use retune::config::{Registry, check};
+///
+/// let registry = Registry::with_stock();
+/// let checked = check::<Policy>(&registry, "version = 1\ninterceptors = ['audit']")?;
+/// assert!(checked.policy.interceptors.names().eq(["audit"]));
+///
+/// let error = check::<Policy>(&registry, "version = 1\ninterceptors = ['adit']").unwrap_err();
+/// assert_eq!(
+///     error.to_string(),
+///     "line 2, column 17, at `interceptors[0]`: \
+///      unknown interceptor `adit`; the choices are `audit`, `tag`",
+/// );
+/// # Ok::<(), retune::config::Error>(())
+/// ```
+pub fn check<P: AnyPolicy>(
+    registry: &Registry,
+    document: impl AsRef<[u8]>,
+) -> Result<Checked<P>, Error> {
+    let document = Document::parse(document.as_ref())?;
+    let compiled = Compiled::new(&document, registry, P::SIDE, &Compiled::default())?;
+    Ok(Checked { summary: compiled.to_string(), policy: P::from_stored(compiled.policy) })
+}
+
+/// [`check`] for a file. One that is too large is not read.
+pub fn check_file<P: AnyPolicy>(
+    registry: &Registry,
+    path: impl AsRef<Path>,
+) -> Result<Checked<P>, Error> {
+    check(registry, disk::read(path.as_ref())?)
+}
+
+/// A valid document. `Display` prints its policy with the settings, which may be secrets, and
+/// `Debug` prints it without them.
+#[derive(Clone)]
+pub struct Checked<P> {
+    /// The policy that a source would publish.
+    pub policy: P,
+    summary: String,
+}
+
+impl<P> Display for Checked<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.summary)
+    }
+}
+
+impl<P: Debug> Debug for Checked<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checked").field("policy", &self.policy).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,117 @@
+//! Makes a document's interceptors, and keeps those that the last document made the same way.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::{fmt, mem};
+
+use crate::config::document::{Fault, Node};
+use crate::config::{FactoryError, Registry};
+use crate::interceptor::Erased;
+use crate::{Call, Chain, Interceptor, Next, Outcome};
+
+pub(super) type Instances = BTreeMap<String, Arc<Instance>>;
+
+/// What one factory made, and from what.
+pub(super) struct Instance {
+    pub(super) settings: Node,
+    parts: Vec<(String, Arc<Instance>)>,
+    pub(super) chain: Chain,
+}
+
+/// The other interceptors of a document, for the factory of a
+/// [`composite`](Registry::composite).
+pub struct Parts<'a> {
+    registry: &'a Registry,
+    /// The document's `settings` table.
+    settings: &'a Node,
+    previous: &'a Instances,
+    made: Instances,
+    /// The names that are being made, outermost first.
+    making: Vec<String>,
+    /// What the innermost of those has taken so far.
+    taken: Vec<(String, Arc<Instance>)>,
+}
+
+impl<'a> Parts<'a> {
+    /// The interceptors with these names, in order, each with its settings from the document.
+    /// A name has one instance, wherever the document uses it.
+    pub fn get(&mut self, names: &[impl AsRef<str>]) -> Result<Vec<Part>, FactoryError> {
+        let mut parts = Vec::new();
+        for name in names.iter().map(AsRef::as_ref) {
+            let instance = self.instance(name)?;
+            parts.extend(instance.chain.stages().iter().cloned().map(Part));
+            self.taken.push((name.to_owned(), instance));
+        }
+        Ok(parts)
+    }
+
+    pub(super) fn new(registry: &'a Registry, settings: &'a Node, previous: &'a Instances) -> Self {
+        let (made, making, taken) = Default::default();
+        Self { registry, settings, previous, made, making, taken }
+    }
+
+    pub(super) fn into_instances(self) -> Instances {
+        self.made
+    }
+
+    pub(super) fn instance(&mut self, name: &str) -> Result<Arc<Instance>, Fault> {
+        if let Some(instance) = self.made.get(name) {
+            return Ok(Arc::clone(instance));
+        }
+        if self.making.iter().any(|outer| outer == name) {
+            return Err(Fault::new(None, format_args!("`{name}` cannot be a part of itself")));
+        }
+        self.making.push(name.to_owned());
+        let instance = self.unchanged(name).map_or_else(|| self.make(name), Ok);
+        self.making.pop();
+        instance.inspect(|instance| _ = self.made.insert(name.to_owned(), Arc::clone(instance)))
+    }
+
+    fn unchanged(&mut self, name: &str) -> Option<Arc<Instance>> {
+        let old = self.previous.get(name)?;
+        let is_same = old.settings == *self.settings.child(name)
+            && (old.parts.iter())
+                .all(|(name, old)| self.instance(name).is_ok_and(|new| Arc::ptr_eq(old, &new)));
+        is_same.then(|| Arc::clone(old))
+    }
+
+    fn make(&mut self, name: &str) -> Result<Arc<Instance>, Fault> {
+        let (factory, settings) =
+            (self.registry.find_interceptor(name)?, self.settings.child(name));
+        if settings.offset.is_none() {
+            (factory.check)(settings).map_err(|fault| {
+                Fault::new(None, format_args!("there is no `settings.{name}`, and {fault}"))
+            })?;
+        }
+        let outer = mem::take(&mut self.taken);
+        let chain = (factory.make)(settings, self);
+        let parts = mem::replace(&mut self.taken, outer);
+        Ok(Arc::new(Instance { settings: settings.clone(), parts, chain: chain? }))
+    }
+}
+
+impl fmt::Debug for Parts<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Parts").field("making", &self.making).finish_non_exhaustive()
+    }
+}
+
+/// An interceptor from [`Parts::get`], for a composite to wrap or to put in its chain.
+#[derive(Clone)]
+pub struct Part(Arc<dyn Erased>);
+
+impl Interceptor for Part {
+    async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
+        self.0.start(call, next).await
+    }
+
+    fn name(&self) -> &str {
+        self.0.label()
+    }
+}
+
+impl fmt::Debug for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Part").field(&self.name()).finish()
+    }
+}

@@ -1,0 +1,45 @@
+//! Drives a policy from a TOML or JSON document, in a watched file or in etcd.
+//!
+//! The application names its interceptors in a [`Registry`] and attaches a source to a
+//! [`Control`](crate::Control). Each valid document then becomes one generation, and anything
+//! else leaves the last good one in force. [`check`] tries a document without applying it.
+//!
+//! ```toml
+//! version = 1
+//! timeout = "2s"
+//! retry = { mode = "built-in", max_attempts = 4 }
+//! settings.audit = { metadata = ["x-tenant"] }
+//! interceptors = ["audit"]
+//! ```
+//!
+//! `FileSource` needs the feature `file`, and `EtcdSource` the feature `etcd`.
+//! `docs/configuration.md` is the reference.
+
+mod check;
+mod compile;
+mod disk;
+mod document;
+mod error;
+mod registry;
+#[cfg(any(feature = "file", feature = "etcd"))]
+mod source;
+mod status;
+
+pub use self::check::{Checked, check, check_file};
+pub use self::compile::{Part, Parts};
+pub use self::error::{Error, Place};
+pub use self::registry::{FactoryError, Registry};
+#[cfg(any(feature = "file", feature = "etcd"))]
+pub use self::source::Attached;
+#[cfg(feature = "etcd")]
+pub use self::source::EtcdSource;
+#[cfg(feature = "file")]
+pub use self::source::FileSource;
+pub use self::status::{Outage, Rejection, Revision, Status};
+
+/// The size of the largest document: 1 MiB.
+pub const MAX_DOCUMENT_BYTES: usize = 1 << 20;
+
+#[cfg(all(doctest, feature = "file", feature = "etcd"))]
+#[doc = include_str!("../../../docs/configuration.md")]
+struct Reference;

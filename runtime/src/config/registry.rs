@@ -1,0 +1,184 @@
+//! The names that a document may use, and the factories behind them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::Parts;
+use super::document::{Fault, Node};
+use crate::contain::contain;
+use crate::stock::{Audit, Tag};
+use crate::{Call, Chain, FailedAttempt, Interceptor, Next, Outcome, Retry, RetryPolicy};
+
+/// Why a factory refused its settings. The text is logged, so keep secrets out of it.
+pub type FactoryError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The interceptors and retry policies that documents can name. Clones share the factories.
+///
+/// A factory takes its settings as any `Deserialize` type, or `()` if it has none. An unknown key
+/// is an error, and a [`Duration`] reads as `"50ms"`. It runs only when its settings change, on a
+/// thread where it may block. If it fails or panics, the document is rejected. Registering a name
+/// again replaces its factory.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use retune::{Call, Interceptor, Next, Outcome};
+/// #[derive(serde::Deserialize)]
+/// struct Delay {
+///     by: Duration,
+/// }
+///
+/// impl Interceptor for Delay {
+///     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
+///         tokio::time::sleep(self.by).await;
+///         next.run(call).await
+///     }
+/// }
+///
+/// let registry = retune::config::Registry::with_stock()
+///     .interceptor("delay", |delay: Delay| Ok(delay))
+///     .require(["audit"]);
+/// ```
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Registry {
+    interceptors: BTreeMap<String, InterceptorFactory>,
+    retry_policies: BTreeMap<String, Arc<MakeRetry>>,
+    /// `None` until the application has said, which is not the same as none.
+    pub(super) required: Option<Vec<String>>,
+}
+
+type MakeChain = dyn Fn(&Node, &mut Parts<'_>) -> Result<Chain, Fault> + Send + Sync;
+type MakeRetry = dyn Fn(&Node) -> Result<Retry, Fault> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) struct InterceptorFactory {
+    /// Decodes settings without making anything of them.
+    pub(super) check: fn(&Node) -> Result<(), Fault>,
+    pub(super) make: Arc<MakeChain>,
+}
+
+impl Registry {
+    /// A registry with no names.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A registry with [`audit`](Audit) and [`tag`](Tag).
+    pub fn with_stock() -> Self {
+        Self::new()
+            .interceptor("audit", |audit: Audit| Ok(audit))
+            .interceptor("tag", |tag: Tag| Ok(tag))
+    }
+
+    /// Names an interceptor. It has that name in [`Chain::names`] and in logs too.
+    pub fn interceptor<S: DeserializeOwned, I: Interceptor>(
+        self,
+        name: &str,
+        factory: impl Fn(S) -> Result<I, FactoryError> + Send + Sync + 'static,
+    ) -> Self {
+        let label = name.to_owned();
+        self.composite(name, move |settings, _| {
+            Ok(Chain::new().with(Named(label.clone(), factory(settings)?)))
+        })
+    }
+
+    /// Names a stretch of chain that is made from other registered interceptors, as a canary is.
+    /// It is made again when its own settings change, or those of a part that it took.
+    pub fn composite<S: DeserializeOwned>(
+        mut self,
+        name: &str,
+        factory: impl Fn(S, &mut Parts<'_>) -> Result<Chain, FactoryError> + Send + Sync + 'static,
+    ) -> Self {
+        let factory = InterceptorFactory {
+            check: |settings| run(settings, |_: S| Ok(())),
+            make: Arc::new(move |settings, parts| run(settings, |typed| factory(typed, parts))),
+        };
+        self.interceptors.insert(name.to_owned(), factory);
+        self
+    }
+
+    /// Names a custom retry policy.
+    pub fn retry_policy<S: DeserializeOwned, R: RetryPolicy>(
+        mut self,
+        name: &str,
+        factory: impl Fn(S) -> Result<R, FactoryError> + Send + Sync + 'static,
+    ) -> Self {
+        let label = name.to_owned();
+        let make = move |settings: &Node| {
+            run(settings, |typed| Ok(Retry::custom(1, Named(label.clone(), factory(typed)?))))
+        };
+        self.retry_policies.insert(name.to_owned(), Arc::new(make));
+        self
+    }
+
+    /// Rejects any document whose `interceptors` list lacks one of these names. Being a part of
+    /// a composite does not count.
+    ///
+    /// Until this is called, even as `require([])`, no document replaces an interceptor that
+    /// code installed.
+    pub fn require<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        self.required.get_or_insert_default().extend(names.into_iter().map(str::to_owned));
+        self
+    }
+
+    pub(super) fn find_interceptor(&self, name: &str) -> Result<&InterceptorFactory, Fault> {
+        let unknown = || Fault::unknown("interceptor", name, self.interceptors.keys());
+        self.interceptors.get(name).ok_or_else(unknown)
+    }
+
+    pub(super) fn find_retry_policy(&self, name: &str) -> Result<&Arc<MakeRetry>, Fault> {
+        let unknown = || Fault::unknown("retry policy", name, self.retry_policies.keys());
+        self.retry_policies.get(name).ok_or_else(unknown)
+    }
+}
+
+/// Decodes settings and gives them to a factory. Both steps run the application's code.
+fn run<S: DeserializeOwned, T>(
+    settings: &Node,
+    factory: impl FnOnce(S) -> Result<T, FactoryError>,
+) -> Result<T, Fault> {
+    let made = contain("its factory", || {
+        factory(settings.decode()?).map_err(|error| match error.downcast::<Fault>() {
+            Ok(of_a_part) => of_a_part.or_at(settings.offset),
+            Err(refusal) => settings.fault(refusal),
+        })
+    });
+    made.map_err(|panic| settings.fault(panic.message()))?
+}
+
+impl fmt::Debug for Registry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Registry")
+            .field("interceptors", &self.interceptors.keys())
+            .field("retry_policies", &self.retry_policies.keys())
+            .field("required", &self.required)
+            .finish()
+    }
+}
+
+/// An interceptor or retry policy under its registered name.
+struct Named<T>(String, T);
+
+impl<I: Interceptor> Interceptor for Named<I> {
+    fn intercept(&self, call: Call, next: Next<'_>) -> impl Future<Output = Outcome> + Send {
+        self.1.intercept(call, next)
+    }
+
+    fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+impl<R: RetryPolicy> RetryPolicy for Named<R> {
+    fn delay(&self, failed: &FailedAttempt<'_>) -> Option<Duration> {
+        self.1.delay(failed)
+    }
+
+    fn name(&self) -> &str {
+        &self.0
+    }
+}

@@ -1,0 +1,128 @@
+//! Sources of documents, and the handle to one that is attached.
+
+#[cfg(feature = "etcd")]
+mod etcd;
+#[cfg(feature = "file")]
+mod file;
+mod follower;
+
+use std::time::Duration;
+
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
+
+#[cfg(feature = "etcd")]
+pub use self::etcd::EtcdSource;
+#[cfg(feature = "file")]
+pub use self::file::FileSource;
+use self::follower::Follower;
+use super::Status;
+use crate::{AnyPolicy, Control};
+
+/// How often a source looks whether its control was stopped or changed by something else.
+const SUPERVISION: Duration = Duration::from_millis(250);
+
+/// A source that is attached to a [`Control`].
+///
+/// It stops when this is dropped, or when the control's channel, server or layer stops. The last
+/// policy stays in force either way. A drop before then logs a warning, since it is often a slip:
+/// say [`stop`](Self::stop) or [`detach`](Self::detach) to mean it.
+#[derive(Debug)]
+#[must_use = "dropping it stops the source; keep it, or call `detach`"]
+pub struct Attached {
+    status: watch::Receiver<Status>,
+    order: oneshot::Sender<Order>,
+    task: JoinHandle<()>,
+}
+
+/// What the handle can say as it goes. A plain drop says nothing.
+#[derive(Debug)]
+enum Order {
+    Stop,
+    RunOn,
+}
+
+/// Follows one source for ever.
+trait Feed: Send + 'static {
+    fn follow<P: AnyPolicy>(&mut self, to: &mut Follower<P>) -> impl Future<Output = ()> + Send;
+
+    /// Returns once the feed has no task or thread left.
+    fn close(self) -> impl Future<Output = ()> + Send;
+}
+
+impl Attached {
+    /// The source's state now.
+    pub fn status(&self) -> Status {
+        self.status.borrow().clone()
+    }
+
+    /// The state as it changes, for a health page or for code that waits. It does not keep the
+    /// source running. Clone out of a `borrow`, which holds the source up while it lasts.
+    pub fn subscribe(&self) -> watch::Receiver<Status> {
+        self.status.clone()
+    }
+
+    /// Lets the source run until the control's channel, server or layer stops.
+    pub fn detach(self) {
+        _ = self.order.send(Order::RunOn);
+    }
+
+    /// Stops the source. When this returns it has no task or connection left, and will publish
+    /// nothing more.
+    pub async fn stop(self) {
+        _ = self.order.send(Order::Stop);
+        _ = self.task.await;
+    }
+
+    fn spawn<P: AnyPolicy>(mut feed: impl Feed, mut follower: Follower<P>) -> Self {
+        let (order, ordered) = oneshot::channel();
+        let status = follower.status.subscribe();
+        let task = tokio::spawn(async move {
+            let (control, status) = (follower.control().clone(), follower.status.clone());
+            let origin = follower.origin.clone();
+            tokio::select! {
+                biased;
+                () = until_released(ordered, &control, &origin) => {}
+                () = supervise(&control, &status, &origin) => {}
+                () = feed.follow(&mut follower) => {}
+            }
+            feed.close().await;
+            status.send_modify(|status| status.stopped = true);
+        });
+        Self { status, order, task }
+    }
+}
+
+async fn until_released<P: AnyPolicy>(
+    order: oneshot::Receiver<Order>,
+    control: &Control<P>,
+    origin: &str,
+) {
+    match order.await {
+        Ok(Order::RunOn) => std::future::pending().await,
+        Err(_) if !control.is_stopped() => {
+            tracing::warn!(source = %origin, "the source's handle was dropped, so edits are ignored");
+        }
+        Ok(Order::Stop) | Err(_) => {}
+    }
+}
+
+/// Returns when the control has stopped. It shares a task with the feed, so it never runs between
+/// a publication and its entry in the status.
+async fn supervise<P: AnyPolicy>(
+    control: &Control<P>,
+    status: &watch::Sender<Status>,
+    origin: &str,
+) {
+    while !control.is_stopped() {
+        let generation = control.generation();
+        let noticed = status.send_if_modified(|status| {
+            let was = std::mem::replace(&mut status.overridden, generation != status.generation);
+            was != status.overridden
+        });
+        if noticed {
+            tracing::warn!(source = %origin, generation, "overridden until the next document");
+        }
+        tokio::time::sleep(SUPERVISION).await;
+    }
+}

@@ -1,0 +1,98 @@
+//! What a source reports about itself.
+
+use std::fmt::{self, Display};
+use std::time::{Duration, Instant, SystemTime};
+
+use super::Error;
+
+/// A source's state, for a health page. It displays as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// The last document that was applied.
+    pub revision: Revision,
+    /// The generation that it became.
+    pub generation: u64,
+    /// The last document that was refused. It stays here after a good one follows.
+    pub last_rejection: Option<Rejection>,
+    /// Whether that rejection is newer than `revision`, so that a restart would fail to attach.
+    pub stale: bool,
+    /// Why the source cannot be read, for as long as it cannot.
+    pub outage: Option<Outage>,
+    /// Whether something else has published since `generation`. It is noticed within a second.
+    pub overridden: bool,
+    /// Whether the source has stopped, for good.
+    pub stopped: bool,
+}
+
+impl Status {
+    /// How long the source has been unreachable, if it is.
+    pub fn unreachable_for(&self) -> Option<Duration> {
+        self.outage.as_ref().map(|outage| outage.since.elapsed())
+    }
+
+    /// Whether calls run under what the source holds now, and its next change will be seen.
+    pub fn is_current(&self) -> bool {
+        !(self.stale || self.outage.is_some() || self.overridden || self.stopped)
+    }
+}
+
+impl Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "revision {} is generation {}", self.revision, self.generation)?;
+        if let Some(rejection) = self.last_rejection.as_ref().filter(|_| self.stale) {
+            write!(f, "; a later one was rejected: {}", rejection.error)?;
+        }
+        if let Some(Outage { since, error }) = &self.outage {
+            write!(f, "; unreachable for {} s: {error}", since.elapsed().as_secs())?;
+        }
+        if self.overridden {
+            f.write_str("; overridden")?;
+        }
+        if self.stopped {
+            f.write_str("; stopped")?;
+        }
+        Ok(())
+    }
+}
+
+/// Tells one document from another, and is the same in every process that reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Revision {
+    /// The CRC-32 of a file's bytes. It displays in hexadecimal.
+    File(u32),
+    /// An etcd key's `mod_revision`.
+    Etcd(i64),
+}
+
+impl Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File(checksum) => write!(f, "{checksum:08x}"),
+            Self::Etcd(revision) => write!(f, "{revision}"),
+        }
+    }
+}
+
+/// A document that was refused, or the lack of one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rejection {
+    /// Its revision. A missing or unread document has none.
+    pub revision: Option<Revision>,
+    /// Why.
+    pub error: Error,
+    /// When.
+    pub at: SystemTime,
+}
+
+/// A time in which a source cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outage {
+    /// When it was first noticed.
+    pub since: Instant,
+    /// The latest failure.
+    pub error: Error,
+}

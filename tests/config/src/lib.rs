@@ -1,0 +1,18 @@
+//! The `live-config` example's registry, and the property of documents that proptest and `fuzz/`
+//! both run.
+
+#[path = "../../../examples/live-config/canary.rs"]
+mod canary;
+mod property;
+#[path = "../../../examples/live-config/registry.rs"]
+mod registry;
+#[path = "../../../examples/live-config/tenant.rs"]
+mod tenant;
+
+pub use self::property::check_document;
+pub use self::registry::registry;
+
+/// The commented sample.
+pub const SAMPLE: &str = include_str!("../../../examples/policy.toml");
+/// The same policy in JSON.
+pub const JSON_SAMPLE: &str = include_str!("../policy.json");

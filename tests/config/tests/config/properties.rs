@@ -1,0 +1,65 @@
+//! The fuzz target's check, on seeded edits of valid documents.
+
+use std::cell::Cell;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::{RngSeed, TestRunner};
+use retune::Policy;
+use retune::config::check;
+use retune_config_tests::{JSON_SAMPLE, SAMPLE, check_document, registry};
+
+const WITH_HEADERS: &str = "version = 1\ninterceptors = ['audit']\n[settings.audit]\n\
+    metadata = ['a']\n[retry]\nmode = 'custom'\npolicy = 'linear'\nsettings.step = '1m30s'\n";
+
+const TOKENS: &[&str] = &[
+    "",
+    "\n",
+    "\r",
+    "#",
+    "//",
+    "\"",
+    "[",
+    "]",
+    "{",
+    "}",
+    ",",
+    ".",
+    "=",
+    "0",
+    "-",
+    "1e400",
+    "null",
+    "\\u001b",
+    "é",
+    "\"canary\"",
+    "\"tenant\",",
+];
+
+#[test]
+fn an_edited_document_is_rejected_cleanly_or_read_consistently() {
+    let insertion = prop_oneof![
+        3 => select(TOKENS).prop_map(|token| token.as_bytes().to_vec()),
+        1 => vec(any::<u8>(), 1..3),
+    ];
+    let edits = vec((any::<Index>(), 0..4usize, insertion), 1..3);
+    let documents = (select(&[SAMPLE, JSON_SAMPLE, WITH_HEADERS]), edits);
+    let rng_seed = RngSeed::Fixed(1);
+    let config =
+        ProptestConfig { cases: 600, rng_seed, failure_persistence: None, ..Default::default() };
+
+    let accepted = Cell::new(0);
+    let result = TestRunner::new(config).run(&documents, |(sample, edits)| {
+        let mut bytes = sample.as_bytes().to_vec();
+        for (at, removed, inserted) in edits {
+            let at = at.index(bytes.len());
+            bytes.splice(at..bytes.len().min(at + removed), inserted);
+        }
+        check_document(&bytes);
+        accepted.update(|count| count + u32::from(check::<Policy>(&registry(), bytes).is_ok()));
+        Ok(())
+    });
+    result.unwrap_or_else(|failure| panic!("{failure}"));
+    assert!((30..570).contains(&accepted.get()), "both outcomes must be tried: {accepted:?}");
+}
