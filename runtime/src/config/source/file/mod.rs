@@ -104,8 +104,10 @@ impl FileFeed {
         let mut earlier = self.read().await;
         loop {
             sleep(self.source.settle).await;
+            // Asked on both sides, since a writer may finish just after its first half was read.
+            let was_at_rest = !self.events.is_being_written();
             let later = self.read().await;
-            if later == earlier && !self.events.is_being_written() {
+            if later == earlier && was_at_rest && !self.events.is_being_written() {
                 return later.0;
             }
             earlier = later;
