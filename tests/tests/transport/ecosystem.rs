@@ -8,7 +8,7 @@ use retune::{Route, ServerLayer, Shape};
 use retune_protos::orders::orders_client::OrdersClient;
 use retune_protos::orders::orders_server::OrdersServer;
 use retune_protos::orders::{OrderId, Shop};
-use retune_tests::{EchoClient, EchoServer, GET, Journal, Note, Service, note, raw, secs};
+use retune_tests::{EchoClient, EchoServer, GET, Journal, Note, Service, idle, note, raw, secs};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -186,4 +186,27 @@ async fn a_browsers_call_passes_through_tonic_web_and_the_server_layer() {
         assert!(response.contains(part), "{response}");
     }
     journal.expect("A A:Ok").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn tonics_cancellation_handle_ends_a_call_before_or_after_its_headers() {
+    let network = Network::default();
+    let (node, mut client) = (network.serve("a"), EchoClient::new(network.channel("a:1")));
+    let cancellable = || {
+        let mut request = Request::new(stream::pending::<Note>());
+        (request.cancellation_handle(), request)
+    };
+    let (handle, request) = cancellable();
+    let (upload, ()) = tokio::join!(client.upload(request), async {
+        idle().await;
+        handle.cancel();
+    });
+    assert_fails(upload, Code::Cancelled, "client cancelled");
+
+    let (handle, request) = cancellable();
+    let mut replies = client.chat(request).await.unwrap().into_inner();
+    handle.cancel();
+    assert_fails(replies.message().await, Code::Cancelled, "client cancelled");
+    idle().await;
+    assert_eq!((node.hits(), node.service.running()), (2, 0));
 }

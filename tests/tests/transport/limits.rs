@@ -9,6 +9,7 @@ use retune_tests::{EchoClient, EchoServer, Note, Service, idle, millis, note, se
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, sleep};
 use tonic::{Code, Request, Status};
+use tower::util::MapResponseLayer;
 
 use crate::network::Network;
 use crate::node::{assert_fails, assert_invalid, put, put_request, within};
@@ -197,4 +198,35 @@ fn an_option_out_of_range_is_an_error_that_names_it() {
     ] {
         assert_invalid(builder.build(), &format!("`{field}` must be"));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn unread_streams_stall_other_calls_only_once_they_fill_the_connections_window() {
+    let network = Network::default();
+    let (_node, channel) = (network.serve("a"), network.channel("a:1"));
+    let endless = Note { payload: vec![0; 10_000], number: u64::MAX, ..note("") };
+    let mut unread = Vec::new();
+    for _ in 0..4 {
+        put(&channel).await.unwrap();
+        unread.push(EchoClient::new(channel.clone()).download(endless.clone()).await.unwrap());
+        idle().await;
+    }
+    assert_fails(
+        put_request(&channel, within(secs(1), note(""))).await,
+        Code::DeadlineExceeded,
+        "",
+    );
+    unread.pop();
+    put_request(&channel, within(secs(1), note(""))).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn response_headers_too_large_to_send_are_resource_exhausted() {
+    let enlarge = MapResponseLayer::new(|mut response: http::Response<tonic::body::Body>| {
+        response.headers_mut().insert("large", "x".repeat(17_000).parse().unwrap());
+        response
+    });
+    let network = Network::default();
+    let _node = network.serve_with("a", |server| server.layer(enlarge));
+    assert_fails(put(&network.channel("a:1")).await, Code::ResourceExhausted, "16384 bytes");
 }
