@@ -210,7 +210,9 @@ impl Ends {
             server = server.tls(ServerTls::new(&identity).unwrap());
             channel = channel.tls(ClientTls::new(provider(), cert.as_bytes()).unwrap());
         }
-        let server = server.max_concurrent_streams(self.max_streams).build().unwrap();
+        // tonic sends no keepalive pings by default, so neither server does here.
+        let server =
+            server.max_concurrent_streams(self.max_streams).keepalive(None).build().unwrap();
         let channel = channel.build().unwrap();
 
         let server = match on_server {

@@ -1,12 +1,14 @@
 //! Keeps a panic in users' code to the one call that ran it.
 
 use std::any::Any;
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http_body::{Body, Frame};
 use tonic::Status;
 
@@ -26,6 +28,16 @@ pub(crate) fn contain_poll<T>(
     poll: impl FnOnce() -> Poll<Result<T, Status>>,
 ) -> Poll<Result<T, Status>> {
     contain(culprit, poll)?
+}
+
+/// [`contain`] for the application's connector or resolver. A panic there would end
+/// a task that calls are waiting for.
+pub(crate) async fn contain_io<T>(
+    culprit: &str,
+    work: impl Future<Output = io::Result<T>>,
+) -> io::Result<T> {
+    let ended = AssertUnwindSafe(work).catch_unwind().await;
+    ended.map_err(|panic| io::Error::other(report(culprit, &*panic).message()))?
 }
 
 #[cold]

@@ -1,10 +1,9 @@
 //! What tonic's stubs do not reveal about a method: its shape, and whether it is idempotent.
 
-use std::collections::HashMap;
-
 use prost::Message as _;
 use prost_types::method_options::IdempotencyLevel;
 use prost_types::{DescriptorProto, FileDescriptorSet, MethodDescriptorProto};
+use rustc_hash::FxHashMap;
 
 use crate::Error;
 
@@ -85,7 +84,8 @@ impl Traits {
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Methods {
-    declared: HashMap<Box<str>, Declaration>,
+    /// A fast hash is safe here, since peers only look keys up and never add one.
+    declared: FxHashMap<Box<str>, Declaration>,
     /// Descriptors were given, so a path that they lack is a mistake.
     described: bool,
 }
@@ -116,7 +116,7 @@ impl Methods {
             find_empty_types(&scope, &file.message_type, &mut empty_types);
         }
 
-        let mut declared = HashMap::new();
+        let mut declared = FxHashMap::default();
         for file in &set.file {
             let dot = if file.package().is_empty() { "" } else { "." };
             for service in &file.service {

@@ -5,9 +5,9 @@
 //! future, and the ones inside it still get to unwind.
 
 use std::pin::Pin;
-use std::sync::Mutex;
+use std::sync::{Mutex, MutexGuard};
 use std::task::{Context, Poll, Waker};
-use std::{fmt, iter};
+use std::{fmt, mem};
 
 use bytes::Bytes;
 
@@ -46,7 +46,6 @@ use crate::contain::lock;
 /// ```
 pub struct Next<'a> {
     link: &'a Link,
-    stage: usize,
 }
 
 impl<'a> Next<'a> {
@@ -55,7 +54,7 @@ impl<'a> Next<'a> {
     ///
     /// Dropping the future ends the call, and the inner interceptors get CANCELLED.
     pub fn run(self, call: Call) -> impl Future<Output = Outcome> + Send + 'a {
-        Continuation { next: self, state: State::Unsent(Descent { call, answer: None }) }
+        Continuation { link: self.link, state: State::Unsent(Descent { call, answer: None }) }
     }
 
     /// Answers the call with one encoded message, in place of the inner interceptors and the call.
@@ -66,13 +65,13 @@ impl<'a> Next<'a> {
         message: impl Into<Bytes>,
     ) -> impl Future<Output = Outcome> + Send + 'a {
         let descent = Descent { call, answer: Some(message.into()) };
-        Continuation { next: self, state: State::Unsent(descent) }
+        Continuation { link: self.link, state: State::Unsent(descent) }
     }
 }
 
 impl fmt::Debug for Next<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Next").field("stage", &self.stage).finish()
+        f.debug_struct("Next").finish_non_exhaustive()
     }
 }
 
@@ -90,50 +89,32 @@ pub(crate) enum Signal {
 }
 
 /// Where one call's interceptors and its driver meet. No other call takes this lock.
+///
+/// The driver polls one interceptor at a time and empties the link after each, so one will do.
+#[derive(Default)]
 pub(crate) struct Link(Mutex<Mail>);
 
-struct Mail {
-    /// The driver polls one interceptor at a time, and empties this after each.
-    signal: Option<Signal>,
-    inboxes: Vec<Inbox>,
-}
-
 #[derive(Default)]
-struct Inbox {
-    outcome: Option<Outcome>,
-    waker: Option<Waker>,
+pub(crate) struct Mail {
+    pub(crate) signal: Option<Signal>,
+    /// The result of `next`, until the interceptor takes it.
+    pub(crate) outcome: Option<Outcome>,
+    /// What to wake when there is one.
+    pub(crate) waker: Option<Waker>,
 }
 
 impl Link {
-    pub(crate) fn new(interceptors: usize) -> Self {
-        let inboxes = iter::repeat_with(Inbox::default).take(interceptors).collect();
-        Self(Mutex::new(Mail { signal: None, inboxes }))
+    pub(crate) fn next(&self) -> Next<'_> {
+        Next { link: self }
     }
 
-    pub(crate) fn next(&self, stage: usize) -> Next<'_> {
-        Next { link: self, stage }
-    }
-
-    pub(crate) fn take_signal(&self) -> Option<Signal> {
-        lock(&self.0).signal.take()
-    }
-
-    /// Gives `stage` the result of its `next`. The driver polls that stage again itself, so only
-    /// a waker other than its own, as from a `FuturesUnordered`, needs waking.
-    pub(crate) fn deliver(&self, stage: usize, outcome: Outcome, driver: &Waker) {
-        let waker = {
-            let inbox = &mut lock(&self.0).inboxes[stage];
-            inbox.outcome = Some(outcome);
-            inbox.waker.take()
-        };
-        if let Some(waker) = waker.filter(|waker| !waker.will_wake(driver)) {
-            waker.wake();
-        }
+    pub(crate) fn mail(&self) -> MutexGuard<'_, Mail> {
+        lock(&self.0)
     }
 }
 
 struct Continuation<'a> {
-    next: Next<'a>,
+    link: &'a Link,
     state: State,
 }
 
@@ -147,20 +128,15 @@ impl Future for Continuation<'_> {
     type Output = Outcome;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let Next { link, stage } = self.next;
-        let mut mail = lock(&link.0);
-        if let State::Unsent(descent) = std::mem::replace(&mut self.state, State::Waiting) {
-            mail.signal = Some(Signal::Descend(descent));
-        }
-        let inbox = &mut mail.inboxes[stage];
-        if let Some(outcome) = inbox.outcome.take() {
+        let mut mail = self.link.mail();
+        if let Some(outcome) = mail.outcome.take() {
             self.state = State::Done;
             return Poll::Ready(outcome);
         }
-        match &mut inbox.waker {
-            Some(waker) => waker.clone_from(cx.waker()),
-            none => *none = Some(cx.waker().clone()),
+        if let State::Unsent(descent) = mem::replace(&mut self.state, State::Waiting) {
+            mail.signal = Some(Signal::Descend(descent));
         }
+        mail.waker = Some(cx.waker().clone());
         Poll::Pending
     }
 }
@@ -169,7 +145,7 @@ impl Drop for Continuation<'_> {
     fn drop(&mut self) {
         if let State::Waiting = self.state {
             // A call that was never picked up holds users' values, so it drops after the guard.
-            let _unsent = lock(&self.next.link.0).signal.replace(Signal::Abandon);
+            let _unsent = self.link.mail().signal.replace(Signal::Abandon);
         }
     }
 }

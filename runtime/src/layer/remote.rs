@@ -62,7 +62,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Future fo
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut response = ready!(self.project().reply.poll(cx)).map_err(status::from_transport)?;
         reply::check_head(&mut response)?;
-        let has_body = !response.headers().contains_key(&status::STATUS);
+        let has_body = status::code(response.headers()).is_none();
         Poll::Ready(Ok(response.map(|body| Checked(has_body.then_some(body)))))
     }
 }

@@ -55,7 +55,7 @@ impl Scope {
         });
         Self {
             exchange,
-            link: Link::new(ticket.chain().len()),
+            link: Link::default(),
             traits,
             deadline,
             probe,

@@ -10,7 +10,7 @@ use tonic::{Code, Status};
 
 use super::Scope;
 use crate::contain::{contain, contain_poll};
-use crate::interceptor::next::{Descent, Signal};
+use crate::interceptor::next::{Descent, Mail, Signal};
 use crate::interceptor::{Call, Outcome};
 use crate::policy::deadline::has_passed;
 
@@ -22,13 +22,21 @@ pub(super) struct Stages<'a, 'p, F, S> {
     walk: Walk,
     /// The call, until stage 0 starts.
     unstarted: Option<Call>,
-    interceptors: Vec<Option<BoxFuture<'a, Outcome>>>,
-    /// The last stage, which `start_last` makes.
+    interceptors: Vec<Running<'a>>,
+    /// The last stage, which `start_last` makes. It lives in the driver's own box.
     last: Pin<&'p mut Option<F>>,
     start_last: Option<S>,
     /// One bit per stage that may have progress to make.
     due: u128,
     interruption: Option<Status>,
+}
+
+struct Running<'a> {
+    future: Option<BoxFuture<'a, Outcome>>,
+    /// What its `next` returns, until it is there to take it.
+    outcome: Option<Outcome>,
+    /// Wakes its `next`, where polling the interceptor might not, as in a `FuturesUnordered`.
+    inner_waker: Option<Waker>,
 }
 
 impl<'a, 'p, F, S> Stages<'a, 'p, F, S>
@@ -119,10 +127,10 @@ where
             }
             return;
         }
-        let (interceptor, next) = (&self.scope.ticket.chain()[stage], self.scope.link.next(stage));
+        let (interceptor, next) = (&self.scope.ticket.chain()[stage], self.scope.link.next());
         let future = contain(INTERCEPTOR, || interceptor.start(descent.call, next))
             .unwrap_or_else(|panic| Box::pin(async { Err(panic) }));
-        self.interceptors.push(Some(future));
+        self.interceptors.push(Running { future: Some(future), outcome: None, inner_waker: None });
     }
 
     fn poll_stage(&mut self, stage: usize, cx: &mut Context<'_>) {
@@ -133,11 +141,26 @@ where
             }
             return;
         }
-        let Some(Some(interceptor)) = self.interceptors.get_mut(stage) else { return };
-        if let Poll::Ready(outcome) = contain_poll(INTERCEPTOR, || interceptor.as_mut().poll(cx)) {
+        let Some(Running { future: Some(future), outcome, inner_waker }) =
+            self.interceptors.get_mut(stage)
+        else {
+            return;
+        };
+        if outcome.is_some() {
+            self.scope.link.mail().outcome = outcome.take();
+        }
+        if let Poll::Ready(outcome) = contain_poll(INTERCEPTOR, || future.as_mut().poll(cx)) {
             return self.finish(stage, outcome, cx.waker());
         }
-        match self.scope.link.take_signal() {
+        let signal = {
+            let mut mail = self.scope.link.mail();
+            *outcome = mail.outcome.take();
+            if let Some(waker) = mail.waker.take() {
+                *inner_waker = Some(waker).filter(|waker| !waker.will_wake(cx.waker()));
+            }
+            mail.signal.take()
+        };
+        match signal {
             Some(Signal::Descend(descent)) => self.descend(stage, descent),
             Some(Signal::Abandon) => self.abandon(stage, cx.waker()),
             None => {}
@@ -188,9 +211,9 @@ where
             if let Some(probe) = &self.scope.probe {
                 probe.attempt_ended(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
             }
-        } else if let Some(future) = self.interceptors.get_mut(stage) {
-            _ = contain(INTERCEPTOR, || *future = None);
-            self.scope.link.take_signal();
+        } else if let Some(running) = self.interceptors.get_mut(stage) {
+            _ = contain(INTERCEPTOR, || running.future = None);
+            *self.scope.link.mail() = Mail::default();
             self.abandon(stage, driver);
         }
 
@@ -207,7 +230,11 @@ where
             Handoff::Abandoned(outer) => (outer, Err(abandoned())),
             Handoff::Interrupted(outer) => (outer, self.interruption.clone().map_or(outcome, Err)),
         };
-        self.scope.link.deliver(outer, outcome, driver);
+        let outer_stage = &mut self.interceptors[outer];
+        outer_stage.outcome = Some(outcome);
+        if let Some(waker) = outer_stage.inner_waker.take() {
+            waker.wake();
+        }
         self.due |= 1 << outer;
     }
 }

@@ -28,7 +28,7 @@ pub(crate) fn call<D: Dispatch<Upload>>(
     request: Request<Body>,
 ) -> ResponseFuture<D::Future> {
     let Some(ticket) = engine.admit() else { return ResponseFuture::failed(status::stopped()) };
-    if ticket.is_bare() && !request.headers().contains_key(&timeout::HEADER) {
+    if ticket.is_bare() && timeout::find(request.headers()).is_none() {
         return send_direct(carrier, request, Some(ticket), Deadline::default());
     }
     plan(ticket, carrier, request)
@@ -52,8 +52,9 @@ fn plan<D: Dispatch<Upload>>(
 ) -> ResponseFuture<D::Future> {
     let traits = ticket.shared().methods.traits(request.uri().path());
     // Each attempt writes the time that is left by then.
-    let own = request.headers_mut().remove(&timeout::HEADER);
-    let default = ticket.timeout().filter(|_| own.is_none());
+    let has_own = timeout::find(request.headers()).is_some();
+    let own = has_own.then(|| request.headers_mut().remove(&timeout::HEADER)).flatten();
+    let default = ticket.timeout().filter(|_| !has_own);
     let deadline = match Deadline::new(own.as_ref(), default, traits) {
         Ok(deadline) => deadline,
         Err(malformed) => return ResponseFuture::failed(malformed),

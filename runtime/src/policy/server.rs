@@ -21,7 +21,7 @@ pub(crate) fn call<B: Send + 'static, D: Dispatch<RequestBody<B>>>(
     handlers: &mut D,
     request: Request<B>,
 ) -> ResponseFuture<D::Future> {
-    if ticket.is_bare() && !request.headers().contains_key(&timeout::HEADER) {
+    if ticket.is_bare() && timeout::find(request.headers()).is_none() {
         return serve_direct(handlers, request, Some(ticket), Deadline::default());
     }
     plan(ticket, handlers, request)
@@ -44,7 +44,7 @@ fn plan<B: Send + 'static, D: Dispatch<RequestBody<B>>>(
     request: Request<B>,
 ) -> ResponseFuture<D::Future> {
     let traits = ticket.shared().methods.traits(request.uri().path());
-    let own = request.headers().get(&timeout::HEADER);
+    let own = timeout::find(request.headers());
     let deadline = match Deadline::new(own, ticket.timeout(), traits) {
         Ok(deadline) => deadline,
         Err(malformed) => return ResponseFuture::failed(malformed),

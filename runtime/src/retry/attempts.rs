@@ -41,7 +41,7 @@ pub(crate) async fn run<D: Dispatch<Upload>>(
         let sending = pin!(start_first(scope, &mut carrier, call, body, &mut attempt, &mut replay));
         finish::<D>(scope, sending, &mut attempt).await
     };
-    let Some(replay) = replay else { return reply };
+    let Some(replay) = &mut replay else { return reply };
     match find_failure(scope, &mut reply).await {
         None => {
             replay.budget.succeeded();
@@ -56,7 +56,7 @@ async fn retry<D: Dispatch<Upload>>(
     scope: &Scope,
     mut carrier: D,
     mut attempt: Attempt,
-    mut replay: Replay<'_>,
+    replay: &mut Replay<'_>,
     mut reply: Reply<D::Body>,
     mut status: Status,
 ) -> Reply<D::Body> {

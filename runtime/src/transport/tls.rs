@@ -6,11 +6,11 @@
 //! use retune::{Channel, Server};
 //!
 //! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let provider = rustls::crypto::ring::default_provider();
+//! let provider = rustls::crypto::CryptoProvider::get_default().ok_or("install a provider")?;
 //! let identity = Identity::from_pem(provider.clone(), &read("cert.pem")?, &read("key.pem")?)?;
 //! let server = Server::builder().tls(ServerTls::new(&identity)?).bind("127.0.0.1:8443").await?;
 //!
-//! let tls = ClientTls::new(provider, &read("ca.pem")?)?;
+//! let tls = ClientTls::new(provider.clone(), &read("ca.pem")?)?;
 //! let channel = Channel::builder("https://localhost:8443").tls(tls).build()?;
 //!
 //! identity.replace(&read("new-cert.pem")?, &read("new-key.pem")?)?;

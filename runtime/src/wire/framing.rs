@@ -73,6 +73,17 @@ impl Framing {
     /// Calls `visit` with each run of payload, and whether that run ends its message.
     fn scan<'a>(&mut self, mut data: &'a [u8], mut visit: impl FnMut(Message<'a>, bool)) {
         while !data.is_empty() {
+            // A stream's frame is mostly whole messages, which need none of the state below.
+            if self.at_boundary()
+                && let Some((&[flag, ref length @ ..], rest)) = data.split_first_chunk::<PREFIX>()
+                && let Some((bytes, rest)) =
+                    rest.split_at_checked(u32::from_be_bytes(*length) as usize)
+            {
+                data = rest;
+                self.messages += 1;
+                visit(Message { bytes, compressed: flag != 0 }, true);
+                continue;
+            }
             if self.prefix_read < PREFIX {
                 let head = take(&mut data, PREFIX - self.prefix_read);
                 self.prefix[self.prefix_read..][..head.len()].copy_from_slice(head);

@@ -1,4 +1,4 @@
-//! Request headers that gRPC fixes, and a cheap copy of the rest.
+//! Finding, sizing and copying header fields cheaply.
 
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -6,10 +6,20 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 pub(crate) const GRPC: HeaderValue = HeaderValue::from_static("application/grpc");
 const TRAILERS: HeaderValue = HeaderValue::from_static("trailers");
 
+/// `HeaderMap::get` for gRPC's own fields. The map would hash their long names, which costs more
+/// than comparing them with the few fields that a call has.
+#[inline]
+pub(crate) fn find<'a>(headers: &'a HeaderMap, wanted: &HeaderName) -> Option<&'a HeaderValue> {
+    match headers.keys().position(|name| name == wanted)? {
+        0 => headers.values().next(),
+        _ => headers.get(wanted),
+    }
+}
+
 /// Whether the content type is gRPC's, with or without a subtype. grpc-web's is not.
 pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
     let suffix = |value| HeaderValue::as_bytes(value).strip_prefix(b"application/grpc");
-    matches!(headers.get(CONTENT_TYPE).and_then(suffix), Some([] | [b'+' | b';', ..]))
+    matches!(find(headers, &CONTENT_TYPE).and_then(suffix), Some([] | [b'+' | b';', ..]))
 }
 
 /// The size of these fields as HTTP/2's header list limit counts it.

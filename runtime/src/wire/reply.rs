@@ -31,7 +31,7 @@ pub(crate) fn check_head<B>(response: &mut Response<B>) -> Result<(), Status> {
 /// The last frame of a response, which always has a status that tonic can read.
 pub(crate) fn check_end<D>(last: Option<Frame<D>>) -> Frame<D> {
     let mut trailers = last.and_then(|frame| frame.into_trailers().ok()).unwrap_or_default();
-    if status::code(&trailers) == Some(Code::Ok) {
+    if status::is_ok(&trailers) {
         status::sanitize(&mut trailers);
     } else {
         trailers = status::to_trailers(status::from_end(Ok(Some(trailers))));

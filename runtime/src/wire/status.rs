@@ -12,10 +12,10 @@ use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
 use super::buffered::End;
-use super::headers::GRPC;
+use super::headers::{GRPC, find};
 use crate::BoxError;
 
-pub(crate) static STATUS: HeaderName = HeaderName::from_static("grpc-status");
+static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 static DETAILS: HeaderName = HeaderName::from_static("grpc-status-details-bin");
 
@@ -45,15 +45,20 @@ pub(crate) fn sanitize(trailers: &mut HeaderMap) {
 }
 
 /// The code in a block of headers or trailers.
+#[inline]
 pub(crate) fn code(headers: &HeaderMap) -> Option<Code> {
-    headers.get(&STATUS).map(|code| Code::from_bytes(code.as_bytes()))
+    find(headers, &STATUS).map(|code| Code::from_bytes(code.as_bytes()))
 }
 
-/// A call's result: the rest of its trailers if they say OK, or else its status.
+#[inline]
+pub(crate) fn is_ok(trailers: &HeaderMap) -> bool {
+    find(trailers, &STATUS).is_some_and(|code| matches!(code.as_bytes(), b"0"))
+}
+
+/// A call's result: its trailers if they say OK, or else its status.
 pub(crate) fn from_end(end: End) -> Result<HeaderMap, Status> {
     let mut trailers = end?.ok_or_else(missing)?;
-    if code(&trailers) == Some(Code::Ok) {
-        trailers.remove(&STATUS);
+    if is_ok(&trailers) {
         return Ok(trailers);
     }
     sanitize(&mut trailers);
@@ -73,6 +78,7 @@ pub(crate) fn from_end(end: End) -> Result<HeaderMap, Status> {
 /// The trailers for a call's result. The inverse of [`from_end`].
 pub(crate) fn to_trailers(result: Result<HeaderMap, Status>) -> HeaderMap {
     match result {
+        Ok(trailers) if is_ok(&trailers) => trailers,
         Ok(mut trailers) => {
             trailers.insert(&STATUS, HeaderValue::from_static("0"));
             trailers

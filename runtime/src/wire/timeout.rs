@@ -26,6 +26,11 @@ const UNITS: [(u8, Duration); 6] = [
     (b'H', Duration::from_secs(3600)),
 ];
 
+#[inline]
+pub(crate) fn find(headers: &HeaderMap) -> Option<&HeaderValue> {
+    super::headers::find(headers, &HEADER)
+}
+
 /// Reads a header value, or returns `None` if it is malformed.
 pub fn parse(value: &[u8]) -> Option<Duration> {
     let (letter, digits) = value.split_last()?;

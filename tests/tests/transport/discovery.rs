@@ -3,9 +3,11 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::task::Poll;
 
 use retune::{Channel, ChannelBuilder, Shape, Target};
 use retune_tests::{idle, millis, note, open_chat, secs};
+use tokio::io::DuplexStream;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -180,4 +182,21 @@ async fn a_lone_endpoint_that_lost_its_connection_is_dialled_when_others_join_it
     sets.send(Ok(vec!["a:1", "b:1"])).unwrap();
     idle().await;
     call_until_reaching(&nodes, &channel).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_in_the_connector_resolver_or_stream_fails_calls_and_hangs_none() {
+    type Never<T> = std::future::Ready<io::Result<T>>;
+    let sets =
+        futures_util::stream::poll_fn(|_| -> Poll<Option<io::Result<Vec<String>>>> { panic!() });
+    let builders = [
+        Channel::builder("orders.test:1").connector(|_| -> Never<DuplexStream> { panic!() }),
+        Channel::builder("orders.test:1").resolver(|_, _| -> Never<Vec<SocketAddr>> { panic!() }),
+        Channel::builder(Target::stream("orders", sets)),
+    ];
+    for builder in builders {
+        let status = put(&builder.build().unwrap()).await.unwrap_err();
+        assert_eq!(status.code(), Code::Unavailable);
+        assert!(["panicked", "discovery ended"].iter().any(|it| status.message().contains(it)));
+    }
 }

@@ -17,6 +17,7 @@ use super::backend::Backend;
 use super::dial::{dial, scheme};
 use super::pool::Pool;
 use crate::BoxError;
+use crate::contain::contain_io;
 use crate::latch::Latch;
 use crate::transport::BoxIo;
 use crate::transport::alarms::Alarms;
@@ -96,7 +97,7 @@ async fn handshake(
         .max_local_error_reset_streams(None)
         // h2 returns before the server has said anything. Its SETTINGS will raise this.
         .initial_max_send_streams(0)
-        .handshake(dial(&backend.endpoint, &pool.settings).await?)
+        .handshake(contain_io("the connector", dial(&backend.endpoint, &pool.settings)).await?)
         .await?;
     poll_fn(|cx| match Pin::new(&mut socket).poll(cx) {
         Poll::Ready(closed) => Poll::Ready(Err(match closed {
@@ -156,7 +157,9 @@ async fn run(mut socket: Socket, serving: Serving, pool: Arc<Pool>) {
     alarms.set(Alarm::Retire, backend.removed.wait());
     alarms.set(Alarm::Retire, pool.retired.wait());
     alarms.set(Alarm::Close("the channel was stopped"), pool.cut.wait());
-    if let Some((keepalive, pings)) = pool.settings.keepalive.zip(socket.ping_pong()) {
+    if let Some(keepalive) = pool.settings.keepalive
+        && let Some(pings) = socket.ping_pong()
+    {
         // Relaxed: a statistic that orders nothing.
         let dead = keepalive.until_dead(pings, || backend.load.load(Ordering::Relaxed) > 0);
         alarms.set(Alarm::Close("it did not answer a keepalive ping"), dead);

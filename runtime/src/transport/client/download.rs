@@ -44,7 +44,7 @@ impl Download {
         upload: Option<(Pump, Buffered<tonic::body::Body>)>,
         tasks: &TaskTracker,
     ) -> Response<Self> {
-        if response.headers().contains_key(&status::STATUS) {
+        if status::code(response.headers()).is_some() {
             lease.report(|| Code::Ok);
             return response.map(|_| Self(None));
         }

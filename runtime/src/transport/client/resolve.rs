@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::backend::Backoff;
 use super::pool::Pool;
 use super::target::{self, Endpoint, Place, Source};
+use crate::contain::contain_io;
 
 pub(crate) type Resolver =
     Box<dyn Fn(String, u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
@@ -115,7 +116,8 @@ async fn look_up(pool: &Pool, name: &Place) -> io::Result<Vec<SocketAddr>> {
             None => Ok(tokio::net::lookup_host((host.as_str(), *port)).await?.collect()),
         }
     };
-    let addresses = timeout(pool.settings.connect_timeout, lookup).await??;
+    let addresses =
+        timeout(pool.settings.connect_timeout, contain_io("the resolver", lookup)).await??;
     if addresses.is_empty() {
         return Err(io::Error::other("it has no addresses"));
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::net::{Ipv6Addr, SocketAddr};
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -68,6 +69,10 @@ impl Target {
         E: Display,
     {
         let updates = sets.map(|set| set.map(join).map_err(|error| error.to_string()));
+        // Calls wait for the first set, so a panic has to reach them as an error.
+        let updates = AssertUnwindSafe(updates)
+            .catch_unwind()
+            .map(|set| set.unwrap_or_else(|_| Err("the stream panicked".to_owned())));
         Self { name: name.to_owned(), kind: Kind::Updates(updates.boxed()) }
     }
 

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -73,14 +73,18 @@ async fn try_serve(
         };
         _ = timeout(settings.handshake_timeout, drained).await;
     };
-    let mut give_up = pin!(give_up);
-    let (mut io, extensions) = tokio::select! {
-        opened = socket.open(settings) => opened?,
-        () = &mut give_up => return Err("the TLS handshake timed out".into()),
-    };
-    let connection = tokio::select! {
-        connection = builder(settings).handshake(&mut io) => connection?,
-        () = &mut give_up => return Err("the HTTP/2 handshake timed out".into()),
+    let (mut io, extensions);
+    // In a block, so that the timer does not stay registered for the connection's life.
+    let connection = {
+        let mut give_up = pin!(give_up);
+        (io, extensions) = tokio::select! {
+            opened = socket.open(settings) => opened?,
+            () = &mut give_up => return Err("the TLS handshake timed out".into()),
+        };
+        tokio::select! {
+            connection = builder(settings).handshake(&mut io) => connection?,
+            () = give_up => return Err("the HTTP/2 handshake timed out".into()),
+        }
     };
     let peer = Arc::new(Peer {
         answer,
@@ -127,6 +131,27 @@ enum Alarm {
     Close(&'static str),
 }
 
+/// Guesses whether a request came alone. Asking h2 for another runs the whole connection, so after
+/// a lone request it is cheaper to let the call go first, and ask while writing its response.
+#[derive(Default)]
+struct Bursts {
+    current: usize,
+    previous: usize,
+}
+
+impl Bursts {
+    fn count_and_expect_no_more(&mut self) -> bool {
+        self.current += 1;
+        self.current == 1 && self.previous == 1
+    }
+
+    fn end(&mut self) {
+        if self.current > 0 {
+            self.previous = std::mem::take(&mut self.current);
+        }
+    }
+}
+
 async fn run<A: Answer>(
     transport: &Transport,
     mut connection: Http2<'_>,
@@ -140,11 +165,14 @@ async fn run<A: Answer>(
         // gRFC A9's jitter, so that connections made together do not all end together.
         alarms.set(Alarm::Aged, sleep(jitter(age, 0.1)));
     }
-    if let Some((keepalive, pings)) = settings.keepalive.zip(connection.ping_pong()) {
+    if let Some(keepalive) = settings.keepalive
+        && let Some(pings) = connection.ping_pong()
+    {
         let dead = keepalive.until_dead(pings, || Arc::strong_count(peer) > 1);
         alarms.set(Alarm::Close("the client did not answer a keepalive ping"), dead);
     }
 
+    let mut bursts = Bursts::default();
     poll_fn(|cx| {
         while let Some(alarm) = alarms.raised(cx) {
             if !peer.going_away.is_set() {
@@ -178,10 +206,18 @@ async fn run<A: Answer>(
             }
         }
         loop {
-            let Some((request, respond)) = ready!(connection.poll_accept(cx)).transpose()? else {
+            let Poll::Ready(accepted) = connection.poll_accept(cx) else {
+                bursts.end();
+                return Poll::Pending;
+            };
+            let Some((request, respond)) = accepted.transpose()? else {
                 return Poll::Ready(Ok(()));
             };
             tokio::spawn(stream::serve(Arc::clone(peer), request, respond));
+            if bursts.count_and_expect_no_more() {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
         }
     })
     .await

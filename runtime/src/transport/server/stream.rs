@@ -99,7 +99,7 @@ fn send_head<A: Answer>(
                 Err(error) => forbidden(&error),
             }
         }
-        Ok((head, _)) if head.headers.contains_key(&status::STATUS) => head.headers,
+        Ok((head, _)) if status::code(&head.headers).is_some() => head.headers,
         Ok(_) => status::to_trailers(Err(Status::resource_exhausted(too_large(limit)))),
         Err(status) => status::to_trailers(Err(status)),
     };
