@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -131,27 +131,6 @@ enum Alarm {
     Close(&'static str),
 }
 
-/// Guesses whether a request came alone. Asking h2 for another runs the whole connection, so after
-/// a lone request it is cheaper to let the call go first, and ask while writing its response.
-#[derive(Default)]
-struct Bursts {
-    current: usize,
-    previous: usize,
-}
-
-impl Bursts {
-    fn count_and_expect_no_more(&mut self) -> bool {
-        self.current += 1;
-        self.current == 1 && self.previous == 1
-    }
-
-    fn end(&mut self) {
-        if self.current > 0 {
-            self.previous = std::mem::take(&mut self.current);
-        }
-    }
-}
-
 async fn run<A: Answer>(
     transport: &Transport,
     mut connection: Http2<'_>,
@@ -172,7 +151,6 @@ async fn run<A: Answer>(
         alarms.set(Alarm::Close("the client did not answer a keepalive ping"), dead);
     }
 
-    let mut bursts = Bursts::default();
     poll_fn(|cx| {
         while let Some(alarm) = alarms.raised(cx) {
             if !peer.going_away.is_set() {
@@ -206,18 +184,10 @@ async fn run<A: Answer>(
             }
         }
         loop {
-            let Poll::Ready(accepted) = connection.poll_accept(cx) else {
-                bursts.end();
-                return Poll::Pending;
-            };
-            let Some((request, respond)) = accepted.transpose()? else {
+            let Some((request, respond)) = ready!(connection.poll_accept(cx)).transpose()? else {
                 return Poll::Ready(Ok(()));
             };
             tokio::spawn(stream::serve(Arc::clone(peer), request, respond));
-            if bursts.count_and_expect_no_more() {
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
         }
     })
     .await
