@@ -22,6 +22,8 @@ const FRAME_OVERHEAD: usize = 256;
 pub(super) struct Pump {
     stream: SendStream<Bytes>,
     burst: usize,
+    /// A frame that has left the body, and waits for room.
+    waiting: Option<Bytes>,
 }
 
 /// Why a pump stopped.
@@ -38,27 +40,40 @@ pub(super) enum Pumped {
 
 impl Pump {
     pub(super) fn new(stream: SendStream<Bytes>) -> Self {
-        Self { stream, burst: 0 }
+        Self { stream, burst: 0, waiting: None }
     }
 
-    /// Sends what `body` has, and shows each frame to `sent` first.
+    /// Sends what `body` has, and shows each frame to `taken` as it leaves the body.
     pub(super) fn poll(
         &mut self,
         cx: &mut Context<'_>,
         body: &mut impl Messages,
-        mut sent: impl FnMut(&Bytes),
+        mut taken: impl FnMut(&Bytes),
     ) -> Poll<Pumped> {
         loop {
-            if self.burst >= BURST && !ready!(self.poll_room(cx)) {
-                return Poll::Ready(Pumped::Closed);
-            }
-            let data = match contain("a message stream", || poll_item(body, cx)) {
-                Ok(Poll::Ready(Item::Data(data))) => data,
-                Ok(Poll::Ready(Item::End(end))) => return Poll::Ready(self.end(end)),
-                Ok(Poll::Pending) => return self.stream.poll_reset(cx).map(|_| Pumped::Closed),
-                Err(panic) => return Poll::Ready(Pumped::Failed(panic)),
+            let data = match self.waiting.take() {
+                Some(data) => data,
+                None => match contain("a message stream", || poll_item(body, cx)) {
+                    Ok(Poll::Ready(Item::Data(data))) => {
+                        taken(&data);
+                        data
+                    }
+                    Ok(Poll::Ready(Item::End(end))) => return Poll::Ready(self.end(end)),
+                    Ok(Poll::Pending) => return self.stream.poll_reset(cx).map(|_| Pumped::Closed),
+                    Err(panic) => return Poll::Ready(Pumped::Failed(panic)),
+                },
             };
-            sent(&data);
+            // Only data waits. Trailers that did would cost a large reply one more round trip.
+            if self.burst >= BURST {
+                match self.poll_room(cx) {
+                    Poll::Ready(true) => {}
+                    Poll::Ready(false) => return Poll::Ready(Pumped::Closed),
+                    Poll::Pending => {
+                        self.waiting = Some(data);
+                        return Poll::Pending;
+                    }
+                }
+            }
             self.burst += data.len().max(FRAME_OVERHEAD);
             let is_last = body.is_end_stream();
             if self.stream.send_data(data, is_last).is_err() {
