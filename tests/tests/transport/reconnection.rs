@@ -176,3 +176,17 @@ async fn calls_that_outlast_the_age_and_its_grace_are_unavailable() {
     assert!((29..=31).contains(&start.elapsed().as_secs()));
     put(&channel).await.unwrap();
 }
+
+#[test]
+fn a_channel_whose_runtime_has_shut_down_fails_its_calls() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let rig = runtime().block_on(async {
+        let rig = retune_tests::Rig::new();
+        rig.get().await.unwrap();
+        rig
+    });
+    let status =
+        runtime().block_on(async { timeout(secs(30), rig.get()).await }).unwrap().unwrap_err();
+    assert_eq!(status.code(), Code::Unavailable);
+    assert_eq!(status.message(), "the runtime that this channel ran on has shut down");
+}

@@ -23,7 +23,7 @@ use tonic::body::Body;
 pub use self::breaker::CircuitBreaker;
 pub(crate) use self::dial::Connector;
 pub use self::download::Download;
-use self::pool::Pool;
+use self::pool::{Pool, RetireOnDrop};
 pub(crate) use self::resolve::Resolver;
 pub use self::send::Sending;
 pub use self::target::Target;
@@ -115,15 +115,7 @@ impl Settings {
 
 /// A handle to a pool. When the last one goes, the connections close as their calls end.
 #[derive(Clone)]
-pub struct Transport(Arc<Owner>);
-
-struct Owner(Arc<Pool>);
-
-impl Drop for Owner {
-    fn drop(&mut self) {
-        self.0.retired.set();
-    }
-}
+pub struct Transport(Arc<RetireOnDrop>);
 
 impl Transport {
     /// Does no I/O, and needs no runtime until the first call.
@@ -135,7 +127,7 @@ impl Transport {
         settings.validate()?;
         settings.connector = settings.connector.or_else(|| target.connector());
         let source = target.into_source(settings.uses_tls())?;
-        Ok(Self(Arc::new(Owner(Arc::new(Pool::new(source, settings, replay))))))
+        Ok(Self(Arc::new(RetireOnDrop(Arc::new(Pool::new(source, settings, replay))))))
     }
 
     /// Waits for a connection, as a call would.

@@ -105,8 +105,13 @@ impl Pool {
     ) -> Result<Lease, Status> {
         loop {
             let changed = self.changed.notified();
-            if self.retired.is_set() {
+            if self.cut.is_set() {
                 return Err(status::stopped());
+            }
+            if self.retired.is_set() {
+                return Err(Status::unavailable(
+                    "the runtime that this channel ran on has shut down",
+                ));
             }
             match self.pick(avoid) {
                 Some(lease) => tokio::select! {
@@ -126,9 +131,10 @@ impl Pool {
     fn demand(self: &Arc<Self>) -> Option<String> {
         let mut table = lock(&self.table);
         if let Some(source) = table.source.take() {
-            let pool = Arc::clone(self);
+            let running = RetireOnDrop(Arc::clone(self));
             self.tasks.spawn(async move {
-                pool.retired.unless_set(resolve::follow(&pool, source)).await
+                let pool = &running.0;
+                pool.retired.unless_set(resolve::follow(pool, source)).await
             });
         }
         if table.backends.is_empty() {
@@ -231,11 +237,22 @@ impl Pool {
     }
 
     pub(super) async fn cut(&self) {
-        self.retired.set();
         self.cut.set();
+        self.retired.set();
         self.changed.notify_waiters();
         self.tasks.close();
         self.tasks.wait().await;
+    }
+}
+
+/// Held by a channel's handles together, and by its resolver's task. If that task's runtime shuts
+/// down, nothing will connect again, and calls from another runtime must not wait for it.
+pub(super) struct RetireOnDrop(pub(super) Arc<Pool>);
+
+impl Drop for RetireOnDrop {
+    fn drop(&mut self) {
+        self.0.retired.set();
+        self.0.changed.notify_waiters();
     }
 }
 
