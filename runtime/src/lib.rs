@@ -89,3 +89,13 @@ pub use self::transport::{Http2, Keepalive, memory};
 pub use self::wire::framing::Message;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Makes a doctest of each snippet in the manual.
+#[cfg(all(doctest, feature = "tls", feature = "opentelemetry"))]
+#[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/interceptors.md")]
+#[doc = include_str!("../../docs/retry.md")]
+#[doc = include_str!("../../docs/telemetry.md")]
+#[doc = include_str!("../../docs/transport.md")]
+#[doc = include_str!("../../docs/migrating-from-tonic.md")]
+struct Manual;
