@@ -29,6 +29,8 @@ impl Logs {
             .with_writer(move || writer.clone())
             .with_span_events(FmtSpan::CLOSE)
             .without_time()
+            // loom enables the `ansi` feature for the whole build.
+            .with_ansi(false)
             .finish();
         Self { text, _subscribed: tracing::subscriber::set_default(subscriber) }
     }
