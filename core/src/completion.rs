@@ -32,6 +32,7 @@ pub struct Completion(AtomicU8);
 
 impl Completion {
     /// Offers an ending. Exactly one offer returns `true`.
+    #[inline]
     pub fn settle(&self, ending: Ending) -> bool {
         // Relaxed: the winner is decided on this one atomic, and no other data travels with it.
         let (success, failure) = (Ordering::Relaxed, Ordering::Relaxed);
@@ -39,6 +40,7 @@ impl Completion {
     }
 
     /// The ending that won, if any has yet.
+    #[inline]
     pub fn ending(&self) -> Option<Ending> {
         // Relaxed: as in `settle`.
         let winner = self.0.load(Ordering::Relaxed);

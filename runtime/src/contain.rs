@@ -49,6 +49,7 @@ fn report(culprit: &str, panic: &(dyn Any + Send)) -> Status {
 }
 
 /// Locks past poison: users' panics are contained before they can leave our state half changed.
+#[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -42,6 +42,7 @@ struct Inner {
 }
 
 impl Call {
+    #[inline]
     pub(crate) fn new(
         mut parts: Parts,
         traits: Traits,
@@ -59,6 +60,7 @@ impl Call {
         Request::from_parts(parts, body)
     }
 
+    #[inline]
     pub(crate) fn take_hooks(&mut self) -> Option<Box<Hooks>> {
         self.0.hooks.take()
     }

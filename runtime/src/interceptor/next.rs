@@ -53,6 +53,7 @@ impl<'a> Next<'a> {
     /// that is the stream's end; messages flow meanwhile.
     ///
     /// Dropping the future ends the call, and the inner interceptors get CANCELLED.
+    #[inline]
     pub fn run(self, call: Call) -> impl Future<Output = Outcome> + Send + 'a {
         Continuation { link: self.link, state: State::Unsent(Descent { call, answer: None }) }
     }
@@ -64,7 +65,7 @@ impl<'a> Next<'a> {
         call: Call,
         message: impl Into<Bytes>,
     ) -> impl Future<Output = Outcome> + Send + 'a {
-        let descent = Descent { call, answer: Some(message.into()) };
+        let descent = Descent { call, answer: Some(Box::new(message.into())) };
         Continuation { link: self.link, state: State::Unsent(descent) }
     }
 }
@@ -78,8 +79,8 @@ impl fmt::Debug for Next<'_> {
 /// A call on its way to the next stage.
 pub(crate) struct Descent {
     pub(crate) call: Call,
-    /// The message of a short circuit.
-    pub(crate) answer: Option<Bytes>,
+    /// The message of a short circuit. Boxed, since it is rare and every call moves this.
+    pub(crate) answer: Option<Box<Bytes>>,
 }
 
 /// What an interceptor did with `next` while it was being polled.
@@ -104,10 +105,12 @@ pub(crate) struct Mail {
 }
 
 impl Link {
+    #[inline]
     pub(crate) fn next(&self) -> Next<'_> {
         Next { link: self }
     }
 
+    #[inline]
     pub(crate) fn mail(&self) -> MutexGuard<'_, Mail> {
         lock(&self.0)
     }
@@ -127,6 +130,7 @@ enum State {
 impl Future for Continuation<'_> {
     type Output = Outcome;
 
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let mut mail = self.link.mail();
         if let Some(outcome) = mail.outcome.take() {
@@ -142,6 +146,7 @@ impl Future for Continuation<'_> {
 }
 
 impl Drop for Continuation<'_> {
+    #[inline]
     fn drop(&mut self) {
         if let State::Waiting = self.state {
             // A call that was never picked up holds users' values, so it drops after the guard.

@@ -14,36 +14,41 @@ use crate::interceptor::{Call, Outcome, next::Descent};
 use crate::policy::deadline::{has_passed, poll_timer};
 use crate::policy::engine::UNWINDING;
 
-pub(super) async fn drive(scope: Scope, call: Call, terminal: impl Terminal) {
-    let scope = &scope;
-    let last = pin!(None);
-    let mut stages = Stages::new(scope, call, last, |descent| run_call(scope, descent, terminal));
-    let mut timer = pin!(None);
-    let mut cut = pin!(scope.ticket.lane().cut.wait());
-    let mut unwind_by = None;
+#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+pub(super) fn drive(scope: Scope, call: Call, terminal: impl Terminal) -> impl Future<Output = ()> {
+    async move {
+        let scope = &scope;
+        let last = pin!(None);
+        let stages =
+            &mut Stages::new(scope, call, last, |descent| run_call(scope, descent, terminal));
+        let mut timer = pin!(None);
+        let mut cut = pin!(scope.ticket.lane().cut.wait());
+        let mut unwind_from = None;
 
-    poll_fn(|cx| {
-        let _in_span = scope.probe.as_ref().map(|probe| probe.span().enter());
-        scope.exchange.driver.register(cx.waker());
-        stages.wake_all();
-        if scope.is_concluded() {
-            stages.poll(cx);
-        } else {
-            ready!(poll_running(scope, &mut stages, timer.as_mut(), cut.as_mut(), cx));
-        }
-        if stages.have_unwound() {
-            return Poll::Ready(());
-        }
+        poll_fn(move |cx| {
+            let _in_span = scope.probe.as_ref().map(|probe| probe.span().enter());
+            scope.exchange.driver.register(cx.waker());
+            stages.wake_all();
+            if scope.is_concluded() {
+                stages.poll(cx);
+            } else {
+                ready!(poll_running(scope, stages, timer.as_mut(), cut.as_mut(), cx));
+            }
+            if stages.have_unwound() {
+                return Poll::Ready(());
+            }
 
-        // Counted from the cut at the latest, since that is how long stop waits.
-        let start = || scope.ticket.shared().cut_at.get().copied().unwrap_or_else(Instant::now);
-        if !poll_timer(timer.as_mut(), Some(*unwind_by.get_or_insert_with(start) + UNWINDING), cx) {
-            return Poll::Pending;
-        }
-        stages.drop_stragglers(cx);
-        Poll::Ready(())
-    })
-    .await;
+            // Counted from the cut at the latest, since that is how long stop waits.
+            let start = || scope.ticket.shared().cut_at.get().copied().unwrap_or_else(Instant::now);
+            let unwind_by = *unwind_from.get_or_insert_with(start) + UNWINDING;
+            if !poll_timer(timer.as_mut(), Some(unwind_by), cx) {
+                return Poll::Pending;
+            }
+            stages.drop_stragglers(cx);
+            Poll::Ready(())
+        })
+        .await;
+    }
 }
 
 /// Ready once the call has its final status, from its chain or from an interruption.

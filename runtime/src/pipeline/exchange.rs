@@ -28,6 +28,7 @@ pub(crate) struct Exchange {
 }
 
 impl Exchange {
+    #[inline]
     pub(super) fn new(lane: &Lane) -> Self {
         Self {
             completion: Completion::default(),
@@ -41,10 +42,12 @@ impl Exchange {
         }
     }
 
+    #[inline]
     pub(super) fn seat(&self, driver: BoxFuture<'static, ()>) {
         *lock(&self.seat) = Some(driver);
     }
 
+    #[inline]
     pub(super) fn reply(&self) -> MutexGuard<'_, Reply> {
         lock(&self.reply)
     }

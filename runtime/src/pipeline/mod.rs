@@ -189,6 +189,7 @@ impl Pipeline {
 }
 
 /// tonic ignores trailers that follow half a message, so there the status must be an error.
+#[inline]
 fn last_frame(verdict: Outcome, at_boundary: bool) -> End {
     match verdict {
         Err(status) if !at_boundary => Err(status),

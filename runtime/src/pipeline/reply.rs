@@ -73,40 +73,48 @@ impl Reply {
 
 /// The last stage of a chain: runs the call, offers its response to the caller, and returns once
 /// that response has ended.
-pub(super) async fn run_call<T: Terminal>(scope: &Scope, descent: Descent, terminal: T) -> Outcome {
-    if has_passed(scope.expiry()) {
-        return Err(status::deadline_exceeded());
-    }
-    // In a block, so that the response shares its room in this future with what precedes it.
-    let ended = {
-        let mut response = match descent.answer {
-            Some(message) => short_circuit(&message)?,
-            None => {
-                let taps = scope.take_hooks(|hooks| &mut hooks.requests).and_then(Taps::if_any);
-                terminal.run(scope, descent.call, taps).await?
+#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+pub(super) fn run_call<T: Terminal>(
+    scope: &Scope,
+    descent: Descent,
+    terminal: T,
+) -> impl Future<Output = Outcome> {
+    async move {
+        if has_passed(scope.expiry()) {
+            return Err(status::deadline_exceeded());
+        }
+        // In a block, so that the response shares its room in this future with what precedes it.
+        let ended = {
+            let mut response = match descent.answer {
+                Some(message) => short_circuit(&message)?,
+                None => {
+                    let taps = scope.take_hooks(|hooks| &mut hooks.requests).and_then(Taps::if_any);
+                    terminal.run(scope, descent.call, taps).await?
+                }
+            };
+            if status::code(response.headers()).is_some() {
+                return status::from_end(Ok(Some(response.into_parts().0.headers)))
+                    .map(Completed::new);
             }
+            if response.status() != StatusCode::OK {
+                return Err(status::from_http(response.status(), response.into_parts().0.headers));
+            }
+            scope.note_headers();
+            scope.edit_headers(response.headers_mut())?;
+            let mut framing = Framing::default();
+            poll_fn(|cx| poll_first_frames(scope, response.body_mut(), &mut framing, cx)).await?;
+            offer(scope, response, framing)?
         };
-        if status::code(response.headers()).is_some() {
-            return status::from_end(Ok(Some(response.into_parts().0.headers))).map(Completed::new);
+        if let Some(completed) = ended {
+            return Ok(completed);
         }
-        if response.status() != StatusCode::OK {
-            return Err(status::from_http(response.status(), response.into_parts().0.headers));
-        }
-        scope.note_headers();
-        scope.edit_headers(response.headers_mut())?;
-        let mut framing = Framing::default();
-        poll_fn(|cx| poll_first_frames(scope, response.body_mut(), &mut framing, cx)).await?;
-        offer(scope, response, framing)?
-    };
-    if let Some(completed) = ended {
-        return Ok(completed);
+        // The caller runs the driver when it reaches the end, so this needs no waker.
+        poll_fn(|_| {
+            let mut reply = scope.exchange.reply();
+            reply.end.take().map_or(Poll::Pending, |end| Poll::Ready(outcome(end, &reply.framing)))
+        })
+        .await
     }
-    // The caller runs the driver when it reaches the end, so this needs no waker.
-    poll_fn(|_| {
-        let mut reply = scope.exchange.reply();
-        reply.end.take().map_or(Poll::Pending, |end| Poll::Ready(outcome(end, &reply.framing)))
-    })
-    .await
 }
 
 /// Buffers what has come with the headers. A server waits for the whole of a single reply, where
@@ -122,7 +130,9 @@ fn poll_first_frames<B: Messages>(
         body.read_ahead(cx);
     }
     *framing = Framing::default();
-    body.frames.iter().for_each(|frame| _ = framing.feed(frame));
+    for frame in body.frames.iter() {
+        framing.feed(frame);
+    }
     while is_held && ready!(body.poll_framed(cx, framing)).is_some() {
         if framing.is_past_one_message() {
             return Poll::Ready(Err(Status::internal(
@@ -159,6 +169,7 @@ fn offer<B: Messages>(
     }
 }
 
+#[inline]
 fn outcome(end: End, framing: &Framing) -> Outcome {
     let trailers = status::from_end(end)?;
     if !framing.at_boundary() {

@@ -42,6 +42,7 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
+    #[inline]
     pub(super) fn new(
         ticket: Ticket,
         exchange: Arc<Exchange>,
@@ -68,6 +69,7 @@ impl Scope {
         }
     }
 
+    #[inline]
     pub(crate) fn exchange(&self) -> Arc<Exchange> {
         Arc::clone(&self.exchange)
     }
@@ -86,6 +88,7 @@ impl Scope {
     }
 
     /// Runs the header callbacks, unless they have run already.
+    #[inline]
     pub(super) fn edit_headers(&self, headers: &mut HeaderMap) -> Result<(), Status> {
         self.take_hooks(|hooks| &mut hooks.headers).map_or(Ok(()), |edits| edits.apply(headers))
     }
@@ -98,20 +101,24 @@ impl Scope {
         *lock(&self.retried) = Some(status.clone());
     }
 
+    #[inline]
     pub(super) fn note_headers(&self) {
         self.has_headers.store(true, Ordering::Relaxed);
     }
 
+    #[inline]
     pub(super) fn has_headers(&self) -> bool {
         self.has_headers.load(Ordering::Relaxed)
     }
 
     /// Whether the call has its final status. Its interceptors may still be unwinding.
+    #[inline]
     pub(super) fn is_concluded(&self) -> bool {
         self.concluded.load(Ordering::Relaxed)
     }
 
     /// The deadline that applies now.
+    #[inline]
     pub(super) fn expiry(&self) -> Option<Instant> {
         if self.has_headers() { self.deadline.whole } else { self.deadline.until_headers }
     }

@@ -63,12 +63,14 @@ impl Deadline {
     }
 }
 
+#[inline]
 pub(crate) fn has_passed(deadline: Option<Instant>) -> bool {
     deadline.is_some_and(|deadline| Instant::now() >= deadline)
 }
 
 /// Whether `at` has come; if not, the task is woken when it does. The timer is made on first use,
 /// so a call that never waits never registers one.
+#[inline]
 pub(crate) fn poll_timer(
     mut timer: Pin<&mut Option<Sleep>>,
     at: Option<Instant>,

@@ -250,6 +250,7 @@ impl Ticket {
         self.generation.number()
     }
 
+    #[inline]
     pub(crate) fn chain(&self) -> &[Arc<dyn Erased>] {
         self.generation.get().map_or(&[], |generation| generation.policy.interceptors.stages())
     }

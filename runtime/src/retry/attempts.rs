@@ -29,25 +29,29 @@ type Reply<B> = Result<Response<Buffered<B>>, Status>;
 ///
 /// Every call pays to move this future, so it holds the first attempt alone. The rest is boxed
 /// once that has failed.
-pub(crate) async fn run<D: Dispatch<Upload>>(
+#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+pub(crate) fn run<D: Dispatch<Upload>>(
     scope: &Scope,
     mut carrier: D,
     call: Call,
     body: Body,
     mut attempt: Attempt,
-) -> Reply<D::Body> {
-    let mut replay = None;
-    let mut reply = {
-        let sending = pin!(start_first(scope, &mut carrier, call, body, &mut attempt, &mut replay));
-        finish::<D>(scope, sending, &mut attempt).await
-    };
-    let Some(replay) = &mut replay else { return reply };
-    match find_failure(scope, &mut reply).await {
-        None => {
-            replay.budget.succeeded();
-            reply
+) -> impl Future<Output = Reply<D::Body>> {
+    async move {
+        let mut replay = None;
+        let mut reply = {
+            let sending =
+                pin!(start_first(scope, &mut carrier, call, body, &mut attempt, &mut replay));
+            finish::<D>(scope, sending, &mut attempt).await
+        };
+        let Some(replay) = &mut replay else { return reply };
+        match find_failure(scope, &mut reply).await {
+            None => {
+                replay.budget.succeeded();
+                reply
+            }
+            Some(status) => Box::pin(retry(scope, carrier, attempt, replay, reply, status)).await,
         }
-        Some(status) => Box::pin(retry(scope, carrier, attempt, replay, reply, status)).await,
     }
 }
 

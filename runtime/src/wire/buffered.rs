@@ -26,6 +26,7 @@ impl Frames {
         Self { first: Some(frame), later: None }
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, frame: Bytes) -> &Bytes {
         if self.first.is_none() {
             return self.first.insert(frame);
@@ -35,10 +36,17 @@ impl Frames {
         &later[later.len() - 1]
     }
 
+    #[inline]
     pub(crate) fn pop(&mut self) -> Option<Bytes> {
         mem::replace(&mut self.first, self.later.as_mut().and_then(|later| later.pop_front()))
     }
 
+    #[inline]
+    fn has_several(&self) -> bool {
+        self.later.as_ref().is_some_and(|later| !later.is_empty())
+    }
+
+    #[inline]
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Bytes> {
         self.first.iter().chain(self.later.iter().flat_map(|later| later.iter()))
     }
@@ -131,9 +139,7 @@ impl<B: Messages> Buffered<B> {
 
     /// Reads, without waiting, just far enough to find the end of a body of one frame.
     pub(crate) fn read_ahead(&mut self, cx: &mut Context<'_>) {
-        while self.frames.iter().nth(1).is_none()
-            && matches!(self.poll_more(cx), Poll::Ready(Some(_)))
-        {}
+        while !self.frames.has_several() && matches!(self.poll_more(cx), Poll::Ready(Some(_))) {}
     }
 }
 

@@ -49,6 +49,7 @@ pub struct Framing {
 
 impl Framing {
     /// Moves past `data`, and returns how many of its bytes were payload.
+    #[inline]
     pub fn feed(&mut self, data: &[u8]) -> usize {
         let mut payload = 0;
         self.scan(data, |piece, _| payload += piece.bytes.len());
@@ -56,16 +57,19 @@ impl Framing {
     }
 
     /// Whole messages so far.
+    #[inline]
     pub fn messages(&self) -> u64 {
         self.messages
     }
 
     /// Whether no message is half read.
+    #[inline]
     pub fn at_boundary(&self) -> bool {
         self.prefix_read == 0
     }
 
     /// Whether a second message has begun.
+    #[inline]
     pub(crate) fn is_past_one_message(&self) -> bool {
         self.messages + u64::from(!self.at_boundary()) > 1
     }

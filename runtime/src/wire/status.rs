@@ -56,26 +56,30 @@ pub(crate) fn is_ok(trailers: &HeaderMap) -> bool {
 }
 
 /// A call's result: its trailers if they say OK, or else its status.
+#[inline]
 pub(crate) fn from_end(end: End) -> Result<HeaderMap, Status> {
-    let mut trailers = end?.ok_or_else(missing)?;
-    if is_ok(&trailers) {
-        return Ok(trailers);
-    }
+    let trailers = end?.ok_or_else(missing)?;
+    if is_ok(&trailers) { Ok(trailers) } else { Err(from_failure(trailers)) }
+}
+
+#[cold]
+fn from_failure(mut trailers: HeaderMap) -> Status {
     sanitize(&mut trailers);
-    let status = Status::from_header_map(&trailers).ok_or_else(missing)?;
+    let Some(status) = Status::from_header_map(&trailers) else { return missing() };
     match (code(&trailers), trailers.get(&MESSAGE)) {
         // tonic reports a message that is not UTF-8 as UNKNOWN. The protocol keeps both.
-        (Some(code), Some(raw)) if code != status.code() => Err(Status::with_details_and_metadata(
+        (Some(code), Some(raw)) if code != status.code() => Status::with_details_and_metadata(
             code,
             String::from_utf8_lossy(raw.as_bytes()),
             status.details().to_vec().into(),
             status.metadata().clone(),
-        )),
-        _ => Err(status),
+        ),
+        _ => status,
     }
 }
 
 /// The trailers for a call's result. The inverse of [`from_end`].
+#[inline]
 pub(crate) fn to_trailers(result: Result<HeaderMap, Status>) -> HeaderMap {
     match result {
         Ok(trailers) if is_ok(&trailers) => trailers,
