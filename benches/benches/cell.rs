@@ -135,30 +135,43 @@ fn handing_over<C: Swappable>(cell: &C, count: u64) -> Duration {
     began.elapsed()
 }
 
-fn measure<C: Swappable>(criterion: &mut Criterion) {
-    let cell = &C::new();
-    let takes = |count| move || (0..count).for_each(|_| drop(black_box(cell.take())));
-    let publishes = |count| move || (0..count).for_each(|value| cell.publish(value));
-    let cases: [(&str, &dyn Fn(u64) -> Duration); 6] = [
-        ("1 thread", &|count| on_threads(1, takes(count))),
-        ("2 threads", &|count| on_threads(2, takes(count))),
-        ("dropped on another thread", &|count| handing_over(cell, count)),
-        ("under a busy writer", &|count| beside(publishes(1), takes(count))),
-        ("publish", &|count| on_threads(1, publishes(count))),
-        ("publish under a busy reader", &|count| beside(takes(1), publishes(count))),
-    ];
-    for (case, run) in cases {
-        criterion
-            .bench_function(&format!("{case}/{}", C::NAME), |bencher| bencher.iter_custom(run));
+type Case<C> = (&'static str, fn(&C, u64) -> Duration);
+
+fn cases<C: Swappable>() -> [Case<C>; 6] {
+    fn takes(cell: &impl Swappable, count: u64) -> impl Fn() + Sync {
+        move || (0..count).for_each(|_| drop(black_box(cell.take())))
     }
+    fn publishes(cell: &impl Swappable, count: u64) -> impl Fn() + Sync {
+        move || (0..count).for_each(|value| cell.publish(value))
+    }
+    [
+        ("1 thread", |cell, count| on_threads(1, takes(cell, count))),
+        ("2 threads", |cell, count| on_threads(2, takes(cell, count))),
+        ("dropped on another thread", handing_over),
+        ("under a busy writer", |cell, count| beside(publishes(cell, 1), takes(cell, count))),
+        ("publish", |cell, count| on_threads(1, publishes(cell, count))),
+        ("publish under a busy reader", |cell, count| {
+            beside(takes(cell, 1), publishes(cell, count))
+        }),
+    ]
+}
+
+fn measure<C: Swappable>(criterion: &mut Criterion, case: usize) {
+    let (cell, (name, run)) = (C::new(), cases()[case]);
+    criterion.bench_function(&format!("{name}/{}", C::NAME), |bencher| {
+        bencher.iter_custom(|count| run(&cell, count));
+    });
 }
 
 fn main() {
     let quick = Criterion::default().warm_up_time(Duration::from_millis(300)).sample_size(30);
     let mut criterion = quick.measurement_time(Duration::from_secs(1)).configure_from_args();
-    measure::<Cell<u64>>(&mut criterion);
-    measure::<ArcSwap<u64>>(&mut criterion);
-    measure::<pinboard::NonEmptyPinboard<Arc<u64>>>(&mut criterion);
-    measure::<RwLock<Arc<u64>>>(&mut criterion);
+    // A case's rivals run back to back, because a machine's speed drifts.
+    for case in 0..cases::<Cell<u64>>().len() {
+        measure::<Cell<u64>>(&mut criterion, case);
+        measure::<ArcSwap<u64>>(&mut criterion, case);
+        measure::<pinboard::NonEmptyPinboard<Arc<u64>>>(&mut criterion, case);
+        measure::<RwLock<Arc<u64>>>(&mut criterion, case);
+    }
     criterion.final_summary();
 }
