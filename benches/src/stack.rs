@@ -11,6 +11,7 @@ use retune::{
 };
 use retune_protos::echo::DESCRIPTORS;
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, ServerTlsConfig};
@@ -146,10 +147,16 @@ pub struct Running {
 }
 
 impl Running {
-    /// Starts `stack` on loopback.
+    /// Starts `stack` on loopback, with both ends on this runtime.
     pub async fn start(stack: Stack, link: Link) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::serving_on(Handle::current(), stack, link).await
+    }
+
+    /// Starts `stack` on loopback, with its client on this runtime and its server on `host`.
+    pub async fn serving_on(host: Handle, stack: Stack, link: Link) -> Self {
+        let listener = host.spawn(TcpListener::bind("127.0.0.1:0")).await.unwrap().unwrap();
         let ends = Ends {
+            host,
             address: listener.local_addr().unwrap(),
             listener,
             service: EchoServer::new(Echo { flaky: link.flaky.then(Default::default) }),
@@ -192,6 +199,8 @@ impl Running {
 }
 
 struct Ends {
+    /// The server's runtime.
+    host: Handle,
     address: SocketAddr,
     listener: TcpListener,
     service: EchoServer<Echo>,
@@ -220,7 +229,7 @@ impl Ends {
             server.max_concurrent_streams(self.max_streams).keepalive(None).build().unwrap();
         let channel = channel.build().unwrap();
 
-        let server = match on_server {
+        let server = within(&self.host, || match on_server {
             Some(wanted) => {
                 let set = |it: &mut retune::ServerPolicy| {
                     (it.interceptors, it.timeout) = (wanted.chain(), wanted.timeout)
@@ -229,7 +238,7 @@ impl Ends {
                 server.serve(self.listener)
             }
             None => serve_without_policy(server, self.listener),
-        };
+        });
         let client = match on_client {
             Some(wanted) => {
                 let at_once =
@@ -251,7 +260,8 @@ impl Ends {
     async fn lean(self) -> Running {
         let service = lean::echo_server::EchoServer::new(Echo::default());
         let server = Server::builder().max_concurrent_streams(self.max_streams).keepalive(None);
-        let server = server.add_service(service).serve(self.listener).unwrap();
+        let server =
+            within(&self.host, || server.add_service(service).serve(self.listener)).unwrap();
         let channel = Channel::builder(self.address).build().unwrap();
         let client = Client::Lean(lean::echo_client::EchoClient::new(channel.clone()));
         Running { client, retune: Some((Stack::Lean, channel, server)), _tonic: JoinSet::new() }
@@ -283,9 +293,15 @@ impl Ends {
         let mut serving = JoinSet::new();
         if hand_built {
             let mut server = server.layer(layer_fn(Chained::new));
-            serving.spawn(server.add_service(self.service).serve_with_incoming(incoming));
+            serving.spawn_on(
+                server.add_service(self.service).serve_with_incoming(incoming),
+                &self.host,
+            );
         } else {
-            serving.spawn(server.add_service(self.service).serve_with_incoming(incoming));
+            serving.spawn_on(
+                server.add_service(self.service).serve_with_incoming(incoming),
+                &self.host,
+            );
         }
         let channel = endpoint.connect().await.unwrap();
         let client = match hand_built {
@@ -294,4 +310,10 @@ impl Ends {
         };
         Running { client, retune: None, _tonic: serving }
     }
+}
+
+/// Runs `start` so that the tasks that it spawns go to `runtime`.
+fn within<T>(runtime: &Handle, start: impl FnOnce() -> T) -> T {
+    let _entered = runtime.enter();
+    start()
 }

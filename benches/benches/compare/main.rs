@@ -1,7 +1,10 @@
 //! Retune against stock tonic and a hand-built stack, under load over loopback.
 //!
 //! A machine's speed drifts, so each round runs every stack briefly in a shuffled order, and a
-//! ratio is taken only within a round. Arguments: `--chart FILE`, and a part of a row's name.
+//! ratio is taken only within a round.
+//!
+//! Arguments: `--chart FILE`, `--apart` to give clients and servers a runtime each, and a part of
+//! a row's name.
 
 mod chart;
 mod report;
@@ -13,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use retune_benches::load::{ROWS, Round, Row, STACKS};
 use retune_benches::{Link, Running, Stack};
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder, Handle, Runtime};
 
 use self::report::{Results, Series};
 
@@ -26,18 +29,25 @@ const UPDATE_INTERVAL: Duration = Duration::from_millis(1);
 fn main() {
     let (mut chart_file, mut filter) =
         (format!("{}/compare.svg", env!("CARGO_TARGET_TMPDIR")), String::new());
+    let mut apart = false;
     let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
             "--chart" => chart_file = arguments.next().expect("--chart takes a file"),
+            "--apart" => apart = true,
             _ => filter = argument,
         }
     }
 
-    let runtime = Runtime::new().unwrap();
+    let cores = thread::available_parallelism().unwrap().get();
+    let workers = if apart { cores.div_ceil(2) } else { cores };
+    let new_runtime =
+        || Builder::new_multi_thread().worker_threads(workers).enable_all().build().unwrap();
+    let (runtime, second) = (new_runtime(), apart.then(new_runtime));
+    let servers = second.as_ref().unwrap_or(&runtime).handle();
     let mut results = Vec::new();
     for (index, row) in ROWS.into_iter().enumerate().filter(|(_, row)| row.name.contains(&filter)) {
-        let measured = measure(&runtime, index, row);
+        let measured = measure(&runtime, servers, index, row);
         measured.print();
         results.push(measured);
     }
@@ -45,7 +55,7 @@ fn main() {
     println!("\nchart: {chart_file}");
 }
 
-fn measure(runtime: &Runtime, index: usize, row: Row) -> Results {
+fn measure(runtime: &Runtime, servers: &Handle, index: usize, row: Row) -> Results {
     let is_headline = index == 0;
     let updated = is_headline.then_some((report::UPDATED, Stack::FULL));
     let has_many_small_calls = row.callers > 1 && row.bytes < 1024 && row.link == Link::default();
@@ -54,7 +64,7 @@ fn measure(runtime: &Runtime, index: usize, row: Row) -> Results {
     let mut bytes = bytes_per_call(index).into_iter();
     let mut entrants = Vec::new();
     for (name, stack) in STACKS.into_iter().chain(updated).chain(lean) {
-        let running = runtime.block_on(Running::start(stack, row.link));
+        let running = runtime.block_on(Running::serving_on(servers.clone(), stack, row.link));
         runtime.block_on(Row { callers: row.callers.min(64), ..row }.round(&running.client, ROUND));
         entrants.push((Series { name, bytes_per_call: bytes.next(), rounds: Vec::new() }, running));
     }
