@@ -35,7 +35,8 @@ impl fmt::Display for Ratio {
 fn quantiles<const N: usize>(values: impl Iterator<Item = f64>, at: [f64; N]) -> [f64; N] {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
-    at.map(|share| values[(share * (values.len() - 1) as f64).round() as usize])
+    // Ties to even, or the lower quartile of three rounds would be their median.
+    at.map(|share| values[(share * (values.len() - 1) as f64).round_ties_even() as usize])
 }
 
 impl Series {
