@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::stubs::{Note, Nothing, echo_server, lean};
+use crate::stubs::{Note, Nothing, echo_server};
 
 type Notes = BoxStream<'static, Result<Note, Status>>;
 
@@ -15,47 +15,40 @@ pub(crate) struct Echo {
     pub(crate) flaky: Option<AtomicBool>,
 }
 
-macro_rules! serve_as {
-    ($generated:path) => {
-        #[tonic::async_trait]
-        impl $generated for Echo {
-            type DownloadStream = Notes;
-            type ChatStream = Streaming<Note>;
+#[tonic::async_trait]
+impl echo_server::Echo for Echo {
+    type DownloadStream = Notes;
+    type ChatStream = Streaming<Note>;
 
-            async fn get(&self, request: Request<Note>) -> Result<Response<Note>, Status> {
-                if self.flaky.as_ref().is_some_and(|failed| !failed.fetch_not(Ordering::Relaxed)) {
-                    return Err(Status::unavailable("busy"));
-                }
-                Ok(Response::new(request.into_inner()))
-            }
-
-            async fn put(&self, request: Request<Note>) -> Result<Response<Note>, Status> {
-                Ok(Response::new(request.into_inner()))
-            }
-
-            async fn download(&self, request: Request<Note>) -> Result<Response<Notes>, Status> {
-                let note = request.into_inner();
-                let count = note.number as usize;
-                Ok(Response::new(stream::repeat(note).take(count).map(Ok).boxed()))
-            }
-
-            async fn chat(
-                &self,
-                request: Request<Streaming<Note>>,
-            ) -> Result<Response<Streaming<Note>>, Status> {
-                Ok(Response::new(request.into_inner()))
-            }
-
-            async fn upload(&self, _: Request<Streaming<Note>>) -> Result<Response<Note>, Status> {
-                Err(Status::unimplemented("no benchmark uploads"))
-            }
-
-            async fn tell(&self, _: Request<Note>) -> Result<Response<Nothing>, Status> {
-                Ok(Response::new(Nothing {}))
-            }
+    async fn get(&self, request: Request<Note>) -> Result<Response<Note>, Status> {
+        if self.flaky.as_ref().is_some_and(|failed| !failed.fetch_not(Ordering::Relaxed)) {
+            return Err(Status::unavailable("busy"));
         }
-    };
-}
+        Ok(Response::new(request.into_inner()))
+    }
 
-serve_as!(echo_server::Echo);
-serve_as!(lean::echo_server::Echo);
+    async fn put(&self, request: Request<Note>) -> Result<Response<Note>, Status> {
+        Ok(Response::new(request.into_inner()))
+    }
+
+    async fn download(&self, request: Request<Note>) -> Result<Response<Notes>, Status> {
+        let note = request.into_inner();
+        let count = note.number as usize;
+        Ok(Response::new(stream::repeat(note).take(count).map(Ok).boxed()))
+    }
+
+    async fn chat(
+        &self,
+        request: Request<Streaming<Note>>,
+    ) -> Result<Response<Streaming<Note>>, Status> {
+        Ok(Response::new(request.into_inner()))
+    }
+
+    async fn upload(&self, _: Request<Streaming<Note>>) -> Result<Response<Note>, Status> {
+        Err(Status::unimplemented("no benchmark uploads"))
+    }
+
+    async fn tell(&self, _: Request<Note>) -> Result<Response<Nothing>, Status> {
+        Ok(Response::new(Nothing {}))
+    }
+}

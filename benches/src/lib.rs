@@ -10,11 +10,6 @@ mod stack;
 #[allow(missing_docs)]
 pub mod stubs {
     tonic::include_proto!("echo");
-
-    /// The same client and server over `LeanCodec`.
-    pub mod lean {
-        tonic::include_proto!("lean/echo");
-    }
 }
 
 pub use self::stack::{Client, Link, Policy, Running, Stack};

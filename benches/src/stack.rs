@@ -20,9 +20,9 @@ use tower::layer::layer_fn;
 
 use crate::echo::Echo;
 use crate::hand_built::{Chained, Retrying};
+use crate::stubs::Note;
 use crate::stubs::echo_client::EchoClient;
 use crate::stubs::echo_server::EchoServer;
-use crate::stubs::{Note, lean};
 
 /// What carries the calls.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,8 +34,6 @@ pub enum Stack {
     /// Retune, with this policy on the client and the server. `None` leaves out that side's
     /// policy code: the stop gate, the capture and the deadline.
     Retune(Option<Policy>, Option<Policy>),
-    /// Retune with the empty policy, under stubs that use `LeanCodec`.
-    Lean,
 }
 
 impl Stack {
@@ -105,7 +103,6 @@ pub enum Client {
     HandBuilt(EchoClient<Chained<Retrying>>),
     Retune(EchoClient<Channel>),
     Reference(EchoClient<WithoutPolicy>),
-    Lean(lean::echo_client::EchoClient<Channel>),
 }
 
 macro_rules! with_stub {
@@ -115,7 +112,6 @@ macro_rules! with_stub {
             Client::HandBuilt($stub) => $body,
             Client::Retune($stub) => $body,
             Client::Reference($stub) => $body,
-            Client::Lean($stub) => $body,
         }
     };
 }
@@ -168,7 +164,6 @@ impl Running {
         };
         match stack {
             Stack::Retune(client, server) => ends.retune(client, server).await,
-            Stack::Lean => ends.lean().await,
             Stack::Tonic | Stack::HandBuilt => ends.tonic(stack == Stack::HandBuilt).await,
         }
     }
@@ -255,16 +250,6 @@ impl Ends {
         channel.connect().await.unwrap();
         let retune = Some((Stack::Retune(on_client, on_server), channel, server));
         Running { client, retune, _tonic: JoinSet::new() }
-    }
-
-    async fn lean(self) -> Running {
-        let service = lean::echo_server::EchoServer::new(Echo::default());
-        let server = Server::builder().max_concurrent_streams(self.max_streams).keepalive(None);
-        let server =
-            within(&self.host, || server.add_service(service).serve(self.listener)).unwrap();
-        let channel = Channel::builder(self.address).build().unwrap();
-        let client = Client::Lean(lean::echo_client::EchoClient::new(channel.clone()));
-        Running { client, retune: Some((Stack::Lean, channel, server)), _tonic: JoinSet::new() }
     }
 
     async fn tonic(self, hand_built: bool) -> Running {

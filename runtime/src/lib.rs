@@ -45,7 +45,6 @@
 #![forbid(unsafe_code)]
 
 mod channel;
-mod codec;
 #[cfg(feature = "config")]
 pub mod config;
 mod contain;
@@ -72,7 +71,6 @@ mod wire;
 pub use retune_core::throttle::Throttle;
 
 pub use self::channel::{Channel, ChannelBuilder};
-pub use self::codec::LeanCodec;
 pub use self::error::Error;
 pub use self::interceptor::{Call, Chain, Completed, Interceptor, Next, Outcome};
 pub use self::layer::{ClientLayer, ServerLayer};

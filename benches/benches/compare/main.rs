@@ -15,7 +15,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use retune_benches::load::{ROWS, Round, Row, STACKS};
-use retune_benches::{Link, Running, Stack};
+use retune_benches::{Running, Stack};
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use self::report::{Results, Series};
@@ -58,12 +58,9 @@ fn main() {
 fn measure(runtime: &Runtime, servers: &Handle, index: usize, row: Row) -> Results {
     let is_headline = index == 0;
     let updated = is_headline.then_some((report::UPDATED, Stack::FULL));
-    let has_many_small_calls = row.callers > 1 && row.bytes < 1024 && row.link == Link::default();
-    let lean =
-        (has_many_small_calls && row.messages.is_none()).then_some((report::LEAN, Stack::Lean));
     let mut bytes = bytes_per_call(index).into_iter();
     let mut entrants = Vec::new();
-    for (name, stack) in STACKS.into_iter().chain(updated).chain(lean) {
+    for (name, stack) in STACKS.into_iter().chain(updated) {
         let running = runtime.block_on(Running::serving_on(servers.clone(), stack, row.link));
         runtime.block_on(Row { callers: row.callers.min(64), ..row }.round(&running.client, ROUND));
         entrants.push((Series { name, bytes_per_call: bytes.next(), rounds: Vec::new() }, running));

@@ -5,11 +5,10 @@ use std::fmt;
 use retune_benches::load::{Round, STACKS};
 
 pub const UPDATED: &str = "Retune, full, 1,000 updates/s";
-pub const LEAN: &str = "Retune, empty, LeanCodec";
 
 pub struct Results {
     pub row: &'static str,
-    /// In the order of `STACKS`, then `UPDATED` and `LEAN` where they ran.
+    /// In the order of `STACKS`, then `UPDATED` where it ran.
     pub series: Vec<Series>,
 }
 
@@ -63,11 +62,10 @@ impl Results {
             let (name, ratio) = (series.name, series.against(baseline));
             println!("| {name} | {rate:.0} | {ratio} | {p50:.3} | {p95:.3} | {p99:.3} | {bytes} |");
         }
-        let [_, hand_built, empty, full] = &self.series[..STACKS.len()] else { unreachable!() };
+        let [_, hand_built, _, full] = &self.series[..STACKS.len()] else { unreachable!() };
         println!("\nfull against hand-built: {}", full.against(hand_built));
-        for variant in &self.series[STACKS.len()..] {
-            let peer = if variant.name == UPDATED { full } else { empty };
-            println!("{} against {}: {}", variant.name, peer.name, variant.against(peer));
+        if let Some(updated) = self.series.get(STACKS.len()) {
+            println!("{} against {}: {}", updated.name, full.name, updated.against(full));
         }
     }
 }
