@@ -276,18 +276,14 @@ impl Ends {
 
         let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true));
         let mut serving = JoinSet::new();
-        if hand_built {
-            let mut server = server.layer(layer_fn(Chained::new));
-            serving.spawn_on(
-                server.add_service(self.service).serve_with_incoming(incoming),
-                &self.host,
-            );
-        } else {
-            serving.spawn_on(
-                server.add_service(self.service).serve_with_incoming(incoming),
-                &self.host,
-            );
-        }
+        within(&self.host, || {
+            if hand_built {
+                let mut server = server.layer(layer_fn(Chained::new));
+                serving.spawn(server.add_service(self.service).serve_with_incoming(incoming));
+            } else {
+                serving.spawn(server.add_service(self.service).serve_with_incoming(incoming));
+            }
+        });
         let channel = endpoint.connect().await.unwrap();
         let client = match hand_built {
             true => Client::HandBuilt(EchoClient::new(Chained::new(Retrying(channel)))),
