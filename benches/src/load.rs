@@ -41,7 +41,7 @@ const fn unary(name: &'static str, callers: usize, bytes: usize) -> Row {
 }
 
 /// Every row. The first is the headline.
-pub const ROWS: [Row; 9] = [
+pub const ROWS: [Row; 10] = [
     unary("64 callers, 64 B", 64, 64),
     unary("1 caller, 64 B", 1, 64),
     unary("2,048 callers, 64 B", 2048, 64),
@@ -51,6 +51,7 @@ pub const ROWS: [Row; 9] = [
     },
     Row { link: Link { tls: true, ..PLAIN }, ..unary("64 callers, 64 B, TLS", 64, 64) },
     Row { messages: Some(1000), ..unary("64 streams of 1,000 × 64 B", 64, 64) },
+    unary("64 callers, 1 KiB", 64, 1024),
     unary("1 caller, 1 MiB", 1, MIB),
     unary("64 callers, 1 MiB", 64, MIB),
     unary("2,048 callers, 1 MiB", 2048, MIB),

@@ -5,6 +5,7 @@ pub(crate) mod client;
 mod http2;
 mod keepalive;
 pub mod memory;
+mod outbox;
 mod pump;
 mod receive;
 pub(crate) mod server;

@@ -22,3 +22,4 @@ mod targets;
 mod tls;
 mod wire_client;
 mod wire_server;
+mod writes;

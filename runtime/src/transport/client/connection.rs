@@ -19,11 +19,11 @@ use super::pool::Pool;
 use crate::BoxError;
 use crate::contain::contain_io;
 use crate::latch::Latch;
-use crate::transport::BoxIo;
 use crate::transport::alarms::Alarms;
+use crate::transport::outbox::{Gathered, Outbox, gather};
 use crate::wire::status;
 
-type Socket = h2::client::Connection<BoxIo, Bytes>;
+type Socket = h2::client::Connection<Gathered, Bytes>;
 
 pub(super) struct Connection {
     pub(super) backend: Arc<Backend>,
@@ -35,8 +35,8 @@ pub(super) struct Connection {
     streams: Semaphore,
     /// It takes no more calls. Those that it has may still finish.
     pub(super) retired: Latch,
-    /// Why this side closed it.
-    closed_because: OnceLock<&'static str>,
+    /// The error that ended its task.
+    closed_because: OnceLock<String>,
 }
 
 impl Connection {
@@ -62,7 +62,7 @@ pub(super) async fn open(
     pool: &Arc<Pool>,
 ) -> Result<Arc<Connection>, BoxError> {
     let settings = &pool.settings;
-    let (sender, socket) = timeout(settings.connect_timeout, handshake(backend, pool))
+    let (sender, socket, outbox) = timeout(settings.connect_timeout, handshake(backend, pool))
         .await
         .map_err(|_| format!("no answer within {:?}", settings.connect_timeout))??;
     let granted = stream_limit(&socket);
@@ -77,14 +77,16 @@ pub(super) async fn open(
     });
     let serving =
         Serving { sender: connection.sender.clone(), connection: Arc::clone(&connection), granted };
-    pool.tasks.spawn(run(socket, serving, Arc::clone(pool)));
+    pool.tasks.spawn(run(socket, outbox, serving, Arc::clone(pool)));
     Ok(connection)
 }
 
 async fn handshake(
     backend: &Backend,
     pool: &Pool,
-) -> Result<(SendRequest<Bytes>, Socket), BoxError> {
+) -> Result<(SendRequest<Bytes>, Socket, Outbox), BoxError> {
+    let io = contain_io("the connector", dial(&backend.endpoint, &pool.settings)).await?;
+    let (io, outbox) = gather(io, &pool.tasks);
     let http2 = pool.settings.http2;
     let (sender, mut socket) = h2::client::Builder::new()
         .initial_window_size(http2.stream_window)
@@ -97,7 +99,7 @@ async fn handshake(
         .max_local_error_reset_streams(None)
         // h2 returns before the server has said anything. Its SETTINGS will raise this.
         .initial_max_send_streams(0)
-        .handshake(contain_io("the connector", dial(&backend.endpoint, &pool.settings)).await?)
+        .handshake(io)
         .await?;
     poll_fn(|cx| match Pin::new(&mut socket).poll(cx) {
         Poll::Ready(closed) => Poll::Ready(Err(match closed {
@@ -108,7 +110,7 @@ async fn handshake(
         Poll::Pending => Poll::Pending,
     })
     .await?;
-    Ok((sender, socket))
+    Ok((sender, socket, outbox))
 }
 
 fn stream_limit(socket: &Socket) -> usize {
@@ -148,7 +150,7 @@ enum Alarm {
     Close(&'static str),
 }
 
-async fn run(mut socket: Socket, serving: Serving, pool: Arc<Pool>) {
+async fn run(mut socket: Socket, mut outbox: Outbox, serving: Serving, pool: Arc<Pool>) {
     let backend = Arc::clone(&serving.connection.backend);
     let connection = Arc::downgrade(&serving.connection);
     let mut serving = Some(serving);
@@ -165,25 +167,28 @@ async fn run(mut socket: Socket, serving: Serving, pool: Arc<Pool>) {
         alarms.set(Alarm::Close("it did not answer a keepalive ping"), dead);
     }
 
-    poll_fn(|cx| {
+    let closed = poll_fn(|cx| {
         while let Some(alarm) = alarms.raised(cx) {
             serving = None;
             if let Alarm::Close(reason) = alarm {
-                connection
-                    .upgrade()
-                    .inspect(|connection| _ = connection.closed_because.set(reason));
-                return Poll::Ready(());
+                return Poll::Ready(Err(BoxError::from(reason)));
             }
         }
         if let Poll::Ready(closed) = Pin::new(&mut socket).poll(cx) {
-            let (address, error) = (&backend.endpoint.place, closed.err());
-            tracing::debug!(%address, ?error, "a connection closed");
-            return Poll::Ready(());
+            return Poll::Ready(closed.map_err(BoxError::from));
         }
+        outbox.send(cx)?;
         serving.take_if(|serving| !serving.keep_up(&socket, cx));
         Poll::Pending
     })
     .await;
+
+    let (address, error) = (&backend.endpoint.place, closed.err());
+    tracing::debug!(%address, ?error, "a connection closed");
+    // Before the socket drops, which fails the calls that are left with a mere "broken pipe".
+    if let Some((connection, error)) = connection.upgrade().zip(error) {
+        _ = connection.closed_because.set(error.to_string());
+    }
 }
 
 /// One call's share of a backend's load and, once it has one, its stream.

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,7 +19,8 @@ use super::{Answer, Settings, Transport, stream};
 use crate::BoxError;
 use crate::latch::Latch;
 use crate::transport::alarms::Alarms;
-use crate::transport::{BoxIo, jitter};
+use crate::transport::jitter;
+use crate::transport::outbox::{Gathered, Outbox, gather};
 
 /// How long a stopping server waits for a peer at each step: to finish a handshake and, after the
 /// cut, to take the last statuses and to close its own side.
@@ -32,7 +33,7 @@ const FAREWELL: Duration = Duration::from_secs(20);
 /// default of 20 is less than one burst of honest cancellations.
 const RESETS_BEFORE_ACCEPT: usize = 16_384;
 
-type Http2<'a> = h2::server::Connection<&'a mut BoxIo, Bytes>;
+type Http2<'a> = h2::server::Connection<&'a mut Gathered, Bytes>;
 
 /// What the calls of one connection share.
 pub(super) struct Peer<A> {
@@ -73,14 +74,16 @@ async fn try_serve(
         };
         _ = timeout(settings.handshake_timeout, drained).await;
     };
-    let (mut io, extensions);
+    let (mut io, outbox, extensions);
     // In a block, so that the timer does not stay registered for the connection's life.
     let connection = {
         let mut give_up = pin!(give_up);
-        (io, extensions) = tokio::select! {
+        let opened;
+        (opened, extensions) = tokio::select! {
             opened = socket.open(settings) => opened?,
             () = &mut give_up => return Err("the TLS handshake timed out".into()),
         };
+        (io, outbox) = gather(opened, &transport.tasks);
         tokio::select! {
             connection = builder(settings).handshake(&mut io) => connection?,
             () = give_up => return Err("the HTTP/2 handshake timed out".into()),
@@ -94,7 +97,7 @@ async fn try_serve(
         cut: Latch::default(),
         _running: transport.tasks.token(),
     });
-    run(transport, connection, &peer).await?;
+    run(transport, connection, outbox, &peer).await?;
 
     // Input to a closed socket resets it, and the peer then loses what it has not yet received.
     let linger = async {
@@ -134,6 +137,7 @@ enum Alarm {
 async fn run<A: Answer>(
     transport: &Transport,
     mut connection: Http2<'_>,
+    mut outbox: Outbox,
     peer: &Arc<Peer<A>>,
 ) -> Result<(), BoxError> {
     let settings = &transport.settings;
@@ -183,12 +187,14 @@ async fn run<A: Answer>(
                 Alarm::Close(reason) => return Poll::Ready(Err(reason.into())),
             }
         }
-        loop {
-            let Some((request, respond)) = ready!(connection.poll_accept(cx)).transpose()? else {
+        while let Poll::Ready(accepted) = connection.poll_accept(cx) {
+            let Some((request, respond)) = accepted.transpose()? else {
                 return Poll::Ready(Ok(()));
             };
             tokio::spawn(stream::serve(Arc::clone(peer), request, respond));
         }
+        outbox.send(cx)?;
+        Poll::Pending
     })
     .await
 }
