@@ -87,7 +87,9 @@ impl Pipeline {
         };
         let scope = Scope::new(ticket, exchange, traits, deadline, &parts);
         let call = Call::new(parts, traits, deadline.until_headers, scope.ticket.number());
-        pipeline.exchange.seat(Box::pin(driver::drive(scope, call, terminal)));
+        // Allocating first lets the future be built in place. `Box::pin` would copy all of it.
+        let driver = Box::write(Box::new_uninit(), driver::drive(scope, call, terminal));
+        pipeline.exchange.seat(Box::into_pin(driver));
         pipeline
     }
 

@@ -86,7 +86,7 @@ async fn handshake(
     pool: &Pool,
 ) -> Result<(SendRequest<Bytes>, Socket, Outbox), BoxError> {
     let io = contain_io("the connector", dial(&backend.endpoint, &pool.settings)).await?;
-    let (io, outbox) = gather(io, &pool.tasks);
+    let (io, mut outbox) = gather(io, &pool.tasks);
     let http2 = pool.settings.http2;
     let (sender, mut socket) = h2::client::Builder::new()
         .initial_window_size(http2.stream_window)
@@ -101,15 +101,15 @@ async fn handshake(
         .initial_max_send_streams(0)
         .handshake(io)
         .await?;
-    poll_fn(|cx| match Pin::new(&mut socket).poll(cx) {
+    let settings = poll_fn(|cx| match Pin::new(&mut socket).poll(cx) {
         Poll::Ready(closed) => Poll::Ready(Err(match closed {
             Ok(()) => BoxError::from("the server closed the connection"),
             Err(error) => error.into(),
         })),
         Poll::Pending if stream_limit(&socket) > 0 => Poll::Ready(Ok(())),
         Poll::Pending => Poll::Pending,
-    })
-    .await?;
+    });
+    outbox.during(settings).await??;
     Ok((sender, socket, outbox))
 }
 

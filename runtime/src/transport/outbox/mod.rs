@@ -10,7 +10,7 @@ mod tests;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -39,12 +39,10 @@ type Shared = Arc<Mutex<Buffer>>;
 
 struct Buffer {
     io: BufWriter<BoxIo>,
-    /// Set once the handshake is over, after which h2's flushes do nothing.
-    outbox_flushes: bool,
     writes_in_a_row: usize,
 }
 
-/// The byte stream that h2 is given.
+/// The byte stream that h2 is given. Flushing it does nothing, but shutting it down sends the rest.
 pub(super) struct Gathered(Shared);
 
 /// Sends what h2 has written to a [`Gathered`].
@@ -58,16 +56,28 @@ pub(super) struct Outbox {
 
 pub(super) fn gather(io: BoxIo, tasks: &TaskTracker) -> (Gathered, Outbox) {
     let io = BufWriter::with_capacity(CAPACITY, io);
-    let buffer = Arc::new(Mutex::new(Buffer { io, outbox_flushes: false, writes_in_a_row: 0 }));
+    let buffer = Arc::new(Mutex::new(Buffer { io, writes_in_a_row: 0 }));
     let gathered = Gathered(Arc::clone(&buffer));
     (gathered, Outbox { buffer, tasks: tasks.clone(), last_write: Instant::now(), turn: None })
 }
 
 impl Outbox {
+    /// Runs a handshake, and sends what it has written each time that it waits.
+    pub(super) async fn during<T>(&mut self, handshake: impl Future<Output = T>) -> io::Result<T> {
+        let mut handshake = pin!(handshake);
+        poll_fn(|cx| {
+            let progress = handshake.as_mut().poll(cx);
+            if progress.is_pending() {
+                self.send(cx)?;
+            }
+            progress.map(Ok)
+        })
+        .await
+    }
+
     /// Call it whenever h2 is pending. If anything is left unsent, the task is woken again.
     pub(super) fn send(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let mut buffer = lock(&self.buffer);
-        buffer.outbox_flushes = true;
         let has_output = !buffer.io.buffer().is_empty();
         buffer.writes_in_a_row = buffer.writes_in_a_row.saturating_add(has_output.into());
         let is_burst = has_output && buffer.writes_in_a_row >= BURST;
@@ -138,12 +148,8 @@ impl AsyncWrite for Gathered {
         true
     }
 
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let mut buffer = lock(&self.0);
-        if buffer.outbox_flushes {
-            return Poll::Ready(Ok(()));
-        }
-        Pin::new(&mut buffer.io).poll_flush(cx)
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -17,16 +17,14 @@ impl Connection {
         Self { io, outbox }
     }
 
-    async fn open() -> (Self, DuplexStream) {
+    fn open() -> (Self, DuplexStream) {
         let (ours, peer) = duplex(1024);
-        let mut connection = Self::over(ours);
-        connection.send().await.unwrap();
-        (connection, peer)
+        (Self::over(ours), peer)
     }
 
     /// One whose next write is held.
     async fn about_to_burst() -> (Self, DuplexStream) {
-        let (mut connection, mut peer) = Self::open().await;
+        let (mut connection, mut peer) = Self::open();
         for _ in 1..BURST {
             connection.write_and_send("early").await;
             assert_eq!(received(&mut peer), "early");
@@ -74,13 +72,8 @@ async fn expect(peer: &mut DuplexStream, expected: &str) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn h2_flushes_its_own_handshake_and_later_frames_leave_together() {
-    let (ours, mut peer) = duplex(1024);
-    let mut connection = Connection::over(ours);
-    connection.write("settings").await;
-    assert_eq!(received(&mut peer), "settings");
-
-    connection.send().await.unwrap();
+async fn frames_that_h2_flushes_one_by_one_leave_together() {
+    let (mut connection, mut peer) = Connection::open();
     connection.write("message,").await;
     connection.write("trailers").await;
     assert_eq!(received(&mut peer), "");
@@ -90,7 +83,7 @@ async fn h2_flushes_its_own_handshake_and_later_frames_leave_together() {
 
 #[tokio::test(start_paused = true)]
 async fn writes_that_alternate_with_reads_are_never_held() {
-    let (mut connection, mut peer) = Connection::open().await;
+    let (mut connection, mut peer) = Connection::open();
     for _ in 0..3 * BURST {
         peer.write_u8(0).await.unwrap();
         connection.io.read_u8().await.unwrap();
@@ -139,7 +132,6 @@ async fn closing_sends_what_is_held() {
 async fn a_slow_peer_gets_everything_through_a_stream_with_its_own_buffer() {
     let (ours, mut peer) = duplex(1);
     let mut connection = Connection::over(BufWriter::new(ours));
-    connection.send().await.unwrap();
     connection.write("one byte at a time").await;
     tokio::spawn(connection.run());
     expect(&mut peer, "one byte at a time").await;
@@ -147,7 +139,7 @@ async fn a_slow_peer_gets_everything_through_a_stream_with_its_own_buffer() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_write_is_reported() {
-    let (mut connection, peer) = Connection::open().await;
+    let (mut connection, peer) = Connection::open();
     drop(peer);
     connection.write("lost").await;
     assert_eq!(connection.send().await.unwrap_err().kind(), io::ErrorKind::BrokenPipe);
@@ -164,7 +156,7 @@ async fn a_task_that_blocks_its_worker_does_not_keep_a_burst_back() {
     });
     until_busy.recv().unwrap();
 
-    let (mut connection, mut peer) = Connection::open().await;
+    let (mut connection, mut peer) = Connection::open();
     // Real time passes here, so keep the interval from running out.
     connection.outbox.last_write += Duration::from_secs(3600);
     lock(&connection.io.0).writes_in_a_row = BURST;

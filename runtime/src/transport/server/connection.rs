@@ -74,7 +74,7 @@ async fn try_serve(
         };
         _ = timeout(settings.handshake_timeout, drained).await;
     };
-    let (mut io, outbox, extensions);
+    let (mut io, mut outbox, extensions);
     // In a block, so that the timer does not stay registered for the connection's life.
     let connection = {
         let mut give_up = pin!(give_up);
@@ -85,7 +85,7 @@ async fn try_serve(
         };
         (io, outbox) = gather(opened, &transport.tasks);
         tokio::select! {
-            connection = builder(settings).handshake(&mut io) => connection?,
+            connection = outbox.during(builder(settings).handshake(&mut io)) => connection??,
             () = give_up => return Err("the HTTP/2 handshake timed out".into()),
         }
     };

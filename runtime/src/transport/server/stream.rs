@@ -36,52 +36,55 @@ impl Body for Incoming {
     }
 }
 
-pub(super) async fn serve<A: Answer>(
+#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+pub(super) fn serve<A: Answer>(
     peer: Arc<Peer<A>>,
     mut request: Request<RecvStream>,
     mut respond: SendResponse<Bytes>,
-) {
-    if let Some(refusal) = refuse_other_protocols(&request) {
-        _ = respond.send_response(refusal, true);
-        return;
-    }
-    request.extensions_mut().clone_from(&peer.extensions);
-    let mut cut = pin!(peer.cut.wait());
+) -> impl Future<Output = ()> {
+    async move {
+        if let Some(refusal) = refuse_other_protocols(&request) {
+            _ = respond.send_response(refusal, true);
+            return;
+        }
+        request.extensions_mut().clone_from(&peer.extensions);
+        let mut cut = pin!(peer.cut.wait());
 
-    let response = {
-        let Some(reply) = peer.answer.answer(request.map(Incoming)) else {
-            // GOAWAY has to go first, or the client could spend its resend on this connection.
-            peer.going_away.wait().await;
-            return respond.send_reset(Reason::REFUSED_STREAM);
+        let response = {
+            let Some(reply) = peer.answer.answer(request.map(Incoming)) else {
+                // GOAWAY has to go first, or the client could spend its resend on this connection.
+                peer.going_away.wait().await;
+                return respond.send_reset(Reason::REFUSED_STREAM);
+            };
+            let mut reply = pin!(reply);
+            poll_fn(|cx| {
+                // First, so that a cancelled call does no more work.
+                if respond.poll_reset(cx).is_ready() {
+                    return Poll::Ready(None);
+                }
+                match reply.as_mut().poll(cx) {
+                    Poll::Pending => cut.as_mut().poll(cx).map(|()| Some(Err(status::stopped()))),
+                    ready => ready.map(Some),
+                }
+            })
+            .await
         };
-        let mut reply = pin!(reply);
-        poll_fn(|cx| {
-            // First, so that a cancelled call does no more work.
-            if respond.poll_reset(cx).is_ready() {
-                return Poll::Ready(None);
-            }
-            match reply.as_mut().poll(cx) {
-                Poll::Pending => cut.as_mut().poll(cx).map(|()| Some(Err(status::stopped()))),
-                ready => ready.map(Some),
-            }
-        })
-        .await
-    };
-    let Some((mut pump, mut body)) = response.and_then(|it| send_head(&peer, &mut respond, it))
-    else {
-        return;
-    };
+        let Some((mut pump, mut body)) = response.and_then(|it| send_head(&peer, &mut respond, it))
+        else {
+            return;
+        };
 
-    let pumped = poll_fn(|cx| match pump.poll(cx, &mut body, |_| ()) {
-        Poll::Pending => cut.as_mut().poll(cx).map(|()| Pumped::Failed(status::stopped())),
-        ready => ready,
-    });
-    let trailers = match pumped.await {
-        Pumped::Everything | Pumped::Closed => return,
-        Pumped::Trailers(trailers) => trailers,
-        Pumped::Failed(status) => status::to_trailers(Err(status)),
-    };
-    pump.send_trailers(fit(trailers, peer.max_header_list_size));
+        let pumped = poll_fn(|cx| match pump.poll(cx, &mut body, |_| ()) {
+            Poll::Pending => cut.as_mut().poll(cx).map(|()| Pumped::Failed(status::stopped())),
+            ready => ready,
+        });
+        let trailers = match pumped.await {
+            Pumped::Everything | Pumped::Closed => return,
+            Pumped::Trailers(trailers) => trailers,
+            Pumped::Failed(status) => status::to_trailers(Err(status)),
+        };
+        pump.send_trailers(fit(trailers, peer.max_header_list_size));
+    }
 }
 
 /// Returns what is left to send, if anything.
