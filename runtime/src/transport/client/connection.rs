@@ -109,7 +109,7 @@ async fn handshake(
         Poll::Pending if stream_limit(&socket) > 0 => Poll::Ready(Ok(())),
         Poll::Pending => Poll::Pending,
     });
-    outbox.during(settings).await??;
+    outbox.during(settings).await?;
     Ok((sender, socket, outbox))
 }
 
@@ -167,7 +167,7 @@ async fn run(mut socket: Socket, mut outbox: Outbox, serving: Serving, pool: Arc
         alarms.set(Alarm::Close("it did not answer a keepalive ping"), dead);
     }
 
-    let closed = poll_fn(|cx| {
+    let serve = poll_fn(|cx| {
         while let Some(alarm) = alarms.raised(cx) {
             serving = None;
             if let Alarm::Close(reason) = alarm {
@@ -177,11 +177,10 @@ async fn run(mut socket: Socket, mut outbox: Outbox, serving: Serving, pool: Arc
         if let Poll::Ready(closed) = Pin::new(&mut socket).poll(cx) {
             return Poll::Ready(closed.map_err(BoxError::from));
         }
-        outbox.send(cx)?;
         serving.take_if(|serving| !serving.keep_up(&socket, cx));
         Poll::Pending
-    })
-    .await;
+    });
+    let closed = outbox.during(serve).await;
 
     let (address, error) = (&backend.endpoint.place, closed.err());
     tracing::debug!(%address, ?error, "a connection closed");

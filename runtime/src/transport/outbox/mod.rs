@@ -21,6 +21,7 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::BoxIo;
+use crate::BoxError;
 use crate::contain::lock;
 
 /// A full frame of the default size is just over this, so large messages are not copied.
@@ -62,21 +63,24 @@ pub(super) fn gather(io: BoxIo, tasks: &TaskTracker) -> (Gathered, Outbox) {
 }
 
 impl Outbox {
-    /// Runs a handshake, and sends what it has written each time that it waits.
-    pub(super) async fn during<T>(&mut self, handshake: impl Future<Output = T>) -> io::Result<T> {
-        let mut handshake = pin!(handshake);
+    /// Runs `work`, which polls h2, and sends what it has written each time that it waits.
+    pub(super) async fn during<T, E: Into<BoxError>>(
+        &mut self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, BoxError> {
+        let mut work = pin!(work);
         poll_fn(|cx| {
-            let progress = handshake.as_mut().poll(cx);
+            let progress = work.as_mut().poll(cx);
             if progress.is_pending() {
                 self.send(cx)?;
             }
-            progress.map(Ok)
+            progress.map_err(Into::into)
         })
         .await
     }
 
-    /// Call it whenever h2 is pending. If anything is left unsent, the task is woken again.
-    pub(super) fn send(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
+    /// If anything is left unsent, the task is woken again.
+    fn send(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
         let mut buffer = lock(&self.buffer);
         let has_output = !buffer.io.buffer().is_empty();
         buffer.writes_in_a_row = buffer.writes_in_a_row.saturating_add(has_output.into());

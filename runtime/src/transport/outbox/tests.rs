@@ -1,3 +1,4 @@
+use std::future::pending;
 use std::sync::mpsc;
 
 use futures_util::FutureExt;
@@ -48,11 +49,7 @@ impl Connection {
 
     /// Sends each time that it is woken, and only then.
     async fn run(mut self) {
-        poll_fn(|cx| {
-            self.outbox.send(cx).unwrap();
-            Poll::Pending
-        })
-        .await
+        self.outbox.during(pending::<io::Result<()>>()).await.unwrap();
     }
 }
 

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,7 +20,7 @@ use crate::BoxError;
 use crate::latch::Latch;
 use crate::transport::alarms::Alarms;
 use crate::transport::jitter;
-use crate::transport::outbox::{Gathered, Outbox, gather};
+use crate::transport::outbox::{Gathered, gather};
 
 /// How long a stopping server waits for a peer at each step: to finish a handshake and, after the
 /// cut, to take the last statuses and to close its own side.
@@ -85,7 +85,7 @@ async fn try_serve(
         };
         (io, outbox) = gather(opened, &transport.tasks);
         tokio::select! {
-            connection = outbox.during(builder(settings).handshake(&mut io)) => connection??,
+            connection = outbox.during(builder(settings).handshake(&mut io)) => connection?,
             () = give_up => return Err("the HTTP/2 handshake timed out".into()),
         }
     };
@@ -97,7 +97,7 @@ async fn try_serve(
         cut: Latch::default(),
         _running: transport.tasks.token(),
     });
-    run(transport, connection, outbox, &peer).await?;
+    outbox.during(run(transport, connection, &peer)).await?;
 
     // Input to a closed socket resets it, and the peer then loses what it has not yet received.
     let linger = async {
@@ -137,7 +137,6 @@ enum Alarm {
 async fn run<A: Answer>(
     transport: &Transport,
     mut connection: Http2<'_>,
-    mut outbox: Outbox,
     peer: &Arc<Peer<A>>,
 ) -> Result<(), BoxError> {
     let settings = &transport.settings;
@@ -187,14 +186,12 @@ async fn run<A: Answer>(
                 Alarm::Close(reason) => return Poll::Ready(Err(reason.into())),
             }
         }
-        while let Poll::Ready(accepted) = connection.poll_accept(cx) {
-            let Some((request, respond)) = accepted.transpose()? else {
+        loop {
+            let Some((request, respond)) = ready!(connection.poll_accept(cx)).transpose()? else {
                 return Poll::Ready(Ok(()));
             };
             tokio::spawn(stream::serve(Arc::clone(peer), request, respond));
         }
-        outbox.send(cx)?;
-        Poll::Pending
     })
     .await
 }
