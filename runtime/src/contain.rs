@@ -4,7 +4,6 @@ use std::any::Any;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -46,12 +45,6 @@ fn report(culprit: &str, panic: &(dyn Any + Send)) -> Status {
     let text = owned.or_else(|| panic.downcast_ref::<&str>().copied());
     tracing::error!(panic = text, "{culprit} panicked");
     Status::internal(format!("{culprit} panicked"))
-}
-
-/// Locks past poison: users' panics are contained before they can leave our state half changed.
-#[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// A user's stream of messages, whose panic or error becomes the call's status.

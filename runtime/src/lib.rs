@@ -44,23 +44,23 @@
 
 #![forbid(unsafe_code)]
 
+mod attempt;
 mod channel;
 #[cfg(feature = "config")]
 pub mod config;
 mod contain;
-mod dispatch;
+mod engine;
 mod error;
 mod interceptor;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
-mod latch;
 pub mod layer;
 mod methods;
 mod pipeline;
 mod policy;
-mod replay;
 mod retry;
+mod rt;
 mod server;
 #[cfg(feature = "config")]
 pub mod stock;
@@ -75,11 +75,12 @@ pub use self::error::Error;
 pub use self::interceptor::{Call, Chain, Completed, Interceptor, Next, Outcome};
 pub use self::layer::{ClientLayer, ServerLayer};
 pub use self::methods::{Method, Methods, Shape};
+pub use self::policy::balancing::{Balancer, Breaker, CircuitBreaker};
 pub use self::policy::{AnyPolicy, Control, Policy, ServerControl, ServerPolicy, Snapshot};
 pub use self::retry::{CustomRetry, FailedAttempt, Retry, RetryOptions, RetryPolicy};
 pub use self::server::{GrpcServer, Route, Server, ServerBuilder, UnboundServer};
 pub use self::telemetry::Telemetry;
-pub use self::transport::client::{CircuitBreaker, Target, WaitForReady};
+pub use self::transport::client::{Target, WaitForReady};
 pub use self::transport::server::Listener;
 #[cfg(feature = "tls")]
 pub use self::transport::tls;

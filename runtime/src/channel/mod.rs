@@ -1,6 +1,7 @@
 //! The client: the policy code over Retune's own transport.
 
 mod builder;
+mod options;
 
 use std::fmt;
 use std::sync::Arc;

@@ -12,7 +12,7 @@ use std::{fmt, mem};
 use bytes::Bytes;
 
 use super::{Call, Outcome};
-use crate::contain::lock;
+use crate::rt::lock;
 
 /// Continues a call. Using it consumes it, so it cannot run twice:
 ///

@@ -12,15 +12,15 @@ use tower::Service;
 
 use super::ready::Called;
 use crate::BoxError;
+use crate::attempt::carrier::{Attempt, Carrier};
 use crate::contain::{Contained, contain};
-use crate::dispatch::{Attempt, Dispatch};
 
 const CULPRIT: &str = "the handler";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Handlers<S>(pub(crate) S);
 
-impl<S, In, Out> Dispatch<In> for Handlers<S>
+impl<S, In, Out> Carrier<In> for Handlers<S>
 where
     S: Service<
             Request<In>,
@@ -36,7 +36,7 @@ where
     type Future = Handling<S::Future, Out>;
 
     #[inline]
-    fn dispatch(&mut self, request: Request<In>, _: Attempt) -> Self::Future {
+    fn carry(&mut self, request: Request<In>, _: Attempt) -> Self::Future {
         let called = contain(CULPRIT, || Called::new(&mut self.0, request));
         Handling { reply: called.unwrap_or_else(|panic| Called::failed(panic.into())) }
     }

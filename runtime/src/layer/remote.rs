@@ -13,7 +13,7 @@ use tower::Service;
 
 use super::ready::Called;
 use crate::BoxError;
-use crate::dispatch::{Attempt, Dispatch};
+use crate::attempt::carrier::{Attempt, Carrier};
 use crate::policy::client::Upload;
 use crate::wire::buffered::Rest;
 use crate::wire::{reply, status, timeout};
@@ -23,7 +23,7 @@ type StubBody = tonic::body::Body;
 #[derive(Clone, Debug)]
 pub(super) struct Remote<S>(pub(super) S);
 
-impl<S, B> Dispatch<Upload> for Remote<S>
+impl<S, B> Carrier<Upload> for Remote<S>
 where
     S: Service<
             Request<StubBody>,
@@ -37,7 +37,7 @@ where
     type Body = Checked<B>;
     type Future = Checking<S::Future, B>;
 
-    fn dispatch(&mut self, mut request: Request<Upload>, attempt: Attempt) -> Self::Future {
+    fn carry(&mut self, mut request: Request<Upload>, attempt: Attempt) -> Self::Future {
         if let Err(late) = timeout::stamp(request.headers_mut(), attempt.deadline) {
             return Checking { reply: Called::failed(late.into()) };
         }

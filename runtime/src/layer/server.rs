@@ -18,11 +18,11 @@ use tower::{Layer, Service};
 use super::handlers::{Handlers, Handling};
 use super::{RequestBody, ResponseBody, ResponseFuture};
 use crate::contain::Contained;
-use crate::dispatch::Messages;
 use crate::policy::engine::{Below, Engine, Setup};
 use crate::policy::sealed::Side;
 use crate::policy::server;
 use crate::policy::setters::policy_setters;
+use crate::wire::buffered::Messages;
 use crate::wire::status;
 use crate::{BoxError, Control, Error, ServerControl};
 

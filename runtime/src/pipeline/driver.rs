@@ -56,7 +56,7 @@ fn poll_running<F, S>(
     scope: &Scope,
     stages: &mut Stages<'_, '_, F, S>,
     mut timer: Pin<&mut Option<Sleep>>,
-    mut cut: Pin<&mut impl Future<Output = ()>>,
+    mut cut: Pin<&mut impl Future>,
     cx: &mut Context<'_>,
 ) -> Poll<()>
 where

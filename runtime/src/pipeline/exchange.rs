@@ -11,8 +11,8 @@ use tokio::runtime::Handle;
 use tokio_util::task::TaskTracker;
 
 use super::reply::Reply;
-use crate::contain::lock;
 use crate::policy::engine::Lane;
+use crate::rt::lock;
 
 pub(crate) struct Exchange {
     pub(super) completion: Completion,

@@ -26,13 +26,13 @@ use tonic::Status;
 
 pub(crate) use self::exchange::{Exchange, Spawner};
 pub(crate) use self::scope::Scope;
-use crate::dispatch::Messages;
 use crate::interceptor::hooks::Taps;
 use crate::interceptor::{Call, Completed, Outcome};
 use crate::methods::Traits;
 use crate::policy::deadline::Deadline;
 use crate::policy::engine::Ticket;
 use crate::policy::sealed::Side;
+use crate::wire::buffered::Messages;
 use crate::wire::buffered::{Buffered, End, Frames, Rest};
 use crate::wire::status;
 

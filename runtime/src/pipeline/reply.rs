@@ -12,12 +12,12 @@ use tonic::body::Body;
 use tracing::Span;
 
 use super::{Scope, Terminal};
-use crate::dispatch::Messages;
 use crate::interceptor::hooks::Taps;
 use crate::interceptor::next::Descent;
 use crate::interceptor::{Completed, Outcome};
 use crate::policy::deadline::has_passed;
 use crate::policy::sealed::Side;
+use crate::wire::buffered::Messages;
 use crate::wire::buffered::{Buffered, End, Frames, Item, Rest, poll_item};
 use crate::wire::framing::{self, Framing};
 use crate::wire::{headers, status};

@@ -13,13 +13,13 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::{Code, Status};
 
 use super::Exchange;
-use crate::contain::lock;
 use crate::interceptor::Outcome;
 use crate::interceptor::hooks::Hooks;
 use crate::interceptor::next::Link;
 use crate::methods::Traits;
 use crate::policy::deadline::Deadline;
 use crate::policy::engine::Ticket;
+use crate::rt::lock;
 use crate::telemetry::Probe;
 use crate::wire::status;
 

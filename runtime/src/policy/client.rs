@@ -10,7 +10,7 @@ use super::one_way;
 use super::request::RequestBody;
 use super::response::ResponseFuture;
 use crate::Call;
-use crate::dispatch::{Attempt, Dispatch};
+use crate::attempt::carrier::{Attempt, Carrier};
 use crate::interceptor::hooks::Taps;
 use crate::methods::Shape;
 use crate::pipeline::{Pipeline, Scope, Terminal};
@@ -22,7 +22,7 @@ use crate::wire::{status, timeout};
 pub(crate) type Upload = Buffered<Body>;
 
 #[inline]
-pub(crate) fn call<D: Dispatch<Upload>>(
+pub(crate) fn call<D: Carrier<Upload>>(
     engine: &Engine,
     carrier: &mut D,
     request: Request<Body>,
@@ -35,17 +35,17 @@ pub(crate) fn call<D: Dispatch<Upload>>(
 }
 
 #[inline]
-pub(crate) fn send_direct<D: Dispatch<Upload>>(
+pub(crate) fn send_direct<D: Carrier<Upload>>(
     carrier: &mut D,
     request: Request<Body>,
     ticket: Option<Ticket>,
     deadline: Deadline,
 ) -> ResponseFuture<D::Future> {
     let attempt = Attempt { deadline: deadline.whole, ..Attempt::default() };
-    ResponseFuture::direct(carrier.dispatch(request.map(Buffered::new), attempt), ticket, deadline)
+    ResponseFuture::direct(carrier.carry(request.map(Buffered::new), attempt), ticket, deadline)
 }
 
-fn plan<D: Dispatch<Upload>>(
+fn plan<D: Carrier<Upload>>(
     ticket: Ticket,
     carrier: &mut D,
     mut request: Request<Body>,
@@ -84,7 +84,7 @@ struct Attempts<D> {
     attempt: Attempt,
 }
 
-impl<D: Dispatch<Upload>> Terminal for Attempts<D> {
+impl<D: Carrier<Upload>> Terminal for Attempts<D> {
     type Body = D::Body;
 
     fn run(

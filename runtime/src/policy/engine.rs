@@ -15,11 +15,11 @@ use tokio_util::task::TaskTracker;
 
 use super::Policy;
 use super::sealed::Side;
-use crate::contain::lock;
+use crate::engine::replay::ReplayBudget;
 use crate::interceptor::Erased;
-use crate::latch::Latch;
 use crate::methods::{Methods, Traits};
-use crate::replay::ReplayBudget;
+use crate::rt::Latch;
+use crate::rt::lock;
 use crate::telemetry::Telemetry;
 use crate::{Error, Retry};
 

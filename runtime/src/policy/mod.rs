@@ -1,5 +1,6 @@
 //! Policies, their publication, and the path that each call takes under one.
 
+pub(crate) mod balancing;
 pub(crate) mod client;
 mod control;
 pub(crate) mod deadline;

@@ -16,8 +16,8 @@ use tonic::Status;
 use super::deadline::{Deadline, poll_timer};
 use super::engine::Ticket;
 use super::sealed::Side;
-use crate::dispatch::Messages;
 use crate::pipeline::Pipeline;
+use crate::wire::buffered::Messages;
 use crate::wire::buffered::{Buffered, Frames};
 use crate::wire::status;
 

@@ -9,14 +9,14 @@ use super::engine::Ticket;
 use super::request::RequestBody;
 use super::response::ResponseFuture;
 use crate::Call;
-use crate::dispatch::{Attempt, Dispatch};
+use crate::attempt::carrier::{Attempt, Carrier};
 use crate::interceptor::hooks::Taps;
 use crate::pipeline::{Pipeline, Scope, Terminal};
 use crate::wire::buffered::Buffered;
 use crate::wire::{status, timeout};
 
 #[inline]
-pub(crate) fn call<B: Send + 'static, D: Dispatch<RequestBody<B>>>(
+pub(crate) fn call<B: Send + 'static, D: Carrier<RequestBody<B>>>(
     ticket: Ticket,
     handlers: &mut D,
     request: Request<B>,
@@ -28,17 +28,17 @@ pub(crate) fn call<B: Send + 'static, D: Dispatch<RequestBody<B>>>(
 }
 
 #[inline]
-pub(crate) fn serve_direct<B, D: Dispatch<RequestBody<B>>>(
+pub(crate) fn serve_direct<B, D: Carrier<RequestBody<B>>>(
     handlers: &mut D,
     request: Request<B>,
     ticket: Option<Ticket>,
     deadline: Deadline,
 ) -> ResponseFuture<D::Future> {
-    let reply = handlers.dispatch(request.map(RequestBody::plain), Attempt::default());
+    let reply = handlers.carry(request.map(RequestBody::plain), Attempt::default());
     ResponseFuture::direct(reply, ticket, deadline)
 }
 
-fn plan<B: Send + 'static, D: Dispatch<RequestBody<B>>>(
+fn plan<B: Send + 'static, D: Carrier<RequestBody<B>>>(
     ticket: Ticket,
     handlers: &mut D,
     request: Request<B>,
@@ -66,7 +66,7 @@ struct Handler<D, B> {
     body: B,
 }
 
-impl<B: Send + 'static, D: Dispatch<RequestBody<B>>> Terminal for Handler<D, B> {
+impl<B: Send + 'static, D: Carrier<RequestBody<B>>> Terminal for Handler<D, B> {
     type Body = D::Body;
 
     fn run(
@@ -76,7 +76,7 @@ impl<B: Send + 'static, D: Dispatch<RequestBody<B>>> Terminal for Handler<D, B> 
         taps: Option<Taps>,
     ) -> impl Future<Output = Result<Response<Buffered<D::Body>>, Status>> + Send {
         let body = RequestBody::supervised(self.body, taps, scope.exchange());
-        let reply = self.handlers.dispatch(call.into_request(body), Attempt::default());
+        let reply = self.handlers.carry(call.into_request(body), Attempt::default());
         reply.map_ok(|response| response.map(Buffered::new))
     }
 }

@@ -13,10 +13,11 @@ use tonic::{Code, Status};
 use super::held::Replay;
 use super::{CustomRetry, FailedAttempt, Retry};
 use crate::Call;
+use crate::attempt::carrier::{Attempt, Carrier};
 use crate::contain::contain;
-use crate::dispatch::{Attempt, Dispatch, Messages};
 use crate::pipeline::Scope;
 use crate::policy::client::Upload;
+use crate::wire::buffered::Messages;
 use crate::wire::buffered::{Buffered, Rest};
 use crate::wire::framing::Framing;
 use crate::wire::{pushback, status};
@@ -30,7 +31,7 @@ type Reply<B> = Result<Response<Buffered<B>>, Status>;
 /// Every call pays to move this future, so it holds the first attempt alone. The rest is boxed
 /// once that has failed.
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-pub(crate) fn run<D: Dispatch<Upload>>(
+pub(crate) fn run<D: Carrier<Upload>>(
     scope: &Scope,
     mut carrier: D,
     call: Call,
@@ -56,7 +57,7 @@ pub(crate) fn run<D: Dispatch<Upload>>(
 }
 
 /// Carries on from a first attempt whose `reply` amounts to `status`.
-async fn retry<D: Dispatch<Upload>>(
+async fn retry<D: Carrier<Upload>>(
     scope: &Scope,
     mut carrier: D,
     mut attempt: Attempt,
@@ -101,7 +102,7 @@ async fn retry<D: Dispatch<Upload>>(
     }
 }
 
-fn start_first<'a, D: Dispatch<Upload>>(
+fn start_first<'a, D: Carrier<Upload>>(
     scope: &'a Scope,
     carrier: &mut D,
     call: Call,
@@ -116,7 +117,7 @@ fn start_first<'a, D: Dispatch<Upload>>(
 }
 
 #[inline]
-fn start<D: Dispatch<Upload>>(
+fn start<D: Carrier<Upload>>(
     scope: &Scope,
     carrier: &mut D,
     mut request: Request<Upload>,
@@ -126,11 +127,11 @@ fn start<D: Dispatch<Upload>>(
     if let Some(probe) = &scope.probe {
         probe.attempt_started(number, request.headers_mut());
     }
-    carrier.dispatch(request, Attempt { written: attempt.written.take(), ..*attempt })
+    carrier.carry(request, Attempt { written: attempt.written.take(), ..*attempt })
 }
 
 /// Waits for an attempt's response headers.
-async fn finish<D: Dispatch<Upload>>(
+async fn finish<D: Carrier<Upload>>(
     scope: &Scope,
     mut sending: Pin<&mut D::Future>,
     attempt: &mut Attempt,
@@ -148,7 +149,7 @@ async fn finish<D: Dispatch<Upload>>(
 async fn find_failure<B: Messages>(scope: &Scope, reply: &mut Reply<B>) -> Option<Status> {
     let body = match reply {
         Ok(response) if status::code(response.headers()).is_none() => response.body_mut(),
-        Ok(_trailers_only_ok) => return None,
+        Ok(only) => return status::from_end(Ok(Some(only.headers().clone()))).err(),
         Err(status) => return Some(status.clone()),
     };
     let mut framing = Framing::default();

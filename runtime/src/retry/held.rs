@@ -8,10 +8,10 @@ use retune_core::budget::Budget;
 use tokio::time::Instant;
 
 use super::Retry;
-use crate::dispatch::Dispatch;
+use crate::attempt::carrier::Carrier;
+use crate::engine::replay::Charge;
 use crate::pipeline::Scope;
 use crate::policy::client::Upload;
-use crate::replay::Charge;
 use crate::wire::buffered::{Buffered, Frames, Rest};
 use crate::wire::framing::Framing;
 use crate::wire::headers::SavedHeaders;
@@ -34,7 +34,7 @@ pub(super) struct Replay<'a> {
 impl<'a> Replay<'a> {
     /// Keeps a request that may be retried, if it is one complete message that is there now and
     /// fits the replay caps. The first attempt is taken from the budget.
-    pub(super) fn hold<D: Dispatch<Upload>>(
+    pub(super) fn hold<D: Carrier<Upload>>(
         scope: &'a Scope,
         request: &mut Request<Upload>,
     ) -> Option<Self> {

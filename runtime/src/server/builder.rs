@@ -1,26 +1,25 @@
-//! A server's services and options.
+//! A server's services and policy, and its assembly.
 
 use std::fmt::{self, Display};
-use std::time::Duration;
 
 use tonic::server::NamedService;
 use tower::Layer;
 
 use super::{GrpcServer, Route, Server, Services, UnboundServer};
+use crate::Listener;
 use crate::error::{Error, require};
 use crate::layer::handlers::Handlers;
 use crate::policy::engine::{Below, Engine, Setup};
 use crate::policy::sealed::Side;
 use crate::policy::setters::policy_setters;
 use crate::transport::server::Settings;
-use crate::{Http2, Keepalive, Listener};
 
 /// Describes a [`Server`]. Nothing is checked until it is built.
 #[derive(Default)]
 #[must_use]
 pub struct ServerBuilder {
     setup: Setup,
-    settings: Settings,
+    pub(super) settings: Settings,
     services: Vec<(&'static str, Route)>,
     routes: Vec<Route>,
     layers: Vec<Box<dyn FnOnce(Route) -> Route + Send>>,
@@ -45,68 +44,6 @@ impl ServerBuilder {
     /// layer added is the outermost.
     pub fn layer(mut self, layer: impl Layer<Route, Service: GrpcServer> + Send + 'static) -> Self {
         self.layers.push(Box::new(move |inner| Route::new(layer.layer(inner))));
-        self
-    }
-
-    /// Accepts only TLS.
-    #[cfg(feature = "tls")]
-    pub fn tls(mut self, tls: crate::tls::ServerTls) -> Self {
-        self.settings.tls = Some(tls);
-        self
-    }
-
-    /// Windows and size limits.
-    pub fn http2(mut self, http2: Http2) -> Self {
-        self.settings.http2 = http2;
-        self
-    }
-
-    /// Pings clients to find dead connections. The default is every two hours, also when idle.
-    pub fn keepalive(mut self, keepalive: impl Into<Option<Keepalive>>) -> Self {
-        self.settings.keepalive = keepalive.into();
-        self
-    }
-
-    /// Has the operating system probe a TCP connection that has been idle this long.
-    pub fn tcp_keepalive(mut self, idle: Duration) -> Self {
-        self.settings.tcp.keepalive = Some(idle);
-        self
-    }
-
-    /// The time between those probes, and how many may go unanswered. The defaults are the
-    /// operating system's.
-    pub fn tcp_keepalive_probes(mut self, interval: Duration, count: u32) -> Self {
-        self.settings.tcp.probes = Some((interval, count));
-        self
-    }
-
-    /// How many calls one connection may have open. The default is 16,384.
-    pub fn max_concurrent_streams(mut self, streams: u32) -> Self {
-        self.settings.max_concurrent_streams = streams;
-        self
-    }
-
-    /// How many connections may be open. Any more are closed at once. The default is 16,384.
-    pub fn max_connections(mut self, connections: u32) -> Self {
-        self.settings.max_connections = connections;
-        self
-    }
-
-    /// The time allowed for a client's TLS and HTTP/2 handshakes together. The default is 10 s.
-    pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.handshake_timeout = timeout;
-        self
-    }
-
-    /// Sends GOAWAY on a connection of this age, give or take 10%, so that clients rebalance.
-    pub fn max_connection_age(mut self, age: Duration) -> Self {
-        self.settings.max_connection_age = Some(age);
-        self
-    }
-
-    /// Fails the calls that are still open this long after that GOAWAY. By default they go on.
-    pub fn max_connection_age_grace(mut self, grace: Duration) -> Self {
-        self.settings.max_connection_age_grace = Some(grace);
         self
     }
 

@@ -1,6 +1,7 @@
 //! The server: the policy code between Retune's own transport and the application's services.
 
 mod builder;
+mod options;
 mod route;
 
 use std::fmt::{self, Display};

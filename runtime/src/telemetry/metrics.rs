@@ -9,9 +9,9 @@ use opentelemetry::metrics::{Counter, Histogram, Meter};
 use tokio::time::Instant;
 use tonic::Code;
 
-use crate::contain::lock;
 use crate::interceptor::hooks::{Hooks, Taps};
 use crate::policy::sealed::Side;
+use crate::rt::lock;
 use crate::wire::framing::Framing;
 use crate::wire::status;
 

@@ -13,11 +13,11 @@ use tonic::Code;
 use tracing::field::Empty;
 use tracing::{Span, info_span};
 
-use crate::contain::lock;
 use crate::interceptor::hooks::Hooks;
 use crate::methods::Traits;
 use crate::policy::engine::Ticket;
 use crate::policy::sealed::Side;
+use crate::rt::lock;
 use crate::wire::status;
 
 /// Turns on a `tracing` span for each call and each attempt. Give it to a builder; without it,

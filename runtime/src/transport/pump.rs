@@ -9,7 +9,7 @@ use tokio::task::coop;
 use tonic::Status;
 
 use crate::contain::contain;
-use crate::dispatch::Messages;
+use crate::wire::buffered::Messages;
 use crate::wire::buffered::{End, Item, poll_item};
 
 /// h2 buffers whatever it is given, so the pump waits for the peer each time it has sent this

@@ -34,7 +34,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::BoxIo;
 use crate::Error;
-use crate::contain::lock;
+use crate::rt::lock;
 
 const H2: &[u8] = b"h2";
 

@@ -11,7 +11,11 @@ use http_body::{Body, Frame};
 use tonic::Status;
 
 use super::framing::Framing;
-use crate::dispatch::Messages;
+
+/// A body as the policy code handles it.
+pub trait Messages: Body<Data = Bytes, Error = Status> + Unpin + Send + 'static {}
+
+impl<B: Body<Data = Bytes, Error = Status> + Unpin + Send + 'static> Messages for B {}
 
 /// A queue of data frames that does not allocate for the single frame of a unary call.
 #[derive(Clone, Debug, Default)]

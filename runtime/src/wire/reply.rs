@@ -4,21 +4,21 @@
 use std::mem;
 
 use http::header::CONTENT_TYPE;
-use http::{Response, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 use http_body::Frame;
-use tonic::{Code, Status};
+use tonic::Status;
 
 use super::{headers, status};
 
-/// Fails if the response's headers already amount to an error. A trailers-only OK passes.
+/// Fails if the response is not gRPC. One that is only a status passes, whatever its code.
 pub(crate) fn check_head<B>(response: &mut Response<B>) -> Result<(), Status> {
     let (http, fields) = (response.status(), response.headers_mut());
     match status::code(fields) {
-        Some(Code::Ok) => {
-            status::sanitize(fields);
+        Some(_) => {
+            *fields = check_trailers(mem::take(fields));
+            fields.entry(CONTENT_TYPE).or_insert(headers::GRPC);
             Ok(())
         }
-        Some(_) => status::from_end(Ok(Some(mem::take(fields)))).map(drop),
         None if http == StatusCode::OK
             && (headers::is_grpc(fields) || !fields.contains_key(CONTENT_TYPE)) =>
         {
@@ -30,11 +30,15 @@ pub(crate) fn check_head<B>(response: &mut Response<B>) -> Result<(), Status> {
 
 /// The last frame of a response, which always has a status that tonic can read.
 pub(crate) fn check_end<D>(last: Option<Frame<D>>) -> Frame<D> {
-    let mut trailers = last.and_then(|frame| frame.into_trailers().ok()).unwrap_or_default();
-    if status::is_ok(&trailers) {
-        status::sanitize(&mut trailers);
-    } else {
-        trailers = status::to_trailers(status::from_end(Ok(Some(trailers))));
+    let trailers = last.and_then(|frame| frame.into_trailers().ok());
+    Frame::trailers(check_trailers(trailers.unwrap_or_default()))
+}
+
+#[inline]
+fn check_trailers(mut trailers: HeaderMap) -> HeaderMap {
+    if !status::is_ok(&trailers) {
+        return status::to_trailers(status::from_end(Ok(Some(trailers))));
     }
-    Frame::trailers(trailers)
+    status::sanitize(&mut trailers);
+    trailers
 }

@@ -11,7 +11,7 @@ use super::breaker::Breaker;
 use super::pool::{Pool, State};
 use super::target::Endpoint;
 use super::{Settings, connection};
-use crate::latch::Latch;
+use crate::rt::Latch;
 use crate::transport::jitter;
 
 /// Keeps a server that accepts and at once closes connections from being dialled in a hot loop.

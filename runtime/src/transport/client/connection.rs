@@ -18,7 +18,7 @@ use super::dial::{dial, scheme};
 use super::pool::Pool;
 use crate::BoxError;
 use crate::contain::contain_io;
-use crate::latch::Latch;
+use crate::rt::Latch;
 use crate::transport::alarms::Alarms;
 use crate::transport::outbox::{Gathered, Outbox, gather};
 use crate::wire::status;

@@ -44,8 +44,8 @@ impl Download {
         upload: Option<(Pump, Buffered<tonic::body::Body>)>,
         tasks: &TaskTracker,
     ) -> Response<Self> {
-        if status::code(response.headers()).is_some() {
-            lease.report(|| Code::Ok);
+        if let Some(code) = status::code(response.headers()) {
+            lease.report(|| code);
             return response.map(|_| Self(None));
         }
         let upload = upload.map(|(mut pump, mut body)| {

@@ -20,7 +20,6 @@ use http::uri::Authority;
 use http::{Extensions, HeaderValue, Request};
 use tonic::body::Body;
 
-pub use self::breaker::CircuitBreaker;
 pub(crate) use self::dial::Connector;
 pub use self::download::Download;
 use self::pool::{Pool, RetireOnDrop};
@@ -28,9 +27,11 @@ pub(crate) use self::resolve::Resolver;
 pub use self::send::Sending;
 pub use self::target::Target;
 use super::{Http2, Keepalive, Tcp};
-use crate::dispatch::{Attempt, Dispatch, History};
+use crate::attempt::carrier::{Attempt, Carrier};
+use crate::attempt::history::History;
+use crate::engine::replay::ReplayBudget;
 use crate::error::{Error, positive, require};
-use crate::replay::ReplayBudget;
+use crate::policy::balancing::CircuitBreaker;
 use crate::wire::buffered::Buffered;
 
 /// A request extension that overrides [`wait_for_ready`](crate::ChannelBuilder::wait_for_ready)
@@ -123,6 +124,7 @@ impl Transport {
         target: Target,
         mut settings: Settings,
         replay: Arc<ReplayBudget>,
+        _home: Arc<crate::rt::Home>,
     ) -> Result<Self, Error> {
         settings.validate()?;
         settings.connector = settings.connector.or_else(|| target.connector());
@@ -143,12 +145,12 @@ impl Transport {
     }
 }
 
-impl Dispatch<Buffered<Body>> for Transport {
+impl Carrier<Buffered<Body>> for Transport {
     type Body = Download;
     type Future = Sending;
 
     #[inline]
-    fn dispatch(&mut self, request: Request<Buffered<Body>>, attempt: Attempt) -> Sending {
+    fn carry(&mut self, request: Request<Buffered<Body>>, attempt: Attempt) -> Sending {
         Sending::new(self.clone(), request, attempt)
     }
 

@@ -14,9 +14,9 @@ use super::backend::Backend;
 use super::connection::{Connection, Lease};
 use super::target::{Endpoint, Source};
 use super::{Settings, resolve};
-use crate::contain::lock;
-use crate::latch::Latch;
-use crate::replay::ReplayBudget;
+use crate::engine::replay::ReplayBudget;
+use crate::rt::Latch;
+use crate::rt::lock;
 use crate::wire::status;
 
 pub(super) struct Pool {

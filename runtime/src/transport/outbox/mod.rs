@@ -22,7 +22,7 @@ use tokio_util::task::TaskTracker;
 
 use super::BoxIo;
 use crate::BoxError;
-use crate::contain::lock;
+use crate::rt::lock;
 
 /// A full frame of the default size is just over this, so large messages are not copied.
 const CAPACITY: usize = 64 << 10;

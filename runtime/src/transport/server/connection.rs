@@ -17,7 +17,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::listener::Socket;
 use super::{Answer, Settings, Transport, stream};
 use crate::BoxError;
-use crate::latch::Latch;
+use crate::rt::Latch;
 use crate::transport::alarms::Alarms;
 use crate::transport::jitter;
 use crate::transport::outbox::{Gathered, gather};

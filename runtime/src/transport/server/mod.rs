@@ -17,9 +17,9 @@ use tonic::Status;
 pub use self::listener::Listener;
 pub(crate) use self::stream::Incoming;
 use super::{Http2, Keepalive, Tcp};
-use crate::dispatch::Messages;
 use crate::error::{Error, positive};
-use crate::latch::Latch;
+use crate::rt::Latch;
+use crate::wire::buffered::Messages;
 
 /// What the transport gives each request to.
 pub(crate) trait Answer: Send + Sync + 'static {

@@ -63,7 +63,7 @@ pub(super) fn serve<A: Answer>(
                     return Poll::Ready(None);
                 }
                 match reply.as_mut().poll(cx) {
-                    Poll::Pending => cut.as_mut().poll(cx).map(|()| Some(Err(status::stopped()))),
+                    Poll::Pending => cut.as_mut().poll(cx).map(|_| Some(Err(status::stopped()))),
                     ready => ready.map(Some),
                 }
             })
@@ -75,7 +75,7 @@ pub(super) fn serve<A: Answer>(
         };
 
         let pumped = poll_fn(|cx| match pump.poll(cx, &mut body, |_| ()) {
-            Poll::Pending => cut.as_mut().poll(cx).map(|()| Pumped::Failed(status::stopped())),
+            Poll::Pending => cut.as_mut().poll(cx).map(|_| Pumped::Failed(status::stopped())),
             ready => ready,
         });
         let trailers = match pumped.await {

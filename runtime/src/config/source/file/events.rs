@@ -13,7 +13,7 @@ use notify::{
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use crate::contain::lock;
+use crate::rt::lock;
 
 /// How long a writer that keeps the file open may pause. There is a limit because some changes,
 /// such as `truncate(2)`, are never followed by a close.

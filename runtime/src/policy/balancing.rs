@@ -1,0 +1,73 @@
+//! How a channel chooses among its endpoints, as users set it.
+
+use std::time::Duration;
+
+use crate::error::{Error, positive};
+
+/// How each attempt picks an endpoint.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Balancer {
+    /// The less loaded of two random endpoints. Failures and silences count as load, and fade.
+    #[default]
+    LeastLoaded,
+    /// Each endpoint in turn.
+    RoundRobin,
+    /// The first endpoint of the target that is usable.
+    PickFirst,
+}
+
+/// A policy's word on the circuit breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Breaker {
+    /// No breaker, whatever the builder was given.
+    Off,
+    /// This breaker.
+    On(CircuitBreaker),
+}
+
+/// When to stop picking an endpoint. Each endpoint has its own breaker, which no retry or policy
+/// update resets. If every breaker is open, calls go to all endpoints as if none were.
+///
+/// UNAVAILABLE, INTERNAL, UNKNOWN and DATA_LOSS are failures, and any other reply is a success.
+///
+/// ```
+/// use retune::{Channel, CircuitBreaker};
+///
+/// let channel = Channel::builder("10.0.0.1:50051,10.0.0.2:50051")
+///     .circuit_breaker(CircuitBreaker { failures: 3, ..Default::default() })
+///     .build()?;
+/// # Ok::<(), retune::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CircuitBreaker {
+    /// This many failures in a row open the breaker. The default is 5.
+    pub failures: u32,
+    /// An open breaker lets one call through this often, and a success closes it. The default
+    /// is 10 s.
+    pub cool_down: Duration,
+}
+
+impl Default for CircuitBreaker {
+    fn default() -> Self {
+        Self { failures: 5, cool_down: Duration::from_secs(10) }
+    }
+}
+
+impl CircuitBreaker {
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        positive("circuit_breaker.failures", self.failures)?;
+        positive("circuit_breaker.cool_down", self.cool_down)
+    }
+}
+
+/// What a call's generation says to the transport. Where it says nothing, the builder's setting holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Steering {
+    pub(crate) balancer: Option<Balancer>,
+    pub(crate) breaker: Option<Breaker>,
+    /// A request's own `WaitForReady` comes before this.
+    pub(crate) wait_for_ready: Option<bool>,
+    /// Pass over endpoints that their health service reports as unwell.
+    pub(crate) checks_health: bool,
+}
