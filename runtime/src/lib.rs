@@ -45,6 +45,7 @@
 #![forbid(unsafe_code)]
 
 mod attempt;
+mod balance;
 mod channel;
 #[cfg(feature = "config")]
 pub mod config;
@@ -82,9 +83,8 @@ pub use self::server::{GrpcServer, Route, Server, ServerBuilder, UnboundServer};
 pub use self::telemetry::Telemetry;
 pub use self::transport::client::{Target, WaitForReady};
 pub use self::transport::server::Listener;
-#[cfg(feature = "tls")]
-pub use self::transport::tls;
-pub use self::transport::{Http2, Keepalive, memory};
+#[allow(unused_imports)]
+pub use self::{balance::*, transport::*};
 pub use self::wire::framing::Message;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
