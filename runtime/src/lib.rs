@@ -83,9 +83,9 @@ pub use self::server::{GrpcServer, Route, Server, ServerBuilder, UnboundServer};
 pub use self::telemetry::Telemetry;
 pub use self::transport::client::{Target, WaitForReady};
 pub use self::transport::server::Listener;
+pub use self::wire::framing::Message;
 #[allow(unused_imports)]
 pub use self::{balance::*, transport::*};
-pub use self::wire::framing::Message;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -7,10 +7,13 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
+use super::Settings;
 use super::breaker::Breaker;
+use super::connection::Remote;
+use super::dial::{dial, scheme};
 use super::pool::{Pool, State};
 use super::target::Endpoint;
-use super::{Settings, connection};
+use crate::contain::contain_io;
 use crate::rt::Latch;
 use crate::transport::jitter;
 
@@ -45,11 +48,18 @@ impl Backend {
         let mut backoff = Backoff::new(&pool.settings);
         loop {
             let (dialled, outages) = (Instant::now(), pool.outages());
-            let pause = match connection::open(self, pool).await {
+            let settings = &pool.settings;
+            let remote = Remote {
+                name: self.endpoint.place.to_string(),
+                scheme: scheme(settings),
+                authority: settings.authority.as_ref().unwrap_or(&self.endpoint.authority).clone(),
+            };
+            let dial = contain_io("the connector", dial(&self.endpoint, settings));
+            let pause = match pool.opener.open(dial, remote).await {
                 Ok(connection) => {
                     backoff = Backoff::new(&pool.settings);
                     pool.set_state(self, State::Ready(Arc::clone(&connection)));
-                    connection.retired.wait().await;
+                    connection.retired().await;
                     pool.set_state(self, State::Idle);
                     // A lone server that has just gone is probably not back yet, and a failed dial
                     // would turn calls away for a whole backoff. So wait for a call.

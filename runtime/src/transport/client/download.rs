@@ -7,13 +7,13 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 
-use h2::RecvStream;
 use http::Response;
 use http_body::{Body, Frame};
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 
-use super::connection::Lease;
+use super::connection::Received;
+use super::lease::Lease;
 use super::send::end_upload;
 use crate::transport::pump::{Pump, Pumped};
 use crate::transport::receive;
@@ -24,7 +24,7 @@ use crate::wire::{reply, status};
 pub struct Download(Option<Open>);
 
 struct Open {
-    stream: RecvStream,
+    stream: Received,
     upload: Option<Box<Upload>>,
     lease: Lease,
 }
@@ -39,10 +39,9 @@ struct Upload {
 impl Download {
     #[inline]
     pub(super) fn start(
-        response: Response<RecvStream>,
+        response: Response<Received>,
         lease: Lease,
         upload: Option<(Pump, Buffered<tonic::body::Body>)>,
-        tasks: &TaskTracker,
     ) -> Response<Self> {
         if let Some(code) = status::code(response.headers()) {
             lease.report(|| code);
@@ -51,7 +50,7 @@ impl Download {
         let upload = upload.map(|(mut pump, mut body)| {
             let failure = Arc::new(OnceLock::new());
             let report = Arc::clone(&failure);
-            let task = tasks.spawn(async move {
+            let task = lease.slot().spawn(async move {
                 let pumped = poll_fn(|cx| pump.poll(cx, &mut body, |_| ())).await;
                 if let Pumped::Failed(status) = &pumped {
                     _ = report.set(status.clone());
@@ -78,7 +77,7 @@ impl Body for Download {
             Ok(last) => Ok(reply::check_end(last)),
             Err(error) => {
                 let own_fault = upload.as_ref().and_then(|upload| upload.failure.get().cloned());
-                Err(own_fault.unwrap_or_else(|| lease.connection.status_of(&error)))
+                Err(own_fault.unwrap_or_else(|| lease.slot().status_of(&error)))
             }
         };
         lease.report(|| match &last {

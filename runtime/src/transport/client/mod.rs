@@ -8,6 +8,7 @@ mod breaker;
 mod connection;
 mod dial;
 mod download;
+mod lease;
 mod pool;
 mod resolve;
 mod send;

@@ -11,7 +11,8 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use super::backend::Backend;
-use super::connection::{Connection, Lease};
+use super::connection::{Connection, Opener};
+use super::lease::{Lease, Queued, Ready};
 use super::target::{Endpoint, Source};
 use super::{Settings, resolve};
 use crate::engine::replay::ReplayBudget;
@@ -23,7 +24,7 @@ pub(super) struct Pool {
     pub(super) settings: Settings,
     pub(super) replay: Arc<ReplayBudget>,
     /// The connections that take calls. Picks read this, and lock the table only if it is empty.
-    ready: Cell<Vec<Arc<Connection>>>,
+    ready: Cell<Vec<Ready>>,
     table: Mutex<Table>,
     changed: Notify,
     /// Asks for names to be looked up again.
@@ -33,6 +34,7 @@ pub(super) struct Pool {
     /// Calls in flight must end too.
     pub(super) cut: Latch,
     pub(super) tasks: TaskTracker,
+    pub(super) opener: Arc<Opener>,
 }
 
 struct Table {
@@ -64,7 +66,14 @@ impl Pool {
             next_id: 0,
             outages: 0,
         };
+        let tasks = TaskTracker::new();
         Self {
+            opener: Opener::new(
+                settings.http2,
+                settings.keepalive,
+                settings.connect_timeout,
+                tasks.clone(),
+            ),
             settings,
             replay,
             ready: Cell::new(Lanes::at_least(8), None),
@@ -73,19 +82,19 @@ impl Pool {
             refresh: Notify::new(),
             retired: Latch::default(),
             cut: Latch::default(),
-            tasks: TaskTracker::new(),
+            tasks,
         }
     }
 
     /// The less loaded of two random backends. It passes over `avoid`, then over open breakers,
     /// only while that leaves a choice.
-    pub(super) fn pick(&self, avoid: Option<u64>) -> Option<Lease> {
+    pub(super) fn pick(&self, avoid: Option<u64>) -> Option<Result<Lease, Queued>> {
         let ready = self.ready.capture();
-        let is_open = |connection: &Connection| !connection.retired.is_set();
-        let is_well = |connection: &Connection| {
+        let is_open = |ready: &Ready| !ready.connection.is_retired();
+        let is_well = |connection: &Ready| {
             is_open(connection) && connection.backend.breaker.as_ref().is_none_or(|it| it.allows())
         };
-        let is_other = |connection: &Connection| Some(connection.backend.id) != avoid;
+        let is_other = |connection: &Ready| Some(connection.backend.id) != avoid;
         let connection = match ready.get()?.as_slice() {
             [only] => Some(only).filter(|only| is_open(only)),
             all => choose(all, |it| is_other(it) && is_well(it))
@@ -114,9 +123,10 @@ impl Pool {
                 ));
             }
             match self.pick(avoid) {
-                Some(lease) => tokio::select! {
+                Some(Ok(lease)) => return Ok(lease),
+                Some(Err(queued)) => tokio::select! {
                     biased;
-                    Some(lease) = lease.wait_for_stream() => return Ok(lease),
+                    Some(lease) = queued.wait() => return Ok(lease),
                     () = changed => {}
                 },
                 None => match self.demand() {
@@ -216,8 +226,10 @@ impl Pool {
 
     /// Publishes the ready connections, and wakes the calls that wait for one.
     fn announce(&self, mut table: MutexGuard<'_, Table>) {
-        let ready = table.backends.iter().filter_map(|(_, state)| match state {
-            State::Ready(connection) => Some(Arc::clone(connection)),
+        let ready = table.backends.iter().filter_map(|(backend, state)| match state {
+            State::Ready(connection) => {
+                Some(Ready { backend: Arc::clone(backend), connection: Arc::clone(connection) })
+            }
             _ => None,
         });
         let ready: Vec<_> = ready.collect();
@@ -238,6 +250,7 @@ impl Pool {
 
     pub(super) async fn cut(&self) {
         self.cut.set();
+        self.opener.cut();
         self.retired.set();
         self.changed.notify_waiters();
         self.tasks.close();
@@ -274,10 +287,7 @@ impl Table {
 }
 
 /// Power of two choices among the connections that `is_eligible` accepts.
-fn choose(
-    all: &[Arc<Connection>],
-    is_eligible: impl Fn(&Connection) -> bool,
-) -> Option<&Arc<Connection>> {
+fn choose(all: &[Ready], is_eligible: impl Fn(&Ready) -> bool) -> Option<&Ready> {
     let start = fastrand::usize(..all.len());
     let first =
         (0..all.len()).map(|step| (start + step) % all.len()).find(|at| is_eligible(&all[*at]))?;
@@ -287,6 +297,6 @@ fn choose(
         .map(|step| &all[(first + 1 + (start + step) % others) % all.len()])
         .find(|second| is_eligible(second));
     // Relaxed: the load only steers picks.
-    let load = |connection: &&Arc<Connection>| connection.backend.load.load(Ordering::Relaxed);
+    let load = |connection: &&Ready| connection.backend.load.load(Ordering::Relaxed);
     [&all[first]].into_iter().chain(second).min_by_key(load)
 }

@@ -10,12 +10,13 @@ use futures_util::future::BoxFuture;
 use h2::Reason;
 use http::header::USER_AGENT;
 use http::uri::PathAndQuery;
-use http::{Extensions, HeaderMap, Method, Request, Response, Uri, Version};
+use http::{Extensions, HeaderMap, Request, Response};
 use tonic::Status;
 use tonic::body::Body;
 
-use super::connection::Lease;
+use super::connection::{Responding, Unopened};
 use super::download::Download;
+use super::lease::Lease;
 use super::pool::Pool;
 use super::{Transport, WaitForReady};
 use crate::attempt::carrier::Attempt;
@@ -25,9 +26,6 @@ use crate::transport::pump::{Pump, Pumped};
 use crate::wire::buffered::{Buffered, Frames, Rest};
 use crate::wire::headers::SavedHeaders;
 use crate::wire::{reply, timeout};
-
-/// Room for the fields that every request has, besides its path and metadata.
-const FIXED_HEADERS_SIZE: usize = 700;
 
 /// The future of an attempt's response headers.
 pub struct Sending {
@@ -49,7 +47,7 @@ enum State {
 }
 
 struct Sent {
-    response: h2::client::ResponseFuture,
+    response: Responding,
     /// `None` once the request is complete.
     pump: Option<Pump>,
     /// What has been sent, while all of it is held and a resend is still allowed.
@@ -93,16 +91,8 @@ impl Sending {
 
     /// Takes a stream if one is free now, and otherwise starts to wait for one.
     fn pick(&mut self, cx: &mut Context<'_>) -> Result<State, Status> {
-        let limit = self.pool().settings.http2.max_header_list_size as usize;
-        let size = FIXED_HEADERS_SIZE + self.path.as_str().len() + self.saved.list_size();
-        if size > limit {
-            // h2 servers close the connection over a block far past their limit.
-            let message =
-                format!("the request's metadata is over `max_header_list_size` ({limit} bytes)");
-            return Err(Status::resource_exhausted(message));
-        }
         let (pool, avoid) = (self.pool(), self.attempt.history.backend);
-        if let Some(lease) = pool.pick(avoid).filter(Lease::has_stream) {
+        if let Some(Ok(lease)) = pool.pick(avoid) {
             return self.send(lease, cx);
         }
         let asked = self.extensions.get::<WaitForReady>();
@@ -111,39 +101,24 @@ impl Sending {
     }
 
     fn send(&mut self, lease: Lease, cx: &mut Context<'_>) -> Result<State, Status> {
-        let connection = &lease.connection;
-        let mut uri = http::uri::Parts::default();
-        (uri.scheme, uri.authority) =
-            (Some(connection.scheme.clone()), Some(connection.authority.clone()));
-        uri.path_and_query = Some(self.path.clone());
-        let mut head = Request::new(());
-        (*head.method_mut(), *head.version_mut()) = (Method::POST, Version::HTTP_2);
-        *head.uri_mut() = Uri::from_parts(uri).expect("a scheme, authority and path make a URI");
-        let headers = head.headers_mut();
-        *headers = self.headers.take().unwrap_or_else(|| self.saved.restore());
+        let mut headers = self.headers.take().unwrap_or_else(|| self.saved.restore());
         headers.entry(USER_AGENT).or_insert_with(|| self.pool().settings.user_agent.clone());
-        timeout::stamp(headers, self.attempt.deadline)?;
+        timeout::stamp(&mut headers, self.attempt.deadline)?;
 
         // Encode first, so that the headers and a unary request leave in one write.
         self.body.read_ahead(cx);
-        let mut sender = connection.sender.clone();
-        let (response, stream) = match sender.send_request(head, false) {
+        let (response, pump) = match lease.slot().open(self.path.clone(), headers) {
             Ok(opened) => opened,
             // Nothing was sent, so this costs the call neither an attempt nor its resend.
-            Err(_) if matches!(sender.poll_ready(cx), Poll::Ready(Err(_))) => {
-                connection.retire();
-                return Ok(State::Unsent);
-            }
-            Err(error) => {
-                return Err(Status::internal(format!("HTTP/2 forbids this metadata: {error}")));
-            }
+            Err(Unopened::Retired) => return Ok(State::Unsent),
+            Err(Unopened::Invalid(status)) => return Err(status),
         };
-        self.attempt.history.backend = Some(connection.backend.id);
+        self.attempt.history.backend = Some(lease.backend().id);
         let log = (!self.attempt.history.resent).then(|| Log {
             frames: Frames::default(),
             charge: (!self.attempt.prepaid).then(|| self.pool().replay.open()),
         });
-        Ok(State::Sent(Sent { response, pump: Some(Pump::new(stream)), log, lease }))
+        Ok(State::Sent(Sent { response, pump: Some(pump), log, lease }))
     }
 
     fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response<Download>, Status>> {
@@ -173,13 +148,13 @@ impl Sending {
                     self.attempt.history.resent = true;
                     continue;
                 }
-                (Err(error), _) => Err(lease.connection.status_of(&error)),
+                (Err(error), _) => Err(lease.slot().status_of(&error)),
                 (Ok(mut response), _) => reply::check_head(&mut response).map(|()| response),
             };
             let response = head.inspect_err(|status| lease.report(|| status.code()))?;
             let upload =
                 pump.map(|pump| (pump, mem::replace(&mut self.body, Buffered::new(Body::empty()))));
-            return Poll::Ready(Ok(Download::start(response, lease, upload, &self.pool().tasks)));
+            return Poll::Ready(Ok(Download::start(response, lease, upload)));
         }
     }
 }
