@@ -1,5 +1,7 @@
 //! Certificates made on the spot.
 
+use std::time::{Duration, SystemTime};
+
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use retune::tls::{ClientTls, Identity};
 use rustls::crypto::CryptoProvider;
@@ -40,8 +42,14 @@ impl Authority {
 
     /// Certifies a new key for a host name or an IP address.
     pub fn issue(&self, name: &str) -> Leaf {
+        self.issue_for(name, Duration::from_secs(24 * 3600))
+    }
+
+    /// The same, with a certificate that expires this soon by the wall clock.
+    pub fn issue_for(&self, name: &str, lifetime: Duration) -> Leaf {
         let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new([name.to_owned()]).unwrap();
+        let mut params = CertificateParams::new([name.to_owned()]).unwrap();
+        params.not_after = (SystemTime::now() + lifetime).into();
         let certificate = params.signed_by(&key, &self.0).unwrap();
         Leaf { der: certificate.der().to_vec(), pem: certificate.pem(), key: key.serialize_pem() }
     }

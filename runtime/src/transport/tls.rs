@@ -1,5 +1,8 @@
 //! TLS and mutual TLS through rustls. The application chooses the crypto provider.
 //!
+//! No session is resumed, unless a rustls config that you convert says so. A resumed handshake
+//! shows no certificate, so a replaced or expired one would go on vouching for its peer.
+//!
 //! ```no_run
 //! use std::fs::read;
 //! use retune::tls::{ClientTls, Identity, ServerTls};
@@ -21,12 +24,13 @@ use std::fmt::Display;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use rustls::client::ResolvesClientCert;
+use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{
-    ClientCertVerifierBuilder, ClientHello, ResolvesServerCert, WebPkiClientVerifier,
+    ClientCertVerifierBuilder, ClientHello, NoServerSessionStorage, ResolvesServerCert,
+    WebPkiClientVerifier,
 };
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
@@ -37,6 +41,9 @@ use crate::Error;
 use crate::rt::lock;
 
 const H2: &[u8] = b"h2";
+
+// Handlers need this method with none of tonic's own TLS features on.
+const _: fn(&tonic::Request<()>) = |request| _ = request.peer_certs();
 
 /// A certificate chain and its private key, which can be replaced while in use.
 #[derive(Clone, Debug)]
@@ -110,11 +117,13 @@ impl ServerTls {
         identity: &Identity,
         clients: Arc<dyn rustls::server::danger::ClientCertVerifier>,
     ) -> Result<Self, Error> {
-        let config = ServerConfig::builder_with_provider(Arc::clone(&identity.provider))
+        let mut config = ServerConfig::builder_with_provider(Arc::clone(&identity.provider))
             .with_safe_default_protocol_versions()
             .map_err(invalid("the crypto provider"))?
             .with_client_cert_verifier(clients)
             .with_cert_resolver(identity.current.clone());
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
         Ok(config.into())
     }
 
@@ -131,8 +140,7 @@ impl From<ServerConfig> for ServerTls {
     }
 }
 
-/// A client's TLS settings. For the system's roots, or anything else that the constructors lack,
-/// convert a [`ClientConfig`].
+/// A client's TLS settings. For anything that the constructors lack, convert a [`ClientConfig`].
 #[derive(Clone, Debug)]
 pub struct ClientTls {
     config: Arc<ClientConfig>,
@@ -145,14 +153,36 @@ impl ClientTls {
         provider: impl Into<Arc<CryptoProvider>>,
         authorities: &[u8],
     ) -> Result<Self, Error> {
-        Ok(client_config(provider.into(), authorities)?.into())
+        Self::trusting(provider.into(), roots(authorities)?)
+    }
+
+    /// Trusts the operating system's authorities, as they are now, and presents no certificate.
+    /// `SSL_CERT_FILE` and `SSL_CERT_DIR` take their place if set. It fails if it finds none.
+    pub fn with_system_roots(provider: impl Into<Arc<CryptoProvider>>) -> Result<Self, Error> {
+        Self::trusting(provider.into(), system_roots()?)
     }
 
     /// Trusts these PEM authorities, and presents `identity`.
     pub fn mutual(identity: &Identity, authorities: &[u8]) -> Result<Self, Error> {
-        let mut config = client_config(Arc::clone(&identity.provider), authorities)?;
-        config.client_auth_cert_resolver = identity.current.clone();
+        Ok(Self::new(Arc::clone(&identity.provider), authorities)?.identity(identity))
+    }
+
+    fn trusting(provider: Arc<CryptoProvider>, roots: RootCertStore) -> Result<Self, Error> {
+        let mut config = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .map_err(invalid("the crypto provider"))?
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        config.resumption = Resumption::disabled();
         Ok(config.into())
+    }
+
+    /// Presents `identity` to a server that asks. Even a converted config then resumes no session.
+    pub fn identity(mut self, identity: &Identity) -> Self {
+        let config = Arc::make_mut(&mut self.config);
+        config.client_auth_cert_resolver = identity.current.clone();
+        config.resumption = Resumption::disabled();
+        self
     }
 
     /// Expects this name in the server's certificate, in place of the target's host.
@@ -188,14 +218,6 @@ fn client_verifier(
     Ok(WebPkiClientVerifier::builder_with_provider(roots(authorities)?.into(), provider))
 }
 
-fn client_config(provider: Arc<CryptoProvider>, authorities: &[u8]) -> Result<ClientConfig, Error> {
-    Ok(ClientConfig::builder_with_provider(provider)
-        .with_safe_default_protocol_versions()
-        .map_err(invalid("the crypto provider"))?
-        .with_root_certificates(roots(authorities)?)
-        .with_no_client_auth())
-}
-
 fn certify(
     provider: &CryptoProvider,
     chain: &[u8],
@@ -211,6 +233,20 @@ fn roots(pem: &[u8]) -> Result<RootCertStore, Error> {
     let mut roots = RootCertStore::empty();
     for authority in certificates(pem, "the authorities")? {
         roots.add(authority).map_err(invalid("the authorities"))?;
+    }
+    Ok(roots)
+}
+
+/// A system's store often has a few entries that cannot be read, so only an empty one is an error.
+fn system_roots() -> Result<RootCertStore, Error> {
+    let (found, mut roots) = (rustls_native_certs::load_native_certs(), RootCertStore::empty());
+    roots.add_parsable_certificates(found.certs);
+    if roots.is_empty() {
+        let cause = found.errors.first().map_or("none found".to_owned(), ToString::to_string);
+        return Err(invalid("the system's authorities")(cause));
+    }
+    for error in found.errors {
+        tracing::warn!(%error, "cannot read some of the system's authorities");
     }
     Ok(roots)
 }

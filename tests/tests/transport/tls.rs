@@ -1,9 +1,15 @@
 //! TLS, mutual TLS and changes of certificate.
 
+use std::sync::Arc;
+
 use retune::tls::{ClientTls, Identity, ServerTls};
 use retune::{Channel, Server};
-use retune_tests::pki::{Authority, provider};
+use retune_tests::pki::{Authority, Leaf, provider};
 use retune_tests::{EchoServer, Service, idle, note, open_chat, secs};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
@@ -105,6 +111,86 @@ async fn a_certificate_replaced_before_its_key_keeps_the_old_identity_and_open_s
     put_over(&network, old.trusted()).await.unwrap_err();
     sender.send(note("still here")).unwrap();
     assert_eq!(replies.message().await.unwrap(), Some(note("still here")));
+}
+
+/// Mutual TLS with rustls's own defaults, which resume sessions, as another stack would have it.
+fn resuming(authority: &Authority, leaf: &Leaf) -> (ClientTls, ServerTls) {
+    let (provider, mut roots) = (Arc::new(provider()), RootCertStore::empty());
+    roots.add(CertificateDer::from_pem_slice(&authority.pem()).unwrap()).unwrap();
+    let chain = || vec![leaf.der.clone().into()];
+    let key = || PrivateKeyDer::from_pem_slice(leaf.key.as_bytes()).unwrap();
+    let clients =
+        WebPkiClientVerifier::builder_with_provider(roots.clone().into(), Arc::clone(&provider));
+    let client = ClientConfig::builder_with_provider(Arc::clone(&provider))
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_client_auth_cert(chain(), key());
+    let server = ServerConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_client_cert_verifier(clients.build().unwrap())
+        .with_single_cert(chain(), key());
+    (client.unwrap().into(), server.unwrap().into())
+}
+
+#[tokio::test]
+async fn a_replaced_client_certificate_is_presented_on_every_later_connection() {
+    let authority = Authority::default();
+    let host = authority.issue("127.0.0.1");
+    let ours = ServerTls::mutual(&host.identity(), &authority.pem()).unwrap();
+    for tls in [ours, resuming(&authority, &host).1] {
+        let (seen, mut presented) = mpsc::unbounded_channel();
+        let echo = EchoServer::with_interceptor(Service::default(), move |request: Request<()>| {
+            _ = seen.send(request.peer_certs().unwrap()[0].to_vec());
+            Ok(request)
+        });
+        let server = Server::builder().add_service(echo).tls(tls).bind("127.0.0.1:0").await;
+        let (server, identity) = (server.unwrap(), authority.issue("till").identity());
+        let tls = ClientTls::mutual(&identity, &authority.pem()).unwrap();
+        for leaf in [(); 3].map(|()| authority.issue("till")) {
+            identity.replace(leaf.pem.as_bytes(), leaf.key.as_bytes()).unwrap();
+            let channel = Channel::builder(server.local_addr()).tls(tls.clone());
+            put(&channel.build().unwrap()).await.unwrap();
+            assert!(
+                presented.recv().await.unwrap() == leaf.der,
+                "an old certificate was presented"
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replaced_server_certificate_is_shown_to_a_client_that_would_resume() {
+    let (network, authority, identity, _node) = secure_server();
+    let (client, _) = resuming(&authority, &authority.issue("till"));
+    put_over(&network, client.clone()).await.unwrap();
+    let other = authority.issue("b");
+    identity.replace(other.pem.as_bytes(), other.key.as_bytes()).unwrap();
+    assert_fails(put_over(&network, client).await, Code::Unavailable, "not valid for");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_earlier_session_does_not_carry_an_expired_certificate_past_either_side() {
+    let (authority, lifetime) = (Authority::default(), secs(3));
+    let lasting = authority.issue("a").identity();
+    let (their_client, their_server) = resuming(&authority, &authority.issue_for("a", lifetime));
+    let pairs = [
+        (their_client, ServerTls::mutual(&lasting, &authority.pem()).unwrap()),
+        (ClientTls::mutual(&lasting, &authority.pem()).unwrap(), their_server),
+    ];
+    let pairs = pairs.map(|(client, tls)| {
+        let network = Network::default();
+        (network.serve_with("a", |server| server.tls(tls)), network, client)
+    });
+    for (_, network, client) in &pairs {
+        put_over(network, client.clone()).await.unwrap();
+    }
+    // Certificates go by the wall clock, in whole seconds.
+    std::thread::sleep(lifetime + secs(1));
+    for (_, network, client) in &pairs {
+        assert_fails(put_over(network, client.clone()).await, Code::Unavailable, "a:443");
+    }
 }
 
 #[tokio::test(start_paused = true)]
