@@ -96,3 +96,58 @@ async fn a_users_own_unix_listener_gives_handlers_the_peers_credentials() {
     let _server = Server::builder().add_service(echo).serve(listener).unwrap();
     put(&Channel::builder(format!("unix:{}", path.display())).build().unwrap()).await.unwrap();
 }
+
+#[cfg(unix)]
+mod socket_files {
+    use std::fs;
+    use std::os::unix::net::UnixListener;
+    use std::path::Path;
+
+    use super::*;
+
+    async fn bind(path: &Path) -> Result<Server, retune::Error> {
+        let server = Server::builder().add_service(EchoServer::new(Service::default()));
+        server.bind(format!("unix:{}", path.display())).await
+    }
+
+    async fn assert_served(path: &Path) {
+        put(&Channel::builder(format!("unix:{}", path.display())).build().unwrap()).await.unwrap();
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn one_that_a_crash_left_is_taken_over_by_exactly_one_server() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("echo.sock");
+        drop(UnixListener::bind(&path).unwrap());
+        let rivals = [(); 8].map(|()| path.clone());
+        let rivals = rivals.map(|path| tokio::spawn(async move { bind(&path).await }));
+        let servers = futures_util::future::try_join_all(rivals).await.unwrap();
+        assert_eq!(servers.iter().flatten().count(), 1);
+        assert_served(&path).await;
+    }
+
+    #[tokio::test]
+    async fn one_in_use_is_left_alone_and_so_is_any_other_kind_of_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let [live, notes, folder] = ["live", "notes", "folder"].map(|it| directory.path().join(it));
+        let _server = bind(&live).await.unwrap();
+        fs::write(&notes, "keep me").unwrap();
+        fs::create_dir(&folder).unwrap();
+        for path in [&live, &notes, &folder] {
+            assert_invalid(bind(path).await, "in use");
+        }
+        assert_served(&live).await;
+        assert_eq!(fs::read(notes).unwrap(), b"keep me");
+    }
+
+    #[tokio::test]
+    async fn a_server_that_stops_leaves_its_successors_in_place() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("echo.sock");
+        let old = bind(&path).await.unwrap();
+        fs::remove_file(&path).unwrap();
+        let _new = bind(&path).await.unwrap();
+        old.stop(secs(30)).await;
+        assert_served(&path).await;
+    }
+}

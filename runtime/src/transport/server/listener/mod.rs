@@ -1,5 +1,8 @@
 //! Where a server's connections come from.
 
+#[cfg(unix)]
+mod socket_file;
+
 use std::any::Any;
 use std::net::SocketAddr;
 use std::task::{Poll, ready};
@@ -51,7 +54,10 @@ impl Listener {
     /// Listens on `host:port` or `unix:path`.
     pub(crate) async fn bind(address: &str) -> Result<Self, Error> {
         let bound = match unix_path(address) {
-            Some(path) => bind_unix(path),
+            #[cfg(unix)]
+            Some(path) => socket_file::SocketFile::bind(path.as_ref()).await.map(Self::from_stream),
+            #[cfg(not(unix))]
+            Some(_) => Err(io::ErrorKind::Unsupported.into()),
             None => TcpListener::bind(address).await.map(Self::from),
         };
         bound.map_err(|cause| Error::Bind { address: address.to_owned(), cause })
@@ -90,37 +96,10 @@ impl From<TcpListener> for Listener {
 #[cfg(unix)]
 impl From<tokio::net::UnixListener> for Listener {
     fn from(listener: tokio::net::UnixListener) -> Self {
-        from_unix(listener, ())
+        Self::from_stream(stream::poll_fn(move |cx| {
+            listener.poll_accept(cx).map_ok(|(stream, _)| stream).map(Some)
+        }))
     }
-}
-
-/// `guard` is dropped when the listener closes.
-#[cfg(unix)]
-fn from_unix(listener: tokio::net::UnixListener, guard: impl Send + 'static) -> Listener {
-    Listener::from_stream(stream::poll_fn(move |cx| {
-        let _held = &guard;
-        listener.poll_accept(cx).map_ok(|(stream, _)| stream).map(Some)
-    }))
-}
-
-#[cfg(unix)]
-fn bind_unix(path: &str) -> io::Result<Listener> {
-    /// The file would otherwise keep the next server from binding.
-    struct RemoveOnClose(std::path::PathBuf);
-
-    impl Drop for RemoveOnClose {
-        fn drop(&mut self) {
-            _ = std::fs::remove_file(&self.0);
-        }
-    }
-
-    let file = std::path::absolute(path)?;
-    Ok(from_unix(tokio::net::UnixListener::bind(path)?, RemoveOnClose(file)))
-}
-
-#[cfg(not(unix))]
-fn bind_unix(_: &str) -> io::Result<Listener> {
-    Err(io::ErrorKind::Unsupported.into())
 }
 
 impl fmt::Debug for Listener {

@@ -1,0 +1,72 @@
+//! A Unix listener that looks after its file, which would otherwise keep the next server out.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{self, Path, PathBuf};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::Stream;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::sleep;
+
+pub(super) struct SocketFile {
+    listener: UnixListener,
+    /// Absolute, since the working directory may change.
+    path: PathBuf,
+    inode: u64,
+}
+
+impl SocketFile {
+    /// Takes the place of a socket on which nothing listens, and of no other file.
+    pub(super) async fn bind(path: &Path) -> io::Result<Self> {
+        let absolute = path::absolute(path)?;
+        let _turn = lock_directory_of(&absolute).await;
+        let listener = match UnixListener::bind(path) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && is_abandoned(path).await => {
+                fs::remove_file(path)?;
+                UnixListener::bind(path)
+            }
+            bound => bound,
+        }?;
+        Ok(Self { listener, path: absolute, inode: fs::symlink_metadata(path)?.ino() })
+    }
+}
+
+async fn is_abandoned(path: &Path) -> bool {
+    let is_refusal = |error: io::Error| error.kind() == ErrorKind::ConnectionRefused;
+    fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket())
+        && UnixStream::connect(path).await.is_err_and(is_refusal)
+}
+
+/// Has servers that start together take turns, or one could remove the socket that another has
+/// just made. A directory that cannot be locked within a second is no reason not to start.
+async fn lock_directory_of(path: &Path) -> Option<File> {
+    let directory = File::open(path.parent()?).ok()?;
+    for _ in 0..200 {
+        match directory.try_lock() {
+            Err(TryLockError::WouldBlock) => sleep(Duration::from_millis(5)).await,
+            locked => return locked.ok().map(|()| directory),
+        }
+    }
+    None
+}
+
+impl Stream for SocketFile {
+    type Item = io::Result<UnixStream>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.listener.poll_accept(cx).map_ok(|(stream, _)| stream).map(Some)
+    }
+}
+
+impl Drop for SocketFile {
+    /// The listener is still open here, so no other server takes the file for abandoned meanwhile.
+    fn drop(&mut self) {
+        if fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode) {
+            _ = fs::remove_file(&self.path);
+        }
+    }
+}
