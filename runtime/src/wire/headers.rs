@@ -1,6 +1,6 @@
-//! Finding, sizing and copying header fields cheaply.
+//! Finding, sizing, cleaning and copying header fields cheaply.
 
-use http::header::{CONTENT_TYPE, TE};
+use http::header::{CONNECTION, CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub(crate) const GRPC: HeaderValue = HeaderValue::from_static("application/grpc");
@@ -29,6 +29,40 @@ pub(crate) fn list_size<'a>(
     fields.into_iter().map(|(name, value)| name.as_str().len() + value.len() + 32).sum()
 }
 
+/// Drops the fields that describe one HTTP message or hop, which get into metadata that is copied
+/// from an HTTP/1 message. HTTP/2 forbids most of them, and a copied length would be wrong.
+#[inline]
+pub(crate) fn drop_http_framing(headers: &mut HeaderMap) {
+    if headers.iter().any(|(name, value)| is_http_framing(name, value)) {
+        remove_http_framing(headers);
+    }
+}
+
+#[inline]
+fn is_http_framing(name: &HeaderName, value: &HeaderValue) -> bool {
+    match name.as_str() {
+        "connection" | "content-length" | "keep-alive" | "proxy-connection" => true,
+        "transfer-encoding" | "upgrade" => true,
+        "te" => value.as_bytes() != b"trailers",
+        _ => false,
+    }
+}
+
+#[cold]
+fn remove_http_framing(headers: &mut HeaderMap) {
+    // `connection` lists more fields of its hop. It has no say over those that gRPC needs.
+    let listed = headers.get_all(CONNECTION).iter().filter_map(|names| names.to_str().ok());
+    let listed = listed
+        .flat_map(|names| names.split(','))
+        .filter_map(|name| name.trim().parse::<HeaderName>().ok())
+        .filter(|name| name != TE && name != CONTENT_TYPE && !name.as_str().starts_with("grpc-"));
+    let framing = headers.iter().filter(|(name, value)| is_http_framing(name, value));
+    let unwanted: Vec<_> = framing.map(|(name, _)| name.clone()).chain(listed).collect();
+    for name in unwanted {
+        headers.remove(name);
+    }
+}
+
 /// A request's headers, kept for another attempt. A call with no metadata allocates nothing.
 pub(crate) struct SavedHeaders(Vec<(HeaderName, HeaderValue)>);
 
@@ -48,9 +82,5 @@ impl SavedHeaders {
         headers.entry(CONTENT_TYPE).or_insert(GRPC);
         headers.insert(TE, TRAILERS);
         headers
-    }
-
-    pub(crate) fn list_size(&self) -> usize {
-        list_size(self.0.iter().map(|(name, value)| (name, value)))
     }
 }

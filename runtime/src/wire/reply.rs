@@ -10,28 +10,43 @@ use tonic::Status;
 
 use super::{headers, status};
 
-/// Fails if the response is not gRPC. One that is only a status passes, whatever its code.
+/// [`check_opening`] for a response that may have nothing more to say.
 pub(crate) fn check_head<B>(response: &mut Response<B>) -> Result<(), Status> {
-    let (http, fields) = (response.status(), response.headers_mut());
-    match status::code(fields) {
-        Some(_) => {
-            *fields = check_trailers(mem::take(fields));
-            fields.entry(CONTENT_TYPE).or_insert(headers::GRPC);
-            Ok(())
-        }
-        None if http == StatusCode::OK
-            && (headers::is_grpc(fields) || !fields.contains_key(CONTENT_TYPE)) =>
-        {
-            Ok(())
-        }
-        None => Err(status::from_http(http, mem::take(fields))),
-    }
+    check_opening(response, |_| true)
 }
 
-/// The last frame of a response, which always has a status that tonic can read.
+/// Fails if the response is not gRPC. One that is only a status passes, whatever its code. So
+/// does an HTTP error with gRPC's content type, if a status can still follow in its trailers.
+pub(crate) fn check_opening<B>(
+    response: &mut Response<B>,
+    has_ended: impl FnOnce(&B) -> bool,
+) -> Result<(), Status> {
+    let (http, fields) = (response.status(), response.headers_mut());
+    if status::code(fields).is_some() {
+        *fields = check_trailers(mem::take(fields));
+        fields.entry(CONTENT_TYPE).or_insert(headers::GRPC);
+        return Ok(());
+    }
+    let is_grpc = match http {
+        StatusCode::OK => headers::is_grpc(fields) || !fields.contains_key(CONTENT_TYPE),
+        _ => headers::is_grpc(fields) && !has_ended(response.body()),
+    };
+    if is_grpc { Ok(()) } else { Err(status::from_http(http, mem::take(response.headers_mut()))) }
+}
+
+/// [`check_closing`] for a response that began with HTTP 200.
 pub(crate) fn check_end<D>(last: Option<Frame<D>>) -> Frame<D> {
-    let trailers = last.and_then(|frame| frame.into_trailers().ok());
-    Frame::trailers(check_trailers(trailers.unwrap_or_default()))
+    check_closing(StatusCode::OK, last)
+}
+
+/// The last frame of a response that began with `http`. It always has a status that tonic can read.
+pub(crate) fn check_closing<D>(http: StatusCode, last: Option<Frame<D>>) -> Frame<D> {
+    let mut trailers = last.and_then(|frame| frame.into_trailers().ok()).unwrap_or_default();
+    if http != StatusCode::OK && status::code(&trailers).is_none() {
+        trailers.insert(CONTENT_TYPE, headers::GRPC);
+        return Frame::trailers(status::to_trailers(Err(status::from_http(http, trailers))));
+    }
+    Frame::trailers(check_trailers(trailers))
 }
 
 #[inline]

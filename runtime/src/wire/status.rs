@@ -6,13 +6,13 @@ use std::{io, iter};
 use base64::Engine as _;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use h2::Reason;
-use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
 use super::buffered::End;
-use super::headers::{GRPC, find};
+use super::headers::{GRPC, drop_http_framing, find};
 use crate::BoxError;
 
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -36,12 +36,35 @@ pub(crate) fn missing() -> Status {
     Status::unknown("the response ended without a grpc-status")
 }
 
-/// Drops details that are not base64, on which tonic would panic.
+/// Mends what would keep tonic from reading the code. It panics on details that are not base64,
+/// and reports a message that is not UTF-8 as UNKNOWN, even after a success.
+#[inline]
 pub(crate) fn sanitize(trailers: &mut HeaderMap) {
-    if trailers.len() > 1 && trailers.get(&DETAILS).is_some_and(|text| BASE64.decode(text).is_err())
-    {
+    if trailers.len() > 1 {
+        mend(trailers);
+    }
+}
+
+fn mend(trailers: &mut HeaderMap) {
+    if trailers.get(&DETAILS).is_some_and(|text| BASE64.decode(text).is_err()) {
         trailers.remove(&DETAILS);
     }
+    if let Some(message) = trailers.get_mut(&MESSAGE).filter(|message| !decodes(message)) {
+        // The protocol forbids throwing it away, and allows passing it on still encoded.
+        let as_it_came = Status::unknown(String::from_utf8_lossy(message.as_bytes()));
+        *message = to_trailers(Err(as_it_came))[&MESSAGE].clone();
+    }
+}
+
+/// Whether a `grpc-message` is UTF-8 once its escapes are undone.
+fn decodes(message: &HeaderValue) -> bool {
+    let escapes_past_ascii = |pair: &[u8]| pair[0] == b'%' && pair[1] >= b'8';
+    if message.as_bytes().is_ascii() && !message.as_bytes().windows(2).any(escapes_past_ascii) {
+        return true;
+    }
+    let mut success = to_trailers(Ok(HeaderMap::new()));
+    success.insert(&MESSAGE, message.clone());
+    Status::from_header_map(&success).is_some_and(|status| status.code() == Code::Ok)
 }
 
 /// The code in a block of headers or trailers.
@@ -65,17 +88,7 @@ pub(crate) fn from_end(end: End) -> Result<HeaderMap, Status> {
 #[cold]
 fn from_failure(mut trailers: HeaderMap) -> Status {
     sanitize(&mut trailers);
-    let Some(status) = Status::from_header_map(&trailers) else { return missing() };
-    match (code(&trailers), trailers.get(&MESSAGE)) {
-        // tonic reports a message that is not UTF-8 as UNKNOWN. The protocol keeps both.
-        (Some(code), Some(raw)) if code != status.code() => Status::with_details_and_metadata(
-            code,
-            String::from_utf8_lossy(raw.as_bytes()),
-            status.details().to_vec().into(),
-            status.metadata().clone(),
-        ),
-        _ => status,
-    }
+    Status::from_header_map(&trailers).unwrap_or_else(missing)
 }
 
 /// The trailers for a call's result. The inverse of [`from_end`].
@@ -127,8 +140,8 @@ pub(crate) fn from_http(http: StatusCode, mut headers: HeaderMap) -> Status {
         "not a gRPC response: HTTP status {http}, content type {:?}",
         content_type.unwrap_or_default()
     );
-    // A handler may pass this status on, and either field would then spoil its own response.
-    headers.remove(CONTENT_LENGTH);
+    // A handler may pass this status on, and these fields would then spoil its own response.
+    drop_http_framing(&mut headers);
     headers.remove(&DETAILS);
     Status::with_metadata(code, message, MetadataMap::from_headers(headers))
 }

@@ -111,8 +111,15 @@ pub fn target(text: &str, tls: bool) {
     let entries: Vec<_> = text.split(',').map(str::trim).collect();
     match parse_target(text, tls) {
         Ok(endpoints) => {
-            let each: Vec<_> =
-                entries.iter().flat_map(|entry| parse_target(entry, tls).unwrap()).collect();
+            let mut each = Vec::new();
+            for (index, entry) in entries.iter().enumerate() {
+                each.extend(parse_target(entry, tls).unwrap_or_else(|_| {
+                    // Only an address list's scheme can complete an entry.
+                    let heads_a_list = |entry: &&str| entry.to_ascii_lowercase().starts_with("ipv");
+                    assert!(entries[..index].iter().any(heads_a_list));
+                    parse_target(&format!("ipv6:[::1],{entry}"), tls).unwrap().split_off(1)
+                }));
+            }
             assert_eq!((endpoints.len(), &endpoints), (entries.len(), &each));
             let forbidden = if tls { "http://" } else { "https://" };
             assert!(!entries.iter().any(|entry| entry.to_ascii_lowercase().starts_with(forbidden)));

@@ -4,11 +4,12 @@ use std::io;
 
 use retune::{Channel, ChannelBuilder, Target};
 use retune_tests::pki::Authority;
-use retune_tests::raw;
+use retune_tests::{idle, raw};
 use tokio::io::DuplexStream;
 use tokio::sync::mpsc;
 use tonic::Code;
 
+use crate::network::Network;
 use crate::node::{Node, assert_fails, assert_invalid, put};
 
 #[tokio::test]
@@ -61,6 +62,32 @@ async fn a_missing_port_is_the_schemes_default() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_address_lists_scheme_covers_each_address_in_it() {
+    for (target, expected) in [
+        ("ipv4:127.0.0.1,127.0.0.2", ["127.0.0.1:443", "127.0.0.2:443"].as_slice()),
+        (
+            "ipv4:127.0.0.1:7,127.0.0.2:8,127.0.0.3",
+            &["127.0.0.1:7", "127.0.0.2:8", "127.0.0.3:443"],
+        ),
+        ("ipv6:::1,[::2]:7,::3,[::4]", &["[::1]:443", "[::2]:7", "[::3]:443", "[::4]:443"]),
+    ] {
+        let network = Network::default();
+        let (seen, mut uris) = mpsc::unbounded_channel();
+        let _node = network.serve("a");
+        let channel = Channel::builder(target).connector(move |uri| {
+            _ = seen.send(uri.authority().unwrap().to_string());
+            std::future::ready(network.dial("a"))
+        });
+        let channel = channel.build().unwrap();
+        put(&channel).await.unwrap();
+        idle().await;
+        let mut dialled: Vec<_> = std::iter::from_fn(|| uris.try_recv().ok()).collect();
+        dialled.sort();
+        assert_eq!(dialled, expected);
+    }
+}
+
 #[test]
 fn a_bad_target_is_refused_with_its_fault() {
     for (target, fault) in [
@@ -70,6 +97,7 @@ fn a_bad_target_is_refused_with_its_fault() {
         ("a:1,,b:2", "\"\": the host is missing"),
         ("orders", "\"orders\": the port is missing"),
         ("a:1,orders", "\"orders\": the port is missing"),
+        ("ipv4:127.0.0.1,dns:a,orders", "\"orders\": the port is missing"),
         ("orders:0", "from 1 to 65535"),
         ("orders:65536", "from 1 to 65535"),
         ("orders:http", "from 1 to 65535"),

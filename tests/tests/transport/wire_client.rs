@@ -141,10 +141,24 @@ async fn a_status_that_is_unreadable_or_missing_is_unknown() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_badly_encoded_message_keeps_its_code() {
-    for message in ["%ff%fe", "100%", "%zz"] {
-        let trailers = raw::fields(&[("grpc-status", "5"), ("grpc-message", message)]);
-        assert_fails(message_then(trailers).await, Code::NotFound, message);
+async fn a_badly_encoded_message_is_kept_and_so_is_any_code() {
+    for (sent, seen) in [
+        (&b"%ff%fe"[..], "%ff%fe"),
+        (b"100%", "100%"),
+        (b"%zz", "%zz"),
+        (b"caf\xe9", "caf\u{fffd}"),
+        (b"caf%C3%A9", "caf\u{e9}"),
+    ] {
+        let trailers = |code: Code| {
+            let mut trailers = raw::fields(&[("grpc-status", &(code as i32).to_string())]);
+            trailers.insert("grpc-message", sent.try_into().unwrap());
+            trailers
+        };
+        for code in [Code::NotFound, Code::Unknown] {
+            assert_fails(message_then(trailers(code)).await, code, seen);
+            assert_fails(headers_only(200, trailers(code)).await, code, seen);
+        }
+        assert_eq!(message_then(trailers(Code::Ok)).await.unwrap(), [note("hello")]);
     }
 }
 
@@ -152,4 +166,16 @@ async fn a_badly_encoded_message_keeps_its_code() {
 async fn oversized_response_headers_fail_the_call() {
     let large = raw::fields(&[("large", &"x".repeat(17_000))]);
     assert_fails(headers_only(200, large).await, Code::Internal, "raw:80");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_http_error_with_grpcs_content_type_stands_if_no_status_follows() {
+    let grpc = raw::fields(&[("content-type", "application/grpc")]);
+    assert_fails(headers_only(503, grpc).await, Code::Unavailable, "HTTP status 503");
+    let later = outcome_of(|respond| {
+        let head = Response::builder().status(503).header("content-type", "application/grpc");
+        let mut stream = respond.send_response(head.body(()).unwrap(), false).unwrap();
+        stream.send_trailers(raw::fields(&[("tag", "x")])).unwrap();
+    });
+    assert_fails(later.await, Code::Unavailable, "HTTP status 503");
 }

@@ -1,6 +1,7 @@
 //! Targets as gRPC users write them.
 
 use std::fmt::{self, Display};
+use std::mem;
 use std::net::{Ipv6Addr, SocketAddr};
 use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ use crate::Error;
 /// | `https://host:port` | TLS, which the builder must be given. The port defaults to 443 |
 /// | `host:port`, `10.0.0.1:50051`, `[::1]:50051` | TLS if the builder was given it |
 /// | `dns:///host:port`, `ipv4:10.0.0.1:50051`, `ipv6:[::1]:50051` | The same. The port defaults to 443 |
+/// | `ipv4:10.0.0.1,10.0.0.2`, `ipv6:::1,[::2]:50051` | The scheme covers the addresses after it |
 /// | `unix:relative/path`, `unix:///absolute/path` | A Unix socket |
 /// | `a:50051,b:50051` | A list of any of these |
 ///
@@ -173,8 +175,11 @@ impl Display for Place {
 /// Reads a list of endpoints. `tls` says whether the channel has TLS settings.
 pub fn parse(target: &str, tls: bool) -> Result<Vec<Endpoint>, Error> {
     let invalid = |entry: &str, reason| Error::InvalidTarget { target: entry.to_owned(), reason };
-    let entries = target.split(',').map(str::trim);
-    entries.map(|entry| parse_entry(entry, tls).map_err(|reason| invalid(entry, reason))).collect()
+    let mut in_address_list = false;
+    let entries = target.split(',').map(str::trim).map(|entry| {
+        parse_entry(entry, tls, &mut in_address_list).map_err(|reason| invalid(entry, reason))
+    });
+    entries.collect()
 }
 
 /// The path in `unix:path` or `unix://path`.
@@ -182,7 +187,9 @@ pub(crate) fn unix_path(text: &str) -> Option<&str> {
     text.strip_prefix("unix:").map(|path| path.strip_prefix("//").unwrap_or(path))
 }
 
-fn parse_entry(entry: &str, tls: bool) -> Result<Endpoint, String> {
+/// `in_address_list` says whether the last scheme was `ipv4:` or `ipv6:`, which head a list.
+fn parse_entry(entry: &str, tls: bool, in_address_list: &mut bool) -> Result<Endpoint, String> {
+    let is_listed = mem::take(in_address_list);
     if let Some(path) = unix_path(entry) {
         if path.is_empty() {
             return Err("the socket's path is missing".to_owned());
@@ -203,11 +210,25 @@ fn parse_entry(entry: &str, tls: bool) -> Result<Endpoint, String> {
             None => Err("naming a DNS server is not supported: write dns:///host:port".to_owned()),
         },
         // `dns:53` is a host called `dns`.
-        ("dns" | "ipv4" | "ipv6", None) if rest.parse::<u16>().is_err() => {
-            parse_host(rest, Some(443))
+        ("dns", None) if rest.parse::<u16>().is_err() => parse_host(rest, Some(443)),
+        ("ipv4" | "ipv6", None) if rest.parse::<u16>().is_err() => {
+            *in_address_list = true;
+            parse_listed(rest)
         }
         (_, Some(_)) => Err(format!("the scheme must be one of {}", SCHEMES.join(" "))),
+        _ if is_listed => {
+            *in_address_list = true;
+            parse_listed(entry)
+        }
         _ => parse_host(entry, None),
+    }
+}
+
+/// An address under `ipv4:` or `ipv6:`, which needs brackets only if it has a port.
+fn parse_listed(address: &str) -> Result<Endpoint, String> {
+    match address.parse::<Ipv6Addr>() {
+        Ok(_) => parse_host(&format!("[{address}]"), Some(443)),
+        Err(_) => parse_host(address, Some(443)),
     }
 }
 
