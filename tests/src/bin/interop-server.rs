@@ -7,17 +7,20 @@
 //!
 //! The first line of output is the port, which `--port=0` leaves to the system.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
 use retune::tls::{Identity, ServerTls};
 use retune::{Chain, Methods, Route, Server, Telemetry};
+use retune_tests::interop::compression::{self, Marks};
 use retune_tests::interop::proto::test_service_server::{TestService, TestServiceServer};
 use retune_tests::interop::proto::*;
 use retune_tests::interop::{ECHO_INITIAL, ECHO_TRAILING, Failure, Flags, Narrate, zeros};
 use retune_tests::pki;
 use tonic::body::Body;
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic::{Request, Response, Status, Streaming};
 use tower::ServiceExt;
 
@@ -28,10 +31,10 @@ async fn main() -> Result<(), Failure> {
     let reflection = tonic_reflection::server::Builder::configure()
         .register_encoded_file_descriptor_set(DESCRIPTORS);
     let mut server = Server::builder()
-        .add_service(TestServiceServer::new(Interop))
+        .add_service(TestServiceServer::new(Interop).accept_compressed(Gzip))
         .add_service(reflection.build_v1()?)
         .layer(tower::layer::layer_fn(|services: Route| {
-            tower::service_fn(move |request| echo_metadata(services.clone(), request))
+            tower::service_fn(move |request| mark_compression(services.clone(), request))
         }));
     if flags.is_on("use_tls")? {
         let (chain, key) = (flags.file("tls_cert_file")?, flags.file("tls_key_file")?);
@@ -53,11 +56,24 @@ async fn main() -> Result<(), Failure> {
     Ok(())
 }
 
+/// Shows a handler which requests were compressed, and compresses the replies that it marks.
+async fn mark_compression(
+    services: Route,
+    request: http::Request<Body>,
+) -> Result<http::Response<Body>, Infallible> {
+    let received = Marks::default();
+    let mut request = request.map(|body| compression::watch(body, &received));
+    request.extensions_mut().insert(received);
+    let (mut head, body) = echo_metadata(services, request).await?.into_parts();
+    let body = compression::apply(head.extensions.get(), &mut head.headers, body);
+    Ok(http::Response::from_parts(head, body))
+}
+
 /// A layer, because tonic's handlers cannot add trailers to a call that succeeds.
 async fn echo_metadata(
     services: Route,
     request: http::Request<Body>,
-) -> Result<http::Response<Body>, std::convert::Infallible> {
+) -> Result<http::Response<Body>, Infallible> {
     let [initial, trailing] = [ECHO_INITIAL, ECHO_TRAILING].map(|name| {
         let value = request.headers().get(name)?.clone();
         Some((http::HeaderName::from_static(name), value))
@@ -82,6 +98,29 @@ fn fail_if_asked(status: Option<EchoStatus>) -> Result<(), Status> {
     failure.map_or(Ok(()), |status| Err(Status::new(status.code.into(), status.message)))
 }
 
+/// Call it once for each request message, in order.
+fn check_compression(received: &Marks, expected: Option<BoolValue>) -> Result<(), Status> {
+    match (received.next(), expected) {
+        (Some(false), Some(BoolValue { value: true })) => {
+            Err(Status::invalid_argument("the request was expected to be compressed"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn received<T>(request: &Request<T>) -> Marks {
+    request.extensions().get().cloned().expect("the layer adds them")
+}
+
+fn compressing<T>(reply: T, asked: impl IntoIterator<Item = Option<BoolValue>>) -> Response<T> {
+    let marks: Vec<_> = asked.into_iter().map(|asked| asked.unwrap_or_default().value).collect();
+    let mut response = Response::new(reply);
+    if marks.contains(&true) {
+        response.extensions_mut().insert(Marks::from_iter(marks));
+    }
+    response
+}
+
 async fn outputs(request: StreamingOutputCallRequest) -> Result<Outputs, Status> {
     fail_if_asked(request.response_status)?;
     let outputs = stream::iter(request.response_parameters).then(|asked| async move {
@@ -101,24 +140,30 @@ impl TestService for Interop {
     }
 
     async fn unary_call(&self, request: Request<SimpleRequest>) -> Reply<SimpleResponse> {
+        check_compression(&received(&request), request.get_ref().expect_compressed)?;
         let request = request.into_inner();
         fail_if_asked(request.response_status)?;
-        Ok(Response::new(SimpleResponse { payload: zeros(request.response_size) }))
+        let reply = SimpleResponse { payload: zeros(request.response_size) };
+        Ok(compressing(reply, [request.response_compressed]))
     }
 
     async fn streaming_output_call(
         &self,
         request: Request<StreamingOutputCallRequest>,
     ) -> Reply<Outputs> {
-        outputs(request.into_inner()).await.map(Response::new)
+        let asked = request.get_ref().response_parameters.clone();
+        let replies = outputs(request.into_inner()).await?;
+        Ok(compressing(replies, asked.iter().map(|asked| asked.compressed)))
     }
 
     async fn streaming_input_call(
         &self,
         request: Request<Streaming<StreamingInputCallRequest>>,
     ) -> Reply<StreamingInputCallResponse> {
+        let received = received(&request);
         let (mut inputs, mut aggregated_payload_size) = (request.into_inner(), 0);
         while let Some(input) = inputs.message().await? {
+            check_compression(&received, input.expect_compressed)?;
             aggregated_payload_size += input.payload.unwrap_or_default().body.len() as i32;
         }
         Ok(Response::new(StreamingInputCallResponse { aggregated_payload_size }))

@@ -2,6 +2,7 @@
 
 import argparse
 import queue
+import time
 from pathlib import Path
 
 import grpc
@@ -9,7 +10,13 @@ from stubs import ECHO_INITIAL, ECHO_TRAILING, empty, messages, services, zeros
 
 REQUEST_SIZES = [27182, 8, 1828, 45904]
 RESPONSE_SIZES = [31415, 9, 2653, 58979]
-LARGE = messages.SimpleRequest(response_size=314159, payload=zeros(271828))
+
+
+def large(**fields):
+    return messages.SimpleRequest(response_size=314159, payload=zeros(271828), **fields)
+
+
+LARGE = large()
 
 
 class Requests(queue.SimpleQueue):
@@ -22,7 +29,9 @@ class Requests(queue.SimpleQueue):
 def asking(request_size, *response_sizes):
     return messages.StreamingOutputCallRequest(
         payload=zeros(request_size),
-        response_parameters=[messages.ResponseParameters(size=size) for size in response_sizes],
+        response_parameters=[
+            messages.ResponseParameters(size=size) for size in response_sizes
+        ],
     )
 
 
@@ -48,17 +57,23 @@ class Cases:
         assert self.stub.UnaryCall(LARGE).payload == zeros(314159)
 
     def client_streaming(self):
-        inputs = (messages.StreamingInputCallRequest(payload=zeros(n)) for n in REQUEST_SIZES)
+        inputs = (
+            messages.StreamingInputCallRequest(payload=zeros(n)) for n in REQUEST_SIZES
+        )
         assert self.stub.StreamingInputCall(inputs).aggregated_payload_size == 74922
 
     def server_streaming(self):
         replies = self.stub.StreamingOutputCall(asking(0, *RESPONSE_SIZES))
-        assert [reply.payload for reply in replies] == [zeros(n) for n in RESPONSE_SIZES]
+        assert [reply.payload for reply in replies] == [
+            zeros(n) for n in RESPONSE_SIZES
+        ]
 
     def ping_pong(self):
         requests = Requests()
         replies = self.stub.FullDuplexCall(iter(requests))
-        for request_size, response_size in zip(REQUEST_SIZES, RESPONSE_SIZES):
+        for request_size, response_size in zip(
+            REQUEST_SIZES, RESPONSE_SIZES, strict=True
+        ):
             requests.put(asking(request_size, response_size))
             assert next(replies).payload == zeros(response_size)
         requests.put(None)
@@ -82,8 +97,14 @@ class Cases:
         status = messages.EchoStatus(code=2, message=message)
         unary = messages.SimpleRequest(response_status=status)
         duplex = iter([messages.StreamingOutputCallRequest(response_status=status)])
-        expect_failure(lambda: self.stub.UnaryCall(unary), grpc.StatusCode.UNKNOWN, message)
-        expect_failure(lambda: list(self.stub.FullDuplexCall(duplex)), grpc.StatusCode.UNKNOWN, message)
+        expect_failure(
+            lambda: self.stub.UnaryCall(unary), grpc.StatusCode.UNKNOWN, message
+        )
+        expect_failure(
+            lambda: list(self.stub.FullDuplexCall(duplex)),
+            grpc.StatusCode.UNKNOWN,
+            message,
+        )
 
     def special_status_message(self):
         self.status_code_and_message(
@@ -115,6 +136,45 @@ class Cases:
         requests.put(asking(REQUEST_SIZES[0]))
         replies = self.stub.FullDuplexCall(iter(requests), timeout=0.001)
         expect_failure(lambda: next(replies), grpc.StatusCode.DEADLINE_EXCEEDED)
+
+    def client_compressed_unary(self):
+        def call(expected, compression):
+            request = large(expect_compressed={"value": expected})
+            assert self.stub.UnaryCall(
+                request, compression=compression
+            ).payload == zeros(314159)
+
+        expect_failure(lambda: call(True, None), grpc.StatusCode.INVALID_ARGUMENT)
+        call(True, grpc.Compression.Gzip)
+        call(False, None)
+
+    # grpcio does not show whether a reply was compressed, so these two check only its contents.
+    def server_compressed_unary(self):
+        for asked in (True, False):
+            reply = self.stub.UnaryCall(large(response_compressed={"value": asked}))
+            assert reply.payload == zeros(314159)
+
+    def server_compressed_streaming(self):
+        request = asking(0, 31415, 92653)
+        request.response_parameters[0].compressed.value = True
+        replies = self.stub.StreamingOutputCall(request)
+        assert [reply.payload for reply in replies] == [zeros(31415), zeros(92653)]
+
+    def goaway(self):
+        self.large_unary()
+        time.sleep(1)
+        self.large_unary()
+
+    def rst_after_header(self):
+        expect_failure(self.large_unary, grpc.StatusCode.INTERNAL)
+
+    def max_streams(self):
+        self.large_unary()
+        calls = [self.stub.UnaryCall.future(LARGE) for _ in range(10)]
+        assert all(call.result().payload == zeros(314159) for call in calls)
+
+    rst_during_data = rst_after_data = rst_after_header
+    ping = no_df_padding_sanity_test = large_unary
 
 
 def main():

@@ -2,6 +2,8 @@
 //!
 //! They need `grpcurl`, Debian's `grpc-proto`, and a `python3` with grpcio and grpcio-tools.
 
+mod http2;
+
 use std::fs;
 use std::process::Stdio;
 
@@ -29,11 +31,14 @@ const CASES: [&str; 14] = [
     "timeout_on_sleeping_server",
 ];
 
+const CLIENT_COMPRESSED: [&str; 2] = ["client_compressed_unary", "client_compressed_streaming"];
+const SERVER_COMPRESSED: [&str; 2] = ["server_compressed_unary", "server_compressed_streaming"];
+
 /// The TLS flags of a server and its client, both empty for plain text.
 struct Security {
     server: Vec<String>,
     client: Vec<String>,
-    _files: TempDir,
+    files: TempDir,
 }
 
 impl Security {
@@ -51,8 +56,8 @@ impl Security {
             file("tls_key_file", leaf.key.as_bytes()),
         ];
         let client = vec!["--use_tls".to_owned(), file("ca_file", &authority.pem())];
-        let plain = Self { server: vec![], client: vec![], _files: TempDir::new().unwrap() };
-        [plain, Self { server, client, _files: files }]
+        let plain = Self { server: vec![], client: vec![], files: TempDir::new().unwrap() };
+        [plain, Self { server, client, files }]
     }
 }
 
@@ -74,8 +79,7 @@ impl Running {
     }
 
     async fn run_cases(&self, client: &mut Command, cases: &str) -> String {
-        client.args(["--server_host=127.0.0.1", &format!("--server_port={}", self.port)]);
-        output_of(client.arg(format!("--test_case={cases}"))).await
+        output_of(aim(client, self.port, cases)).await
     }
 
     /// Returns what it printed.
@@ -85,6 +89,11 @@ impl Running {
         self.output.read_to_string(&mut printed).await.unwrap();
         printed
     }
+}
+
+fn aim<'a>(client: &'a mut Command, port: u16, cases: &str) -> &'a mut Command {
+    client.args(["--server_host=127.0.0.1", &format!("--server_port={port}")]);
+    client.arg(format!("--test_case={cases}"))
 }
 
 async fn output_of(command: &mut Command) -> String {
@@ -110,12 +119,12 @@ fn ours(binary: &str, full_policy: bool) -> Command {
 const CLIENT: &str = env!("CARGO_BIN_EXE_interop-client");
 const SERVER: &str = env!("CARGO_BIN_EXE_interop-server");
 
-async fn our_client_passes_against(server: impl Fn() -> Command) {
+async fn our_client_passes_against(server: impl Fn() -> Command, client_compressed: [&str; 2]) {
     for security in Security::plain_and_tls() {
         let server = Running::start(server().args(&security.server)).await;
         for full_policy in [false, true] {
             let mut printed = String::new();
-            for case in CASES {
+            for case in [&CASES[..], &client_compressed, &SERVER_COMPRESSED].concat() {
                 let mut client = ours(CLIENT, full_policy);
                 printed += &server.run_cases(client.args(&security.client), case).await;
             }
@@ -126,24 +135,50 @@ async fn our_client_passes_against(server: impl Fn() -> Command) {
 
 #[tokio::test]
 async fn our_client_passes_every_case_against_our_server() {
-    our_client_passes_against(|| ours(SERVER, false)).await;
+    our_client_passes_against(|| ours(SERVER, false), CLIENT_COMPRESSED).await;
+}
+
+/// The store is read from the environment, so this needs a process of its own.
+#[tokio::test]
+async fn a_client_with_the_systems_roots_trusts_those_and_no_others() {
+    let [_, security] = Security::plain_and_tls();
+    let server = Running::start(ours(SERVER, false).args(&security.server)).await;
+    let store = security.files.path().join("store");
+    let trusted = fs::read(security.files.path().join("ca_file")).unwrap();
+    for (authorities, complaint) in [
+        ([Authority::default().pem(), trusted].concat(), None),
+        (Authority::default().pem(), Some("invalid peer certificate")),
+        (Vec::new(), Some("the system's authorities: none found")),
+    ] {
+        fs::write(&store, authorities).unwrap();
+        let mut client = ours(CLIENT, false);
+        client.arg("--use_tls").env("SSL_CERT_FILE", &store).env_remove("SSL_CERT_DIR");
+        let output = aim(&mut client, server.port, "empty_unary").output().await.unwrap();
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.success(), complaint.is_none(), "{said}");
+        assert!(said.contains(complaint.unwrap_or_default()), "{said}");
+    }
 }
 
 #[tokio::test]
 #[ignore = "needs python3 with grpcio and grpcio-tools, and Debian's grpc-proto"]
 async fn our_client_passes_every_case_against_grpcio() {
-    our_client_passes_against(|| python("server.py")).await;
+    // grpcio does not show a handler whether its request was compressed.
+    let unprobed = ["client_compressed_unary_noprobe", "client_compressed_streaming_noprobe"];
+    our_client_passes_against(|| python("server.py"), unprobed).await;
 }
 
 #[tokio::test]
 #[ignore = "needs python3 with grpcio and grpcio-tools, and Debian's grpc-proto"]
 async fn grpcio_passes_every_case_against_our_server() {
+    // grpcio's client cannot compress only some messages of a stream.
+    let cases = [&CASES[..], &CLIENT_COMPRESSED[..1], &SERVER_COMPRESSED].concat();
     for security in Security::plain_and_tls() {
         for full_policy in [false, true] {
             let server = Running::start(ours(SERVER, full_policy).args(&security.server)).await;
             let mut client = python("client.py");
-            let printed = server.run_cases(client.args(&security.client), &CASES.join(",")).await;
-            assert_eq!(printed, CASES.map(|case| format!("passed {case}\n")).concat());
+            let printed = server.run_cases(client.args(&security.client), &cases.join(",")).await;
+            assert_eq!(printed, format!("passed {}\n", cases.join("\npassed ")));
             assert_eq!(server.kill().await.contains("intercepted"), full_policy);
         }
     }

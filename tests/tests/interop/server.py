@@ -21,7 +21,9 @@ def echo_metadata(context):
 
 def fail_if_asked(request, context):
     if request.response_status.code:
-        context.abort(CODES[request.response_status.code], request.response_status.message)
+        context.abort(
+            CODES[request.response_status.code], request.response_status.message
+        )
 
 
 class TestService(services.TestServiceServicer):
@@ -31,6 +33,8 @@ class TestService(services.TestServiceServicer):
     def UnaryCall(self, request, context):
         echo_metadata(context)
         fail_if_asked(request, context)
+        if request.response_compressed.value:
+            context.set_compression(grpc.Compression.Gzip)
         return messages.SimpleResponse(payload=zeros(request.response_size))
 
     def StreamingInputCall(self, requests, context):
@@ -39,7 +43,11 @@ class TestService(services.TestServiceServicer):
 
     def StreamingOutputCall(self, request, context):
         fail_if_asked(request, context)
+        if any(asked.compressed.value for asked in request.response_parameters):
+            context.set_compression(grpc.Compression.Gzip)
         for asked in request.response_parameters:
+            if not asked.compressed.value:
+                context.disable_next_message_compression()
             time.sleep(asked.interval_us / 1e6)
             yield messages.StreamingOutputCallResponse(payload=zeros(asked.size))
 

@@ -17,7 +17,15 @@ with tempfile.TemporaryDirectory() as out:
     for name in names:
         text = (PROTOS / name).read_text().replace('import "grpc/testing/', 'import "')
         Path(out, name).write_text(text)
-    if protoc.main(["protoc", f"-I{out}", f"--python_out={out}", f"--grpc_python_out={out}", *names]):
+    if protoc.main(
+        [
+            "protoc",
+            f"-I{out}",
+            f"--python_out={out}",
+            f"--grpc_python_out={out}",
+            *names,
+        ]
+    ):
         sys.exit("protoc failed")
     sys.path.insert(0, out)
     empty, messages, services = map(

@@ -1,5 +1,7 @@
 //! What the `interop-client` and `interop-server` binaries share.
 
+pub mod compression;
+
 use std::collections::HashMap;
 use std::{env, fs};
 
@@ -25,6 +27,11 @@ pub type Failure = Box<dyn std::error::Error>;
 /// A payload of this many zeros.
 pub fn zeros(size: i32) -> Option<proto::Payload> {
     Some(proto::Payload { body: vec![0; size.max(0) as usize] })
+}
+
+/// A `BoolValue` field.
+pub fn flag(value: bool) -> Option<proto::BoolValue> {
+    Some(proto::BoolValue { value })
 }
 
 /// Arguments of the form `--name=value`. A bare `--name` is `true`.

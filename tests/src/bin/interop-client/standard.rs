@@ -1,77 +1,28 @@
-//! gRPC's interop client on Retune's transport. It exits with zero if the case passes.
-//!
-//! ```text
-//! interop-client --server_host=H --server_port=N --test_case=NAME [--full_policy]
-//!                [--use_tls --ca_file=PEM [--server_host_override=NAME]]
-//! ```
+//! The 14 standard cases.
 
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use http::uri::PathAndQuery;
-use retune::tls::ClientTls;
-use retune::{Chain, Channel, Methods, Retry, Telemetry};
-use retune_tests::interop::proto::test_service_client::TestServiceClient;
+use retune::Channel;
 use retune_tests::interop::proto::*;
-use retune_tests::interop::{ECHO_INITIAL, ECHO_TRAILING, Failure, Flags, Narrate, zeros};
-use retune_tests::pki;
+use retune_tests::interop::{ECHO_INITIAL, ECHO_TRAILING, zeros};
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::metadata::MetadataValue;
 use tonic::{Code, Request, Response, Status, Streaming};
 use tonic_prost::ProstCodec;
 
+use crate::{Client, Passed};
+
 const REQUEST_SIZES: [i32; 4] = [27_182, 8, 1_828, 45_904];
 const RESPONSE_SIZES: [i32; 4] = [31_415, 9, 2_653, 58_979];
 const LARGE_REQUEST: i32 = 271_828;
-const LARGE_RESPONSE: i32 = 314_159;
+pub const LARGE_RESPONSE: i32 = 314_159;
 const SPECIAL_MESSAGE: &str =
     "\t\ntest with whitespace\r\nand Unicode BMP \u{263a} and non-BMP \u{1f608}\t\n";
 
-type Client = TestServiceClient<Channel>;
-type Passed = Result<(), Failure>;
-
-#[tokio::main]
-async fn main() -> Passed {
-    let flags = Flags::parse(&[
-        "server_host",
-        "server_port",
-        "test_case",
-        "full_policy",
-        "use_tls",
-        "ca_file",
-        "server_host_override",
-    ])?;
-    let channel = channel(&flags)?;
-    run(flags.require("test_case")?, &channel).await?;
-    channel.stop(Duration::from_secs(5)).await;
-    Ok(())
-}
-
-fn channel(flags: &Flags) -> Result<Channel, Failure> {
-    let (host, port) =
-        (flags.get("server_host").unwrap_or("localhost"), flags.require("server_port")?);
-    let mut channel = Channel::builder(format!("{host}:{port}"));
-    let name = flags.get("server_host_override");
-    if let Some(name) = name {
-        channel = channel.authority(name);
-    }
-    if flags.is_on("use_tls")? {
-        let tls = ClientTls::new(pki::provider(), &flags.file("ca_file")?)?;
-        channel = channel.tls(tls.server_name(name.unwrap_or(host))?);
-    }
-    if flags.is_on("full_policy")? {
-        channel = channel
-            .methods(Methods::from_descriptors(DESCRIPTORS)?)
-            .interceptors(Chain::new().with(Narrate))
-            .retry(Retry::BuiltIn(Default::default()))
-            .timeout(Duration::from_secs(60))
-            .telemetry(Telemetry::new());
-    }
-    Ok(channel.build()?)
-}
-
-async fn run(case: &str, channel: &Channel) -> Passed {
+pub async fn run(case: &str, channel: &Channel) -> Passed {
     let client = &mut Client::new(channel.clone());
     match case {
         "empty_unary" => Ok(client.empty_call(Empty {}).await.map(drop)?),
@@ -96,24 +47,28 @@ async fn run(case: &str, channel: &Channel) -> Passed {
     }
 }
 
-fn large_request() -> SimpleRequest {
+pub fn large_request() -> SimpleRequest {
     let payload = zeros(LARGE_REQUEST);
-    SimpleRequest { response_size: LARGE_RESPONSE, payload, response_status: None }
+    SimpleRequest { response_size: LARGE_RESPONSE, payload, ..Default::default() }
 }
 
 fn asking(request_size: i32, response_sizes: &[i32]) -> StreamingOutputCallRequest {
-    let sizes = response_sizes.iter().map(|&size| ResponseParameters { size, interval_us: 0 });
+    let sizes =
+        response_sizes.iter().map(|&size| ResponseParameters { size, ..Default::default() });
     let (payload, response_parameters) = (zeros(request_size), sizes.collect());
     StreamingOutputCallRequest { payload, response_parameters, response_status: None }
 }
 
-async fn expect_next(replies: &mut Streaming<StreamingOutputCallResponse>, size: i32) -> Passed {
+pub async fn expect_next(
+    replies: &mut Streaming<StreamingOutputCallResponse>,
+    size: i32,
+) -> Passed {
     let reply = replies.message().await?.ok_or("the stream ended early")?;
     assert!(reply.payload == zeros(size), "expected {size} zeros");
     Ok(())
 }
 
-async fn expect_end(replies: Response<Streaming<StreamingOutputCallResponse>>) -> Passed {
+pub async fn expect_end(replies: Response<Streaming<StreamingOutputCallResponse>>) -> Passed {
     assert_eq!(replies.into_inner().message().await?, None);
     Ok(())
 }
@@ -125,14 +80,15 @@ async fn first_reply(
     call.await?.into_inner().try_next().await
 }
 
-async fn large_unary(client: &mut Client) -> Passed {
+pub async fn large_unary(client: &mut Client) -> Passed {
     let reply = client.unary_call(large_request()).await?.into_inner();
     assert!(reply.payload == zeros(LARGE_RESPONSE), "expected {LARGE_RESPONSE} zeros");
     Ok(())
 }
 
 async fn client_streaming(client: &mut Client) -> Passed {
-    let inputs = REQUEST_SIZES.map(|size| StreamingInputCallRequest { payload: zeros(size) });
+    let inputs = REQUEST_SIZES
+        .map(|size| StreamingInputCallRequest { payload: zeros(size), expect_compressed: None });
     let reply = client.streaming_input_call(stream::iter(inputs)).await?.into_inner();
     assert_eq!(reply.aggregated_payload_size, 74_922);
     Ok(())
