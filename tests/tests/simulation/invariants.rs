@@ -1,0 +1,95 @@
+//! What must be true of each call, once the seed has ended.
+
+use std::time::Duration;
+
+use retune_tests::millis;
+use tonic::Code;
+
+use crate::ledger::{Call, Ending, Excuse, Ledger};
+use crate::script::Method;
+
+/// Timers fire on whole milliseconds.
+pub const TIMER_SLACK: Duration = millis(2);
+
+/// What a healthy call may take beyond its own waits, for dials, resends and its share of a link.
+/// A round trip is at most 10 ms, and the calls that could hold it up stay for seconds.
+pub const TRAVEL: Duration = millis(500);
+
+pub const STRICT: &str = "calls that no fault overlapped";
+pub const EXCUSED: &str = "calls that a fault overlapped";
+
+pub fn judge(ledger: &Ledger) {
+    let entries = &mut *ledger.entries();
+    for id in 0..entries.calls.len() {
+        let call = &entries.calls[id];
+        let is_excused = entries.excuses.iter().any(|excuse| overlaps(excuse, call));
+        let verdict = runs_no_more_than_it_may(call)
+            .and_then(|()| ends_by_its_deadline(call))
+            .and_then(|()| if is_excused { fails_plainly(call) } else { is_served_promptly(call) });
+        if let Err(what) = verdict {
+            entries.violation(call.started, format!("call {id} {what}: {call}"));
+        }
+        entries.count(if is_excused { EXCUSED } else { STRICT });
+    }
+}
+
+type Verdict = Result<(), &'static str>;
+
+fn require(holds: bool, otherwise: &'static str) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise) }
+}
+
+/// When the caller had its result or, for a one-way call, when the handler had the request.
+fn served(call: &Call) -> Duration {
+    let served = match call.script.method {
+        Method::Tell => call.runs.first().map(|run| run.started),
+        _ => call.ended.as_ref().map(|(at, _)| *at),
+    };
+    served.unwrap_or(Duration::MAX)
+}
+
+/// A call that should have ended before a fault began cannot plead it.
+fn overlaps(excuse: &Excuse, call: &Call) -> bool {
+    let due = served(call).min(call.started + call.script.own_time() + TRAVEL);
+    excuse.client.is_none_or(|client| client == call.client)
+        && call.started <= *excuse.during.end()
+        && *excuse.during.start() <= due
+}
+
+fn runs_no_more_than_it_may(call: &Call) -> Verdict {
+    match call.script.method {
+        Method::Get => require(call.runs.len() <= call.max_attempts, "ran more than its attempts"),
+        _ => require(call.runs.len() <= 1, "is not idempotent and unary, but ran twice"),
+    }
+}
+
+fn ends_by_its_deadline(call: &Call) -> Verdict {
+    let is_overdue = matches!(call.ended, None | Some((_, Ending::Overdue)));
+    require(!is_overdue, "outlived its deadline")?;
+    // A server counts the timeout from the request's arrival, which a fault can delay.
+    let allowed = call.deadline - call.started + TIMER_SLACK;
+    let is_punctual =
+        call.runs.iter().all(|run| run.ended.is_some_and(|at| at - run.started <= allowed));
+    require(is_punctual, "has a handler that outlived its timeout")
+}
+
+fn fails_plainly(call: &Call) -> Verdict {
+    let Some((_, Ending::Failed(code, _))) = &call.ended else { return Ok(()) };
+    require(matches!(code, Code::Unavailable | Code::DeadlineExceeded), "failed with a wrong code")
+}
+
+/// Neither a graceful stop, an update, another call nor a fault that has healed is an excuse.
+fn is_served_promptly(call: &Call) -> Verdict {
+    let due = call.started + call.script.own_time() + TRAVEL;
+    match &call.ended {
+        Some((at, Ending::Failed(code, _))) => {
+            let is_out_of_time = *at + millis(10) >= call.deadline && call.deadline <= due;
+            require(*code == Code::DeadlineExceeded && is_out_of_time, "failed with no fault")
+        }
+        Some((at, Ending::Dropped)) => require(*at <= due, "was held up"),
+        _ if call.runs.is_empty() => {
+            require(call.script.method == Method::Tell && call.deadline <= due, "never ran")
+        }
+        _ => require(served(call) <= due, "was held up"),
+    }
+}

@@ -1,0 +1,100 @@
+//! A fleet of real channels and servers, on virtual time and a network in memory.
+//!
+//! A seed decides the fleet, its calls, and what befalls it: see `traffic`, `operations`, `faults`
+//! and `policies`. `invariants` then judges each call, and `run` watches memory and the counts.
+//!
+//! ```text
+//! RETUNE_SEEDS=17 cargo test --test simulation every_seed        # one seed, and its story
+//! RETUNE_SEEDS=0..10000 cargo test --test simulation every_seed
+//! ```
+
+mod caller;
+mod faults;
+mod fleet;
+mod handler;
+mod invariants;
+mod ledger;
+mod link;
+mod network;
+mod operations;
+mod policies;
+mod run;
+mod script;
+mod traffic;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Mutex;
+use std::{env, thread};
+
+use crate::run::Report;
+
+const SEEDS: &str = "RETUNE_SEEDS";
+
+fn seeds_or(default: Range<u64>) -> Range<u64> {
+    let Ok(text) = env::var(SEEDS) else { return default };
+    let number = |part: &str| -> u64 {
+        part.parse().unwrap_or_else(|_| panic!("{SEEDS} must be like 17 or 0..200, not {text:?}"))
+    };
+    let seeds = match text.split_once("..") {
+        Some((start, end)) => number(start)..number(end),
+        None => number(&text)..number(&text) + 1,
+    };
+    assert!(!seeds.is_empty(), "{SEEDS}={text} names no seed");
+    seeds
+}
+
+/// Shares the seeds among the cores.
+fn for_each(seeds: Range<u64>, visit: impl Fn(u64) + Sync) {
+    let seeds = Mutex::new(seeds);
+    let next = || seeds.lock().unwrap().next();
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, usize::from) {
+            scope.spawn(|| std::iter::from_fn(next).for_each(&visit));
+        }
+    });
+}
+
+#[test]
+#[ignore = "the transport does not hold every invariant yet"]
+fn every_seed_keeps_the_invariants() {
+    let seeds = seeds_or(0..200);
+    let (count, totals, failed) = (seeds.end - seeds.start, Mutex::default(), Mutex::new(vec![]));
+    for_each(seeds, |seed| {
+        let Report { story, violations, counts, .. } = run::seed(seed);
+        if count == 1 {
+            println!("{}", story.join("\n"));
+        }
+        if let Some(first) = violations.first() {
+            println!("seed {seed} has {} violations, first: {first}", violations.len());
+            failed.lock().unwrap().push(seed);
+        }
+        let totals: &mut BTreeMap<_, usize> = &mut totals.lock().unwrap();
+        counts.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count);
+    });
+
+    let (totals, failed) = (totals.into_inner().unwrap(), failed.into_inner().unwrap());
+    println!("{totals:#?}");
+    if let Some(seed) = failed.iter().min() {
+        panic!(
+            "{} of {count} seeds failed. To replay the first:\n\
+             {SEEDS}={seed} cargo test --test simulation every_seed",
+            failed.len()
+        );
+    }
+    if count >= 200 {
+        // Faults excuse the calls that they overlap, so too many would leave little to check.
+        assert!(totals[invariants::STRICT] > totals[invariants::EXCUSED]);
+    }
+}
+
+#[test]
+#[ignore = "the transport does not hold every invariant yet"]
+fn a_seed_replays_exactly() {
+    for_each(seeds_or(0..10), |seed| {
+        let (first, second) = (run::seed(seed), run::seed(seed));
+        let difference = first.story.iter().zip(&second.story).find(|(one, other)| one != other);
+        assert_eq!(difference, None, "seed {seed}");
+        assert_eq!(first.traffic_digest, second.traffic_digest, "seed {seed}");
+    });
+}
