@@ -13,7 +13,7 @@ use super::ChannelBuilder;
 use crate::error::Error;
 use crate::transport::BoxIo;
 use crate::transport::client::USER_AGENT;
-use crate::{CircuitBreaker, Http2, Keepalive};
+use crate::{Balancer, CircuitBreaker, Http2, Keepalive};
 
 impl ChannelBuilder {
     /// Connects over TLS.
@@ -54,10 +54,32 @@ impl ChannelBuilder {
         self
     }
 
-    /// The pause after a failed dial, which grows by 1.6 times up to `max`, with 20% jitter. The
-    /// defaults are gRPC's: 1 s and 120 s.
+    /// The pause after a failed dial, which grows by 1.6 times up to `max`, with 20% jitter, however
+    /// many calls come. By default it grows from 25 ms to under a second while calls come, and from
+    /// 1 s to 120 s while none does.
     pub fn reconnect_backoff(mut self, initial: Duration, max: Duration) -> Self {
-        (self.settings.initial_backoff, self.settings.max_backoff) = (initial, max);
+        self.settings.reconnect_backoff = Some((initial, max));
+        self
+    }
+
+    /// How many connections an endpoint may have. A further one is opened only when the others are
+    /// at the server's limit on streams. The default is 10.
+    pub fn max_connections_per_endpoint(mut self, connections: u32) -> Self {
+        self.settings.max_connections_per_endpoint = connections;
+        self
+    }
+
+    /// How many calls may wait for a connection or a stream. One more fails with
+    /// RESOURCE_EXHAUSTED. The default is 262,144.
+    pub fn max_waiting_calls(mut self, calls: u32) -> Self {
+        self.settings.max_waiting_calls = calls;
+        self
+    }
+
+    /// How each attempt picks an endpoint, unless the policy says otherwise. The default is
+    /// [`Balancer::LeastLoaded`].
+    pub fn balancer(mut self, balancer: Balancer) -> Self {
+        self.settings.balancer = balancer;
         self
     }
 
@@ -96,7 +118,8 @@ impl ChannelBuilder {
         self
     }
 
-    /// Steers calls away from endpoints that keep failing. It is off by default.
+    /// Steers calls away from endpoints that keep failing, unless the policy says otherwise. It is
+    /// off by default.
     pub fn circuit_breaker(mut self, breaker: CircuitBreaker) -> Self {
         self.settings.breaker = Some(breaker);
         self

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use serde::Serialize;
+
 use crate::error::{Error, positive};
 
 /// How each attempt picks an endpoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Balancer {
-    /// The less loaded of two random endpoints. Failures and silences count as load, and fade.
+    /// The less loaded of two random endpoints. Failures and silences count as load, until the
+    /// endpoint answers again. Idle streams do not.
     #[default]
     LeastLoaded,
     /// Each endpoint in turn.
@@ -34,7 +37,7 @@ pub enum Breaker {
 /// ```
 /// use retune::{Channel, CircuitBreaker};
 ///
-/// let channel = Channel::builder("10.0.0.1:50051,10.0.0.2:50051")
+/// let channel = Channel::builder("127.0.0.1:50051,127.0.0.1:50052")
 ///     .circuit_breaker(CircuitBreaker { failures: 3, ..Default::default() })
 ///     .build()?;
 /// # Ok::<(), retune::Error>(())
@@ -70,4 +73,54 @@ pub(crate) struct Steering {
     pub(crate) wait_for_ready: Option<bool>,
     /// Pass over endpoints that their health service reports as unwell.
     pub(crate) checks_health: bool,
+}
+
+/// One address of a channel's target, as it stands now.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct EndpointReport {
+    /// What is dialled, such as `127.0.0.1:50051`.
+    pub address: String,
+    /// Whether it takes calls.
+    pub state: EndpointState,
+    /// Why it has failed or is unhealthy.
+    pub error: Option<String>,
+    /// Its connections that take new calls.
+    pub connections: u32,
+    /// Its open calls, apart from those that have been found idle.
+    pub load: u32,
+    /// Its last call failed or met silence, so [`Balancer::LeastLoaded`] sends it few.
+    pub suspect: bool,
+    /// The state of its circuit breaker.
+    pub breaker: BreakerState,
+    /// The failures in a row that its breaker has counted.
+    pub failures: u32,
+}
+
+/// Whether an endpoint takes calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum EndpointState {
+    /// It has no connection, and the next call will dial it.
+    Idle,
+    /// It is being dialled, or has yet to answer its health check.
+    Connecting,
+    /// It takes calls.
+    Ready,
+    /// It is connected, but its health check fails.
+    Unhealthy,
+    /// Its last dial failed.
+    Failed,
+}
+
+/// The state of one endpoint's [`CircuitBreaker`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum BreakerState {
+    /// It keeps no call away, as is always so where no breaker was ever set.
+    Closed,
+    /// Calls that have a breaker go elsewhere, apart from one trial in each cool-down.
+    Open,
 }

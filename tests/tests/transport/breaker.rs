@@ -22,12 +22,6 @@ async fn one_failing(status: Status, breaker: Option<CircuitBreaker>) -> ([Node;
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_breaker_is_off_by_default() {
-    let (_nodes, channel) = one_failing(Status::unavailable(""), None).await;
-    assert!(failures_in(200, &channel).await > 40);
-}
-
-#[tokio::test(start_paused = true)]
 async fn an_open_breaker_lets_one_trial_through_per_cool_down_until_one_succeeds() {
     let ([_, bad], channel) = &one_failing(Status::internal(""), Some(Default::default())).await;
     assert_eq!(failures_in(100, channel).await, 5);
@@ -64,4 +58,30 @@ async fn policy_updates_do_not_reset_the_breaker() {
         channel.control().set_retry(retry).unwrap();
         assert_eq!(failures_in(100, &channel).await, 0);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_breaker_is_off_by_default() {
+    let (_nodes, channel) = one_failing(Status::unavailable(""), None).await;
+    assert!(failures_in(400, &channel).await > 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pick_that_sends_nothing_does_not_use_up_the_trial() {
+    let (_nodes, channel) = one_failing(Status::internal(""), Some(Default::default())).await;
+    assert_eq!(failures_in(100, &channel).await, 5);
+    sleep(secs(10)).await;
+    for _ in 0..50 {
+        channel.connect().await.unwrap();
+    }
+    assert_eq!(failures_in(100, &channel).await, 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_many_calls_at_once_exactly_one_is_the_trial() {
+    let ([_, bad], channel) = &one_failing(Status::internal(""), Some(Default::default())).await;
+    assert_eq!((failures_in(100, channel).await, bad.hits()), (5, 5));
+    sleep(secs(10)).await;
+    futures_util::future::join_all((0..100).map(|_| failures_in(1, channel))).await;
+    assert_eq!(bad.hits(), 1);
 }

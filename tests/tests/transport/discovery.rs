@@ -200,3 +200,39 @@ async fn a_panic_in_the_connector_resolver_or_stream_fails_calls_and_hangs_none(
         assert!(["panicked", "discovery ended"].iter().any(|it| status.message().contains(it)));
     }
 }
+
+#[tokio::test]
+async fn a_name_that_is_slow_to_resolve_holds_up_no_other_entry() {
+    let nodes = nodes(3).await;
+    let [literal, quick, slow] = [0, 1, 2].map(|at| nodes[at].address());
+    let gate = retune_tests::Checkpoint::default();
+    let waits_at = gate.clone();
+    let builder = Channel::builder(format!("slow.test:1,{literal},quick.test:1"));
+    let builder = builder.connect_timeout(secs(3600)).resolver(move |host, _| {
+        let gate = waits_at.clone();
+        async move {
+            if host == "quick.test" {
+                return Ok(vec![quick]);
+            }
+            gate.pass().await;
+            Ok(vec![slow])
+        }
+    });
+    let channel = builder.build().unwrap();
+    call_until_reaching(&nodes[..2], &channel).await;
+    gate.release();
+    call_until_reaching(&nodes, &channel).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn while_calls_come_a_name_that_fails_is_looked_up_once_a_second() {
+    for waits in [false, true] {
+        let (dns, start) = (Dns::default(), Instant::now());
+        let channel = dns.builder().wait_for_ready(waits).build().unwrap();
+        while start.elapsed() < secs(60) {
+            assert!(!matches!(timeout(secs(60), put(&channel)).await, Ok(Ok(()))));
+            sleep(millis(100)).await;
+        }
+        assert!((55..=70).contains(&dns.lookups().len()), "{}", dns.lookups().len());
+    }
+}

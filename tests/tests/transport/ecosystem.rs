@@ -210,3 +210,15 @@ async fn tonics_cancellation_handle_ends_a_call_before_or_after_its_headers() {
     idle().await;
     assert_eq!((node.hits(), node.service.running()), (2, 0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_calls_own_user_agent_goes_before_the_channels() {
+    let network = crate::network::Network::default();
+    let node = network.serve("a");
+    let channel = network.builder("a:1").user_agent("shop/2").build().unwrap();
+    let mut request = tonic::Request::new(note(""));
+    request.metadata_mut().insert("user-agent", "job/1".parse().unwrap());
+    crate::node::put_request(&channel, request).await.unwrap();
+    let arrival = node.service.arrivals().remove(0);
+    assert!(arrival.header("user-agent").unwrap().starts_with("job/1 shop/2 grpc-rust-retune/"));
+}

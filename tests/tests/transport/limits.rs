@@ -67,7 +67,7 @@ async fn a_thousand_large_uploads_pass_through_ten_streams() {
         assert!(control.in_flight() <= 10);
         Ok(())
     });
-    let channel = network.channel("a:1");
+    let channel = network.builder("a:1").max_connections_per_endpoint(1).build().unwrap();
     let uploads = (0..1_000).map(|_| {
         let mut client = EchoClient::new(channel.clone());
         let large = (0..3).map(|_| Note { payload: vec![0; 100_000], ..note("") });
@@ -81,7 +81,7 @@ async fn a_thousand_large_uploads_pass_through_ten_streams() {
 async fn a_call_that_waits_for_a_stream_obeys_its_deadline_and_never_reaches_the_server() {
     let (network, start) = (Network::default(), Instant::now());
     let node = network.serve_with("a", |server| server.max_concurrent_streams(1));
-    let channel = network.channel("a:1");
+    let channel = network.builder("a:1").max_connections_per_endpoint(1).build().unwrap();
     let held = node.hold(&channel, Shape::Unary).await;
     let waiting = (0..100).map(|_| put_request(&channel, within(secs(2), note(""))));
     for outcome in join_all(waiting).await {
@@ -98,7 +98,7 @@ async fn a_call_that_waits_for_a_stream_obeys_its_deadline_and_never_reaches_the
 async fn calls_that_wait_for_a_stream_move_on_when_their_server_drains() {
     let network = Network::default();
     let old = network.serve_with("a", |server| server.max_concurrent_streams(1));
-    let channel = network.channel("a:1");
+    let channel = network.builder("a:1").max_connections_per_endpoint(1).build().unwrap();
     let _held = old.hold(&channel, Shape::Unary).await;
     let (waited, new) = tokio::join!(put(&channel), async {
         let new = network.serve("a");

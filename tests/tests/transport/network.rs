@@ -66,6 +66,19 @@ impl Network {
         self.builder(target).build().unwrap()
     }
 
+    /// A channel to port 1 of each of `hosts`, once it has dialled them all.
+    pub async fn connected(
+        &self,
+        hosts: &[&str],
+        edit: impl FnOnce(ChannelBuilder) -> ChannelBuilder,
+    ) -> Channel {
+        let target = Target::list(hosts.iter().map(|host| format!("{host}:1")));
+        let channel = edit(self.builder(target)).build().unwrap();
+        channel.connect().await.unwrap();
+        retune_tests::idle().await;
+        channel
+    }
+
     /// A client that checks nothing that it sends or gets.
     pub async fn h2_client(&self, host: &str) -> SendRequest<Bytes> {
         let (client, connection) = h2::client::handshake(self.dial(host).unwrap()).await.unwrap();

@@ -26,16 +26,28 @@ async fn a_channel_dials_nothing_until_it_is_used() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn failed_dials_back_off_as_grpc_prescribes_however_many_calls_come() {
+async fn a_backoff_that_was_set_is_obeyed_however_many_calls_come() {
     let network = Network::default();
-    let channel = network.channel("a:1");
+    let channel = network.builder("a:1").reconnect_backoff(secs(1), secs(120)).build().unwrap();
     for _ in 0..1_000 {
         assert_fails(put(&channel).await, Code::Unavailable, "cannot connect to a:1");
         sleep(secs(1)).await;
     }
+    assert_back_off_as_grpc_prescribes(&network.dials("a"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_calls_failed_dials_back_off_as_grpc_prescribes() {
+    let network = Network::default();
+    let channel = network.channel("a:1");
+    put(&channel).await.unwrap_err();
+    sleep(secs(1_000)).await;
+    assert_back_off_as_grpc_prescribes(&network.dials("a"));
+}
+
+fn assert_back_off_as_grpc_prescribes(dials: &[Instant]) {
     let nominal = (0..).map(|step| 1.6_f64.powi(step).min(120.0));
-    let ratios: Vec<_> =
-        gaps(&network.dials("a")).iter().zip(nominal).map(|(a, b)| a / b).collect();
+    let ratios: Vec<_> = gaps(dials).iter().zip(nominal).map(|(a, b)| a / b).collect();
     assert!(ratios.len() > 13 && ratios.iter().all(|it| (0.799..1.202).contains(it)), "{ratios:?}");
     assert!(ratios.iter().any(|ratio| (ratio - 1.0).abs() > 0.02), "no jitter: {ratios:?}");
 }
@@ -177,16 +189,19 @@ async fn calls_that_outlast_the_age_and_its_grace_are_unavailable() {
     put(&channel).await.unwrap();
 }
 
-#[test]
-fn a_channel_whose_runtime_has_shut_down_fails_its_calls() {
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let rig = runtime().block_on(async {
-        let rig = retune_tests::Rig::new();
-        rig.get().await.unwrap();
-        rig
+#[tokio::test(start_paused = true)]
+async fn a_server_that_closes_each_connection_just_after_it_opens_is_not_dialled_in_a_loop() {
+    let network = Network::default();
+    let mut accepted = network.listen("flapping");
+    tokio::spawn(async move {
+        while let Some(io) = accepted.recv().await {
+            let _server = HandWritten::accept(io).await;
+            idle().await;
+        }
     });
-    let status =
-        runtime().block_on(async { timeout(secs(30), rig.get()).await }).unwrap().unwrap_err();
-    assert_eq!(status.code(), Code::Unavailable);
-    assert_eq!(status.message(), "the runtime that this channel ran on has shut down");
+    let _up = network.serve("up");
+    let _channel = network.connected(&["up", "flapping"], |it| it).await;
+    sleep(secs(60)).await;
+    let dials = network.dials("flapping").len();
+    assert!((4..15).contains(&dials), "{dials}");
 }

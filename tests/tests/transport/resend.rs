@@ -8,8 +8,8 @@ use futures_util::{StreamExt, stream};
 use h2::Reason;
 use http::HeaderMap;
 use retune::{Channel, FailedAttempt, Retry, Shape};
-use retune_tests::{EchoClient, Note, SHAPES, call, idle, methods, millis, note, raw, secs};
-use tonic::Code;
+use retune_tests::{EchoClient, Logs, Note, SHAPES, call, idle, methods, millis, note, raw, secs};
+use tonic::{Code, Status};
 
 use crate::frames::HandWritten;
 use crate::network::Network;
@@ -86,7 +86,7 @@ async fn a_resend_keeps_the_metadata_and_sends_the_time_left() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_logical_call_has_one_resend_however_many_attempts_it_makes() {
+async fn a_logical_call_is_resent_once_to_a_connection_that_has_refused_it() {
     for (retry, attempts) in retry_modes().into_iter().zip([1, 3, 3]) {
         let (channel, requests) = resetting(usize::MAX, Reason::REFUSED_STREAM);
         channel.control().set_retry(retry).unwrap();
@@ -172,4 +172,82 @@ async fn requests_that_cross_a_stopping_servers_goaway_run_once_on_its_successor
     });
     assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
     assert_eq!((old.hits(), new.hits()), (0, 20));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_request_is_offered_to_each_other_connection() {
+    let network = Network::default();
+    let hosts = ["a", "b", "c", "d", "e", "up"];
+    for host in &hosts[..5] {
+        let mut accepted = network.listen(host);
+        tokio::spawn(async move {
+            let mut server = h2::server::handshake(accepted.recv().await.unwrap()).await.unwrap();
+            while let Some(Ok((_, mut respond))) = server.accept().await {
+                respond.send_reset(Reason::REFUSED_STREAM);
+            }
+        });
+    }
+    let (up, channel) = (network.serve("up"), network.connected(&hosts, |it| it).await);
+    let outcomes = join_all((0..50).map(|_| put(&channel))).await;
+    assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
+    assert_eq!(up.hits(), 50);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_every_new_connection_refuses_ends() {
+    let network = Network::default();
+    let mut accepted = network.listen("a");
+    tokio::spawn(async move {
+        let mut open = Vec::new();
+        while let Some(io) = accepted.recv().await {
+            let mut server = HandWritten::accept(io).await;
+            server.next_request().await;
+            server.go_away(0).await;
+            open.push(server);
+        }
+    });
+    assert_fails(put(&network.channel("a:1")).await, Code::Unavailable, "refused 32 times");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resend_that_a_cap_prevents_is_named_and_logged_without_a_flood() {
+    let (logs, (channel, _)) = (Logs::capture(), resetting(usize::MAX, Reason::REFUSED_STREAM));
+    for _ in 0..2 {
+        let large = tonic::Request::new(Note { payload: vec![0; 5 << 20], ..note("") });
+        assert_fails(put_request(&channel, large).await, Code::Unavailable, "replay cap");
+    }
+    assert_eq!(logs.lines_with("replay cap").len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn open_uploads_cost_other_calls_no_retry() {
+    // Many small frames, and then more bytes than retry may hold.
+    for (uploads, messages, size) in [(128, 64, 0), (24, 3, 1 << 20)] {
+        let network = Network::default();
+        let (node, channel) = (network.serve("a"), network.channel("a:1"));
+        channel.control().set_retry(Retry::BuiltIn(Default::default())).unwrap();
+        let upload = |_| {
+            let notes = stream::iter(0..messages).then(move |_| async move {
+                idle().await;
+                Note { payload: vec![0; size], ..note("") }
+            });
+            let mut client = EchoClient::new(channel.clone());
+            tokio::spawn(async move { client.upload(notes.chain(stream::pending())).await })
+        };
+        let open: Vec<_> = (0..uploads).map(upload).collect();
+        tokio::time::sleep(secs(1)).await;
+
+        node.service.script(|arrival| match arrival.header("grpc-previous-rpc-attempts") {
+            Some(_) => Ok(()),
+            None => Err(Status::unavailable("once")),
+        });
+        let get = |_| {
+            call(channel.clone(), Shape::Unary, Note { payload: vec![0; 64 << 10], ..note("") })
+        };
+        assert!(join_all((0..100).map(get)).await.iter().all(Result::is_ok));
+
+        open.iter().for_each(|upload| upload.abort());
+        idle().await;
+        assert_eq!(channel.control().replay_bytes(), 0);
+    }
 }

@@ -162,6 +162,11 @@ impl Connection {
         Some(Slot::new(self))
     }
 
+    /// The peer's limit on streams has been reached.
+    pub(super) fn is_full(&self) -> bool {
+        self.streams.available_permits() == 0
+    }
+
     pub(super) fn is_retired(&self) -> bool {
         self.retired.initialized()
     }

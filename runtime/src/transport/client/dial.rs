@@ -1,4 +1,4 @@
-//! Opens the byte stream to one endpoint.
+//! Opens a connection to one endpoint.
 
 use std::io;
 use std::sync::Arc;
@@ -9,17 +9,33 @@ use http::uri::Scheme;
 use tokio::net::TcpStream;
 
 use super::Settings;
+use super::connection::{Connection, Opener, Remote};
 use super::target::{Endpoint, Place};
+use crate::contain::contain_io;
 use crate::transport::BoxIo;
 
 pub(crate) type Connecting = BoxFuture<'static, io::Result<BoxIo>>;
 pub(crate) type Connector = Arc<dyn Fn(Uri) -> Connecting + Send + Sync>;
 
-pub(super) fn scheme(settings: &Settings) -> Scheme {
+pub(super) async fn open(
+    endpoint: &Endpoint,
+    settings: &Settings,
+    opener: &Arc<Opener>,
+) -> Result<Arc<Connection>, String> {
+    let remote = Remote {
+        name: endpoint.place.to_string(),
+        scheme: scheme(settings),
+        authority: settings.authority.as_ref().unwrap_or(&endpoint.authority).clone(),
+    };
+    let io = contain_io("the connector", dial(endpoint, settings));
+    opener.open(io, remote).await.map_err(|error| error.to_string())
+}
+
+fn scheme(settings: &Settings) -> Scheme {
     if settings.uses_tls() { Scheme::HTTPS } else { Scheme::HTTP }
 }
 
-pub(super) async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
+async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
     let io: BoxIo = match (&settings.connector, &endpoint.place) {
         (Some(connector), place @ (Place::Socket(_) | Place::Name(..))) => {
             let uri = Uri::builder().scheme(scheme(settings)).authority(place.to_string());

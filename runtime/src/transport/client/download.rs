@@ -37,6 +37,10 @@ struct Upload {
 }
 
 impl Download {
+    pub(super) fn lease(&self) -> Option<&Lease> {
+        self.0.as_ref().map(|open| &open.lease)
+    }
+
     #[inline]
     pub(super) fn start(
         response: Response<Received>,

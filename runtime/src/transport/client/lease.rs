@@ -1,76 +1,82 @@
-//! One call's share of a backend's load and, once it has one, its stream.
+//! One call's stream, and its part in the endpoint's standing.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
+use tokio::time::Instant;
 use tonic::Code;
 
-use super::backend::Backend;
-use super::connection::{Connection, Slot};
+use super::connection::Slot;
+use super::link::Link;
+use crate::balance::standing::Claim;
 
-/// A connection that takes calls, and whose it is.
-#[derive(Clone)]
-pub(super) struct Ready {
-    pub(super) backend: Arc<Backend>,
-    pub(super) connection: Arc<Connection>,
-}
-
-/// A call that has picked a backend.
-pub(super) struct Picked(Arc<Backend>);
-
-// Relaxed, both: the load only steers picks.
-impl Picked {
-    fn new(backend: &Arc<Backend>) -> Self {
-        backend.load.fetch_add(1, Ordering::Relaxed);
-        if let Some(breaker) = &backend.breaker {
-            breaker.picked();
-        }
-        Self(Arc::clone(backend))
-    }
-}
-
-impl Drop for Picked {
-    fn drop(&mut self) {
-        self.0.load.fetch_sub(1, Ordering::Relaxed);
-    }
-}
+/// Timers are coarse, so a call that is dropped this near its deadline was ended by it.
+const CLOCK_SLACK: Duration = Duration::from_millis(5);
 
 pub(super) struct Lease {
-    picked: Picked,
     slot: Slot,
+    link: Arc<Link>,
+    /// `None` for a health watch, which is not load.
+    claim: Option<Claim>,
+    deadline: Option<Instant>,
 }
 
-/// A pick whose connection has no stream free.
-pub(super) struct Queued(Picked, Arc<Connection>);
-
 impl Lease {
-    pub(super) fn new(ready: &Ready) -> Result<Self, Queued> {
-        let picked = Picked::new(&ready.backend);
-        match ready.connection.try_slot() {
-            Some(slot) => Ok(Self { picked, slot }),
-            None => Err(Queued(picked, Arc::clone(&ready.connection))),
-        }
+    #[inline]
+    pub(super) fn new(link: &Arc<Link>, slot: Slot, claim: Option<Claim>) -> Self {
+        Self { slot, link: Arc::clone(link), claim, deadline: None }
     }
 
     pub(super) fn slot(&self) -> &Slot {
         &self.slot
     }
 
-    pub(super) fn backend(&self) -> &Backend {
-        &self.picked.0
+    pub(super) fn link(&self) -> &Link {
+        &self.link
     }
 
-    /// Tells the backend's breaker, if it has one, how the call ended.
-    pub(super) fn report(&self, code: impl FnOnce() -> Code) {
-        if let Some(breaker) = &self.backend().breaker {
-            breaker.record(code());
+    /// The request's head is on the connection.
+    #[inline]
+    pub(super) fn sent(&mut self, deadline: Option<Instant>) {
+        self.deadline = deadline;
+        if let Some(claim) = &mut self.claim {
+            claim.sent();
         }
+        if !self.link.was_used.load(Ordering::Relaxed) {
+            self.link.was_used.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// The response's headers have come. `goes_on` says whether more follows them, and is asked
+    /// only if that matters.
+    #[inline]
+    pub(super) fn answered(&mut self, goes_on: impl FnOnce() -> bool) {
+        if let Some(claim) = self.claim.as_mut().filter(|it| it.awaits_result() && goes_on()) {
+            claim.answered(&self.link.standing);
+        }
+    }
+
+    /// Says how the call ended. `code` is asked only if that matters.
+    #[inline]
+    pub(super) fn report(&self, code: impl FnOnce() -> Code) {
+        if let Some(claim) = self.claim.as_ref().filter(|claim| claim.awaits_result()) {
+            claim.judge(&self.link.standing, code(), Instant::now);
+        }
+    }
+
+    /// Counts the call as a failure, for being too slow.
+    pub(super) fn blame(&self) {
+        self.report(|| Code::Unavailable);
     }
 }
 
-impl Queued {
-    /// Returns `None` if the connection retires first.
-    pub(super) async fn wait(self) -> Option<Lease> {
-        Some(Lease { slot: self.1.slot().await?, picked: self.0 })
+impl Drop for Lease {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(claim) = &self.claim {
+            let is_overdue = || self.deadline.is_some_and(|at| Instant::now() + CLOCK_SLACK >= at);
+            claim.release(&self.link.standing, is_overdue);
+        }
     }
 }

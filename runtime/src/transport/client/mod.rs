@@ -1,38 +1,44 @@
-//! The client's transport: a pool with one connection to each address of a target.
+//! The client's transport: a pool of connections to the addresses of a target.
 //!
-//! A call sends its request from its own future. Tasks only resolve names, dial, run each
-//! connection's socket, and carry on a request stream that outlasts its response headers.
+//! A call picks a connection and sends its request from its own future. One [`driver`] task
+//! follows the target, has endpoints dialled and answers the calls that must wait. Other tasks
+//! only dial, run a connection's socket, or carry on a request stream past its response's headers.
 
-mod backend;
-mod breaker;
+mod cancellation;
 mod connection;
 mod dial;
 mod download;
+mod driver;
+mod health;
 mod lease;
+mod link;
+mod members;
 mod pool;
+mod queue;
+mod resend;
 mod resolve;
 mod send;
+mod settings;
 pub(crate) mod target;
+mod watches;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use http::uri::Authority;
-use http::{Extensions, HeaderValue, Request};
+use http::{Extensions, Request};
 use tonic::body::Body;
 
-pub(crate) use self::dial::Connector;
 pub use self::download::Download;
-use self::pool::{Pool, RetireOnDrop};
-pub(crate) use self::resolve::Resolver;
+use self::lease::Lease;
+use self::pool::{CloseOnDrop, Pool};
 pub use self::send::Sending;
+pub(crate) use self::settings::{Settings, USER_AGENT};
 pub use self::target::Target;
-use super::{Http2, Keepalive, Tcp};
 use crate::attempt::carrier::{Attempt, Carrier};
 use crate::attempt::history::History;
 use crate::engine::replay::ReplayBudget;
-use crate::error::{Error, positive, require};
-use crate::policy::balancing::CircuitBreaker;
+use crate::error::Error;
+use crate::policy::balancing::{EndpointReport, Steering};
+use crate::rt::Home;
 use crate::wire::buffered::Buffered;
 
 /// A request extension that overrides [`wait_for_ready`](crate::ChannelBuilder::wait_for_ready)
@@ -45,79 +51,9 @@ use crate::wire::buffered::Buffered;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct WaitForReady(pub bool);
 
-/// What the channel's builder collects for the transport.
-pub(crate) struct Settings {
-    pub(crate) http2: Http2,
-    pub(crate) keepalive: Option<Keepalive>,
-    pub(crate) tcp: Tcp,
-    pub(crate) connect_timeout: Duration,
-    pub(crate) initial_backoff: Duration,
-    pub(crate) max_backoff: Duration,
-    pub(crate) dns_refresh: Duration,
-    pub(crate) wait_for_ready: bool,
-    pub(crate) breaker: Option<CircuitBreaker>,
-    pub(crate) authority: Option<Authority>,
-    pub(crate) user_agent: HeaderValue,
-    pub(crate) connector: Option<Connector>,
-    pub(crate) resolver: Option<Resolver>,
-    #[cfg(feature = "tls")]
-    pub(crate) tls: Option<super::tls::ClientTls>,
-}
-
-pub(crate) const USER_AGENT: &str = concat!("grpc-rust-retune/", env!("CARGO_PKG_VERSION"));
-
-impl Default for Settings {
-    /// The times are those of gRPC's connection backoff document.
-    fn default() -> Self {
-        Self {
-            http2: Http2::default(),
-            keepalive: None,
-            tcp: Tcp::default(),
-            connect_timeout: Duration::from_secs(20),
-            initial_backoff: Duration::from_secs(1),
-            max_backoff: Duration::from_secs(120),
-            dns_refresh: Duration::from_secs(30),
-            wait_for_ready: false,
-            breaker: None,
-            authority: None,
-            user_agent: HeaderValue::from_static(USER_AGENT),
-            connector: None,
-            resolver: None,
-            #[cfg(feature = "tls")]
-            tls: None,
-        }
-    }
-}
-
-impl Settings {
-    fn validate(&self) -> Result<(), Error> {
-        self.http2.validate()?;
-        self.tcp.validate()?;
-        self.keepalive.as_ref().map_or(Ok(()), Keepalive::validate)?;
-        positive("connect_timeout", self.connect_timeout)?;
-        positive("dns_refresh", self.dns_refresh)?;
-        let backoff = (self.initial_backoff, self.max_backoff);
-        let valid = !backoff.0.is_zero() && backoff.0 <= backoff.1;
-        require(
-            valid,
-            "reconnect_backoff",
-            "above zero, with the initial at most the maximum",
-            backoff,
-        )?;
-        self.breaker.as_ref().map_or(Ok(()), CircuitBreaker::validate)
-    }
-
-    fn uses_tls(&self) -> bool {
-        #[cfg(feature = "tls")]
-        return self.tls.is_some();
-        #[cfg(not(feature = "tls"))]
-        false
-    }
-}
-
 /// A handle to a pool. When the last one goes, the connections close as their calls end.
 #[derive(Clone)]
-pub struct Transport(Arc<RetireOnDrop>);
+pub struct Transport(Arc<CloseOnDrop>);
 
 impl Transport {
     /// Does no I/O, and needs no runtime until the first call.
@@ -125,24 +61,44 @@ impl Transport {
         target: Target,
         mut settings: Settings,
         replay: Arc<ReplayBudget>,
-        _home: Arc<crate::rt::Home>,
+        home: Arc<Home>,
     ) -> Result<Self, Error> {
         settings.validate()?;
         settings.connector = settings.connector.or_else(|| target.connector());
         let source = target.into_source(settings.uses_tls())?;
-        Ok(Self(Arc::new(RetireOnDrop(Arc::new(Pool::new(source, settings, replay))))))
+        Ok(Self(Arc::new(CloseOnDrop(Arc::new(Pool::new(source, settings, replay, home))))))
+    }
+
+    fn pool(&self) -> &Arc<Pool> {
+        &self.0.0
     }
 
     /// Waits for a connection, as a call would.
     pub(crate) async fn connect(&self) -> Result<(), tonic::Status> {
-        let pool = Arc::clone(&self.0.0);
-        let wait_for_ready = pool.settings.wait_for_ready;
-        pool.lease(None, wait_for_ready).await.map(drop)
+        let pool = self.pool();
+        let checks_health = pool.state().roster.health_check().is_some();
+        let wish = pool.settings.wish(&Steering { checks_health, ..Steering::default() }, 0);
+        Arc::clone(pool).lease(wish, pool.settings.wait_for_ready).await.map(drop)
+    }
+
+    /// Sets the service whose health is watched on each endpoint. The same again changes nothing.
+    pub(crate) fn set_health_check(&self, service: Option<Arc<str>>) {
+        self.pool().tell(|roster| roster.set_health_check(service));
+    }
+
+    /// The target's addresses, oldest first. There are none before the first call.
+    pub(crate) fn endpoints(&self) -> Vec<EndpointReport> {
+        self.pool().state().roster.report()
+    }
+
+    /// What an attempt that has no stream yet is waiting for, as in "waiting for a connection: ..".
+    pub(crate) fn why_waiting(attempt: &Sending) -> Option<String> {
+        attempt.why_waiting()
     }
 
     /// Closes every connection, which fails the calls on them, and waits for the tasks to end.
     pub(crate) async fn cut(&self) {
-        self.0.0.cut().await;
+        self.pool().cut().await;
     }
 }
 
@@ -155,8 +111,16 @@ impl Carrier<Buffered<Body>> for Transport {
         Sending::new(self.clone(), request, attempt)
     }
 
-    fn history(finished: &Sending) -> History {
-        finished.history()
+    fn history(attempt: &Sending) -> History {
+        attempt.history()
+    }
+
+    fn blame(attempt: &Sending) {
+        attempt.lease().into_iter().for_each(Lease::blame);
+    }
+
+    fn blame_body(body: &Download) {
+        body.lease().into_iter().for_each(Lease::blame);
     }
 
     fn keep(extensions: &Extensions) -> Extensions {

@@ -1,302 +1,212 @@
-//! The target's backends, and the choice of one for each attempt.
+//! What a channel's calls share with its driver. A call that finds a stream free takes no lock
+//! here. Any other joins the queue, and the driver answers it.
 
-use std::collections::HashSet;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use retune_core::cell::Cell;
 use retune_core::lanes::Lanes;
-use tokio::sync::Notify;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
-use super::backend::Backend;
-use super::connection::{Connection, Opener};
-use super::lease::{Lease, Queued, Ready};
-use super::target::{Endpoint, Source};
-use super::{Settings, resolve};
+use super::Settings;
+use super::connection::Opener;
+use super::driver::Driver;
+use super::lease::Lease;
+use super::link::{Connected, Link};
+use super::queue::{Answer, Position, Queue, Waiter};
+use super::resolve::Resolution;
+use super::target::Source;
+use crate::balance::pick::{Picker, Wish};
+use crate::balance::roster::{EndpointId, Roster};
 use crate::engine::replay::ReplayBudget;
-use crate::rt::Latch;
-use crate::rt::lock;
+use crate::rt::{Home, Latch, Mutex, MutexGuard, lock};
 use crate::wire::status;
 
 pub(super) struct Pool {
-    pub(super) settings: Settings,
+    pub(super) settings: Arc<Settings>,
     pub(super) replay: Arc<ReplayBudget>,
-    /// The connections that take calls. Picks read this, and lock the table only if it is empty.
-    ready: Cell<Vec<Ready>>,
-    table: Mutex<Table>,
-    changed: Notify,
-    /// Asks for names to be looked up again.
-    pub(super) refresh: Notify,
-    /// No more calls will come.
-    pub(super) retired: Latch,
-    /// Calls in flight must end too.
-    pub(super) cut: Latch,
-    pub(super) tasks: TaskTracker,
     pub(super) opener: Arc<Opener>,
+    pub(super) tasks: TaskTracker,
+    /// In the target's order. Only the driver publishes it.
+    pub(super) connected: Cell<Vec<Connected>>,
+    picker: Picker,
+    /// The driver sets this when an endpoint would be dialled for a call. The next pick clears it
+    /// and wakes the driver. Relaxed: that wake orders the rest.
+    pub(super) awaits_call: AtomicBool,
+    /// Endpoints that picks have marked as crowded, each at most once, for the driver to watch.
+    pub(super) crowded: Mutex<Vec<EndpointId>>,
+    state: Mutex<State>,
+    pub(super) wake_driver: Notify,
+    /// No more calls will come.
+    pub(super) closed: Latch,
+    home: Arc<Home>,
 }
 
-struct Table {
-    /// The target, until the first call starts to follow it.
-    source: Option<Source>,
-    backends: Vec<(Arc<Backend>, State)>,
-    /// Why there are no backends, once that is known.
-    unresolved: Option<String>,
-    next_id: u64,
-    /// How often the last ready connection has been lost.
-    outages: u64,
-}
-
-pub(super) enum State {
-    /// It will dial when a call needs it, if not before.
-    Idle,
-    Dialling,
-    Ready(Arc<Connection>),
-    /// Its last dial failed for this reason. It stays so until one succeeds.
-    Failed(String),
+pub(super) struct State {
+    pub(super) roster: Roster,
+    pub(super) queue: Queue,
+    /// The target, while no driver follows it: until the first call, and after its runtime ends.
+    pub(super) unfollowed: Option<Resolution>,
 }
 
 impl Pool {
-    pub(super) fn new(source: Source, settings: Settings, replay: Arc<ReplayBudget>) -> Self {
-        let table = Table {
-            source: Some(source),
-            backends: Vec::new(),
-            unresolved: None,
-            next_id: 0,
-            outages: 0,
+    pub(super) fn new(
+        source: Source,
+        settings: Settings,
+        replay: Arc<ReplayBudget>,
+        home: Arc<Home>,
+    ) -> Self {
+        let (settings, tasks) = (Arc::new(settings), TaskTracker::new());
+        let Settings { http2, keepalive, connect_timeout, .. } = *settings;
+        let state = State {
+            roster: Roster::new(settings.pace(), settings.max_connections_per_endpoint),
+            queue: Queue::default(),
+            unfollowed: Some(Resolution::new(source, Arc::clone(&settings))),
         };
-        let tasks = TaskTracker::new();
         Self {
-            opener: Opener::new(
-                settings.http2,
-                settings.keepalive,
-                settings.connect_timeout,
-                tasks.clone(),
-            ),
             settings,
             replay,
-            ready: Cell::new(Lanes::at_least(8), None),
-            table: Mutex::new(table),
-            changed: Notify::new(),
-            refresh: Notify::new(),
-            retired: Latch::default(),
-            cut: Latch::default(),
+            opener: Opener::new(http2, keepalive, connect_timeout, tasks.clone()),
             tasks,
+            connected: Cell::new(Lanes::at_least(8), None),
+            picker: Picker::default(),
+            awaits_call: AtomicBool::new(false),
+            crowded: Mutex::default(),
+            state: Mutex::new(state),
+            wake_driver: Notify::new(),
+            closed: Latch::default(),
+            home,
         }
     }
 
-    /// The less loaded of two random backends. It passes over `avoid`, then over open breakers,
-    /// only while that leaves a choice.
-    pub(super) fn pick(&self, avoid: Option<u64>) -> Option<Result<Lease, Queued>> {
-        let ready = self.ready.capture();
-        let is_open = |ready: &Ready| !ready.connection.is_retired();
-        let is_well = |connection: &Ready| {
-            is_open(connection) && connection.backend.breaker.as_ref().is_none_or(|it| it.allows())
-        };
-        let is_other = |connection: &Ready| Some(connection.backend.id) != avoid;
-        let connection = match ready.get()?.as_slice() {
-            [only] => Some(only).filter(|only| is_open(only)),
-            all => choose(all, |it| is_other(it) && is_well(it))
-                .or_else(|| choose(all, is_well))
-                .or_else(|| choose(all, |it| is_other(it) && is_open(it)))
-                .or_else(|| choose(all, is_open)),
-        };
-        connection.map(Lease::new)
+    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
     }
 
-    /// Waits for a stream on some connection. Unless `wait_for_ready`, it fails as soon as every
-    /// backend has.
-    pub(super) async fn lease(
-        self: Arc<Self>,
-        avoid: Option<u64>,
-        wait_for_ready: bool,
-    ) -> Result<Lease, Status> {
+    /// Tells the roster something, and has the driver act on it.
+    pub(super) fn tell(&self, event: impl FnOnce(&mut Roster)) {
+        event(&mut self.state().roster);
+        self.wake_driver.notify_one();
+    }
+
+    /// Takes a stream that is free now, on a connection that `accepts`.
+    #[inline]
+    pub(super) fn pick(&self, wish: &Wish, accepts: impl Fn(&Link) -> bool) -> Option<Lease> {
+        if self.awaits_call.load(Ordering::Relaxed) {
+            self.awaits_call.store(false, Ordering::Relaxed);
+            self.wake_driver.notify_one();
+        }
+        let connected = self.connected.capture();
+        let accepts_any = |endpoint: &Connected| endpoint.links.iter().any(|link| accepts(link));
         loop {
-            let changed = self.changed.notified();
-            if self.cut.is_set() {
-                return Err(status::stopped());
-            }
-            if self.retired.is_set() {
-                return Err(Status::unavailable(
-                    "the runtime that this channel ran on has shut down",
-                ));
-            }
-            match self.pick(avoid) {
-                Some(Ok(lease)) => return Ok(lease),
-                Some(Err(queued)) => tokio::select! {
-                    biased;
-                    Some(lease) = queued.wait() => return Ok(lease),
-                    () = changed => {}
-                },
-                None => match self.demand() {
-                    Some(reason) if !wait_for_ready => return Err(Status::unavailable(reason)),
-                    _ => changed.await,
-                },
-            }
-        }
-    }
-
-    /// Sets going whatever could yield a connection. If nothing can, returns why.
-    fn demand(self: &Arc<Self>) -> Option<String> {
-        let mut table = lock(&self.table);
-        if let Some(source) = table.source.take() {
-            let running = RetireOnDrop(Arc::clone(self));
-            self.tasks.spawn(async move {
-                let pool = &running.0;
-                pool.retired.unless_set(resolve::follow(pool, source)).await
-            });
-        }
-        if table.backends.is_empty() {
-            return table.unresolved.clone();
-        }
-        table.dial_idle();
-        let reasons = table.backends.iter().map(|(_, state)| match state {
-            State::Failed(reason) => Some(reason.as_str()),
-            _ => None,
-        });
-        let reasons: Vec<_> = reasons.collect::<Option<_>>()?;
-        Some(reasons[..reasons.len().min(3)].join("; "))
-    }
-
-    /// Starts backends for new endpoints, and drains those of missing ones.
-    pub(super) fn set_endpoints(
-        self: &Arc<Self>,
-        mut endpoints: HashSet<Endpoint>,
-        if_none: String,
-    ) {
-        let mut table = lock(&self.table);
-        table.unresolved = Some(if_none);
-        table.backends.retain(|(backend, _)| {
-            let stays = endpoints.remove(&backend.endpoint);
-            if !stays {
-                backend.removed.set();
-            }
-            stays
-        });
-        if !endpoints.is_empty() {
-            // A lone backend waits for a call that needs it, and none would once others are ready.
-            table.dial_idle();
-        }
-        for endpoint in endpoints {
-            table.next_id += 1;
-            let backend = Arc::new(Backend::new(table.next_id, endpoint, &self.settings));
-            table.backends.push((Arc::clone(&backend), State::Dialling));
-            let pool = Arc::clone(self);
-            self.tasks.spawn(async move {
-                let connected = backend.removed.unless_set(backend.keep_connected(&pool));
-                pool.retired.unless_set(connected).await;
-                // h2 closes a connection only when nothing here refers to it.
-                pool.set_state(&backend, State::Idle);
-            });
-        }
-        self.announce(table);
-    }
-
-    pub(super) fn resolution_failed(&self, reason: String) {
-        lock(&self.table).unresolved = Some(reason);
-        self.changed.notify_waiters();
-    }
-
-    pub(super) fn set_state(&self, backend: &Backend, state: State) {
-        let mut table = lock(&self.table);
-        table.set(backend, state);
-        self.announce(table);
-    }
-
-    /// Records a failed dial, unless an outage began since `outages` was read: the calls that are
-    /// waiting then deserve a fresh one. Returns whether it was recorded.
-    pub(super) fn dial_failed(&self, backend: &Backend, reason: String, outages: u64) -> bool {
-        let mut table = lock(&self.table);
-        let is_current = table.outages == outages;
-        if is_current {
-            table.set(backend, State::Failed(reason));
-            self.changed.notify_waiters();
-        }
-        is_current
-    }
-
-    pub(super) fn outages(&self) -> u64 {
-        lock(&self.table).outages
-    }
-
-    pub(super) fn has_one_backend(&self) -> bool {
-        lock(&self.table).backends.len() == 1
-    }
-
-    /// Publishes the ready connections, and wakes the calls that wait for one.
-    fn announce(&self, mut table: MutexGuard<'_, Table>) {
-        let ready = table.backends.iter().filter_map(|(backend, state)| match state {
-            State::Ready(connection) => {
-                Some(Ready { backend: Arc::clone(backend), connection: Arc::clone(connection) })
-            }
-            _ => None,
-        });
-        let ready: Vec<_> = ready.collect();
-        if ready.is_empty() && self.ready.capture().get().is_some() {
-            // In a rolling restart, the servers that failed earlier are back by the time the last
-            // one goes. Calls must not fail on their old errors while their backoffs run out.
-            table.outages += 1;
-            for (_, state) in &mut table.backends {
-                if let State::Failed(_) = state {
-                    *state = State::Idle;
+            let (endpoint, claim) =
+                self.picker.pick(connected.get()?, wish, accepts_any, Instant::now)?;
+            for link in endpoint.links.iter().filter(|link| accepts(link)) {
+                if let Some(slot) = link.connection.try_slot() {
+                    return Some(Lease::new(link, slot, Some(claim)));
                 }
             }
+            claim.release(&endpoint.standing, || false);
+            self.note_crowded(endpoint);
         }
-        // This cell is never closed, so the publish cannot be refused.
-        _ = self.ready.publish(Some(ready).filter(|ready| !ready.is_empty()));
-        self.changed.notify_waiters();
     }
 
+    #[cold]
+    fn note_crowded(&self, endpoint: &Connected) {
+        if !endpoint.is_crowded.swap(true, Ordering::Relaxed) {
+            lock(&self.crowded).push(endpoint.id);
+            self.wake_driver.notify_one();
+        }
+    }
+
+    /// Waits for a stream. Unless `waits_for_ready`, it fails once every endpoint has.
+    pub(super) async fn lease(self: Arc<Self>, wish: Wish, waits_for_ready: bool) -> Answer {
+        loop {
+            let (answer, answered) = oneshot::channel();
+            let (position, unfollowed) = self.join(wish, waits_for_ready, answer)?;
+            let _queued = Queued { pool: &self, position };
+            match unfollowed {
+                Some(resolution) => self.start(resolution),
+                None => self.wake_driver.notify_one(),
+            }
+            // No answer means that the driver has ended, perhaps with its runtime.
+            if let Ok(answer) = answered.await {
+                return answer;
+            }
+        }
+    }
+
+    /// Queues a call. If there is no driver, the caller gets the target and must start one.
+    fn join(
+        &self,
+        wish: Wish,
+        waits_for_ready: bool,
+        answer: oneshot::Sender<Answer>,
+    ) -> Result<(Position, Option<Resolution>), Status> {
+        let mut state = self.state();
+        if self.closed.is_set() {
+            return Err(status::stopped());
+        }
+        let limit = self.settings.max_waiting_calls;
+        if state.queue.len() >= limit as usize {
+            return Err(Status::resource_exhausted(format!(
+                "`max_waiting_calls` ({limit}) are already {}",
+                state.roster.hold_up(wish.checks_health)
+            )));
+        }
+        let arrival = state.roster.demand(Instant::now());
+        let position = state.queue.join(Waiter { wish, waits_for_ready, arrival, answer });
+        Ok((position, state.unfollowed.take()))
+    }
+
+    /// Starts a driver at home. The caller's own runtime stands in for one that is just ending.
+    fn start(self: &Arc<Self>, resolution: Resolution) {
+        let is_alive = |runtime: &Handle| {
+            let probe = runtime.spawn(std::future::pending::<()>());
+            let is_alive = !probe.is_finished();
+            probe.abort();
+            is_alive
+        };
+        let runtime = self.home.runtime().into_iter().chain(Handle::try_current()).find(is_alive);
+        let driver = Driver::new(Arc::clone(self), resolution);
+        match runtime {
+            Some(runtime) => _ = self.tasks.spawn_on(driver.run(), &runtime),
+            None => driver.fail("a channel needs a tokio runtime, and none is running"),
+        }
+    }
+
+    /// Closes every connection now, and waits for the tasks to end.
     pub(super) async fn cut(&self) {
-        self.cut.set();
+        self.closed.set();
         self.opener.cut();
-        self.retired.set();
-        self.changed.notify_waiters();
         self.tasks.close();
         self.tasks.wait().await;
     }
 }
 
-/// Held by a channel's handles together, and by its resolver's task. If that task's runtime shuts
-/// down, nothing will connect again, and calls from another runtime must not wait for it.
-pub(super) struct RetireOnDrop(pub(super) Arc<Pool>);
+/// Takes a call that gives up out of the queue.
+struct Queued<'a> {
+    pool: &'a Pool,
+    position: Position,
+}
 
-impl Drop for RetireOnDrop {
+impl Drop for Queued<'_> {
     fn drop(&mut self) {
-        self.0.retired.set();
-        self.0.changed.notify_waiters();
+        let waiter = self.pool.state().queue.leave(self.position);
+        // After the lock, since this wakes the call's task.
+        drop(waiter);
     }
 }
 
-impl Table {
-    fn dial_idle(&mut self) {
-        for (backend, state) in &mut self.backends {
-            if let State::Idle = state {
-                *state = State::Dialling;
-                backend.wanted.notify_one();
-            }
-        }
-    }
+/// Held by a channel's handles together. When the last goes, connections close as their calls end.
+pub(super) struct CloseOnDrop(pub(super) Arc<Pool>);
 
-    fn set(&mut self, backend: &Backend, new: State) {
-        if let Some((_, state)) = self.backends.iter_mut().find(|(it, _)| it.id == backend.id) {
-            *state = new;
-        }
+impl Drop for CloseOnDrop {
+    fn drop(&mut self) {
+        self.0.closed.set();
     }
-}
-
-/// Power of two choices among the connections that `is_eligible` accepts.
-fn choose(all: &[Ready], is_eligible: impl Fn(&Ready) -> bool) -> Option<&Ready> {
-    let start = fastrand::usize(..all.len());
-    let first =
-        (0..all.len()).map(|step| (start + step) % all.len()).find(|at| is_eligible(&all[*at]))?;
-    let others = all.len() - 1;
-    let start = fastrand::usize(..others);
-    let second = (0..others)
-        .map(|step| &all[(first + 1 + (start + step) % others) % all.len()])
-        .find(|second| is_eligible(second));
-    // Relaxed: the load only steers picks.
-    let load = |connection: &&Ready| connection.backend.load.load(Ordering::Relaxed);
-    [&all[first]].into_iter().chain(second).min_by_key(load)
 }

@@ -1,123 +1,235 @@
-//! Turns a target into addresses, and keeps the pool's backends in step with them.
+//! Turns a target into addresses. Each name is looked up by itself, so a slow one holds up no other.
 
 use std::collections::HashMap;
 use std::io;
+use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::{BoxFuture, join_all};
-use futures_util::stream::{self, StreamExt};
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, Stream, StreamExt};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::backend::Backoff;
-use super::pool::Pool;
-use super::target::{self, Endpoint, Place, Source};
+use super::Settings;
+use super::target::{self, Endpoint, Place, Source, Updates};
+use super::watches::{Watch, Watches};
+use crate::balance::roster::Lookup;
 use crate::contain::contain_io;
 
 pub(crate) type Resolver =
     Box<dyn Fn(String, u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
 
-/// However many connections fail, names are looked up at most this often.
+/// However many connections or calls fail, a name is looked up at most this often.
 const MIN_REFRESH: Duration = Duration::from_secs(1);
 
-/// The last good addresses of each name.
-type Known = HashMap<Place, Vec<SocketAddr>>;
+type Found = Result<Vec<SocketAddr>, String>;
 
-pub(super) async fn follow(pool: &Arc<Pool>, source: Source) {
-    let mut updates = source.updates.unwrap_or_else(|| stream::empty().boxed());
-    let (mut endpoints, mut known) = (source.endpoints, Known::new());
-    loop {
-        let current = async {
-            if let Some(endpoints) = &endpoints {
-                keep_resolved(pool, endpoints, &mut known).await;
-            }
-            std::future::pending().await
+pub(super) struct Resolution {
+    settings: Arc<Settings>,
+    /// The application's discovery, until it ends.
+    updates: Option<Updates>,
+    /// The last good set, with names as they were written.
+    entries: Option<Vec<Endpoint>>,
+    /// `entries` has changed, or has yet to be followed.
+    is_new: bool,
+    discovery_failure: Option<String>,
+    /// Only ever searched, since its order differs from run to run.
+    names: HashMap<Place, Name>,
+    lookups: Watches<(Place, Found)>,
+    hasten: watch::Sender<()>,
+}
+
+struct Name {
+    /// The last good ones.
+    addresses: Vec<SocketAddr>,
+    /// The result of the last lookup.
+    outcome: Option<Result<(), String>>,
+    _lookups: Watch,
+}
+
+/// Each part is `None` if it is as it was.
+pub(super) struct Change {
+    /// Every address, in the target's order.
+    pub(super) endpoints: Option<Vec<Endpoint>>,
+    pub(super) lookup: Option<Lookup>,
+}
+
+impl Resolution {
+    pub(super) fn new(Source { endpoints, updates }: Source, settings: Arc<Settings>) -> Self {
+        Self {
+            settings,
+            updates,
+            entries: endpoints,
+            is_new: true,
+            discovery_failure: None,
+            names: HashMap::new(),
+            lookups: Watches::default(),
+            hasten: watch::Sender::new(()),
+        }
+    }
+
+    /// Lets go of all that belongs to one runtime. The next poll starts again.
+    pub(super) fn suspend(self) -> Self {
+        Self { is_new: true, names: HashMap::new(), lookups: Watches::default(), ..self }
+    }
+
+    /// Has the names looked up as soon as [`MIN_REFRESH`] allows.
+    pub(super) fn hasten(&self) {
+        self.hasten.send_replace(());
+    }
+
+    pub(super) fn poll_change(&mut self, cx: &mut Context<'_>) -> Poll<Change> {
+        let mut has_news = self.poll_discovery(cx).is_ready();
+        let mut has_moved = mem::take(&mut self.is_new);
+        if has_moved {
+            self.follow_names();
+        }
+        let mut has_looked = false;
+        while let Poll::Ready(Some((place, found))) = self.lookups.poll_next_unpin(cx) {
+            let Some(name) = self.names.get_mut(&place) else { continue };
+            let outcome = Some(found.map(|addresses| has_moved |= name.set(addresses)));
+            has_news |= mem::replace(&mut name.outcome, outcome) != name.outcome;
+            has_looked = true;
+        }
+        has_news |= has_moved;
+        // Even the same failure again is reported, since calls that still wait hasten the next lookup.
+        if !has_news && !has_looked {
+            return Poll::Pending;
+        }
+        let (endpoints, lookup) =
+            (has_moved.then(|| self.endpoints()), has_news.then(|| self.lookup()));
+        Poll::Ready(Change { endpoints, lookup })
+    }
+
+    fn poll_discovery(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(updates) = &mut self.updates else { return Poll::Pending };
+        let Some(update) = std::task::ready!(updates.poll_next_unpin(cx)) else {
+            self.updates = None;
+            let too_soon = "discovery ended before it gave any endpoints";
+            self.discovery_failure = self.entries.is_none().then(|| too_soon.to_owned());
+            return Poll::Ready(());
         };
-        let next = async {
-            while let Some(update) = updates.next().await {
-                match update.and_then(|list| parse_update(pool, &list)) {
-                    Ok(endpoints) => return endpoints,
-                    Err(error) => {
-                        tracing::warn!(error, "discovery failed, so the last endpoints stay");
-                        pool.resolution_failed(format!("discovery failed: {error}"));
-                    }
+        let parse = |list: String| match list.as_str() {
+            "" => Ok(Vec::new()),
+            list => target::parse(list, self.settings.uses_tls()).map_err(|it| it.to_string()),
+        };
+        match update.and_then(parse) {
+            Ok(entries) => {
+                (self.entries, self.is_new, self.discovery_failure) = (Some(entries), true, None);
+            }
+            Err(error) => {
+                tracing::warn!(error, "discovery failed, so the last endpoints stay");
+                self.discovery_failure = Some(format!("discovery failed: {error}"));
+            }
+        }
+        Poll::Ready(())
+    }
+
+    /// Starts the lookups of new names, and ends those of names that have gone.
+    fn follow_names(&mut self) {
+        let mut old = mem::take(&mut self.names);
+        // A connector is given the name, which may mean nothing to DNS.
+        let entries = self.entries.iter().flatten().filter(|_| self.settings.connector.is_none());
+        for Endpoint { place, .. } in entries {
+            let Place::Name(host, port) = place else { continue };
+            self.names.entry(place.clone()).or_insert_with(|| {
+                old.remove(place).unwrap_or_else(|| {
+                    let (settings, hasten) = (Arc::clone(&self.settings), self.hasten.subscribe());
+                    let lookups = self.lookups.add(lookups(host.clone(), *port, settings, hasten));
+                    Name { addresses: Vec::new(), outcome: None, _lookups: lookups }
+                })
+            });
+        }
+    }
+
+    fn endpoints(&self) -> Vec<Endpoint> {
+        let addresses = |entry: &Endpoint| match self.names.get(&entry.place) {
+            Some(name) => {
+                let at = |it: &SocketAddr| Endpoint { place: Place::Socket(*it), ..entry.clone() };
+                name.addresses.iter().map(at).collect()
+            }
+            None => vec![entry.clone()],
+        };
+        self.entries.iter().flatten().flat_map(addresses).collect()
+    }
+
+    fn lookup(&self) -> Lookup {
+        let names = || self.entries.iter().flatten().filter_map(|it| self.names.get(&it.place));
+        let has_set = self.entries.is_some() || self.discovery_failure.is_some();
+        let failure = names().find_map(|name| name.outcome.as_ref()?.as_ref().err());
+        Lookup {
+            is_complete: has_set && names().all(|name| name.outcome.is_some()),
+            failure: failure.or(self.discovery_failure.as_ref()).cloned(),
+        }
+    }
+}
+
+impl Name {
+    /// Returns whether they differ. DNS servers rotate their answers, so a new order does not.
+    fn set(&mut self, addresses: Vec<SocketAddr>) -> bool {
+        let sorted = |addresses: &[SocketAddr]| {
+            let mut sorted = addresses.to_vec();
+            sorted.sort_unstable();
+            sorted
+        };
+        let differs = sorted(&addresses) != sorted(&self.addresses);
+        if differs {
+            self.addresses = addresses;
+        }
+        differs
+    }
+}
+
+/// The results of looking one name up, now and for as long as they are read.
+fn lookups(
+    host: String,
+    port: u16,
+    settings: Arc<Settings>,
+    hasten: watch::Receiver<()>,
+) -> impl Stream<Item = (Place, Found)> {
+    let first = (hasten, settings.pace().unasked, Duration::ZERO, Duration::ZERO);
+    stream::unfold(first, move |(mut hasten, mut backoff, earliest, latest)| {
+        let (host, settings) = (host.clone(), Arc::clone(&settings));
+        async move {
+            if !latest.is_zero() {
+                sleep(earliest).await;
+                _ = timeout(latest - earliest, hasten.changed()).await;
+            }
+            hasten.mark_unchanged();
+            let found = look_up(&host, port, &settings).await;
+            let (name, pace) = (Place::Name(host, port), settings.pace());
+            let latest = match &found {
+                Ok(_) => {
+                    backoff = pace.unasked;
+                    settings.dns_refresh
                 }
-            }
-            if endpoints.is_none() {
-                pool.resolution_failed("discovery ended before it gave any endpoints".to_owned());
-            }
-            std::future::pending().await
-        };
-        endpoints = Some(tokio::select! { never = current => never, next = next => next });
-    }
-}
-
-fn parse_update(pool: &Pool, list: &str) -> Result<Vec<Endpoint>, String> {
-    if list.is_empty() {
-        return Ok(Vec::new());
-    }
-    target::parse(list, pool.settings.uses_tls()).map_err(|error| error.to_string())
-}
-
-/// Gives the pool the addresses of `endpoints`. Returns at once unless there are names to refresh.
-async fn keep_resolved(pool: &Arc<Pool>, endpoints: &[Endpoint], known: &mut Known) {
-    // A connector is given the name, which may mean nothing to DNS.
-    let is_name =
-        |place: &&Place| matches!(place, Place::Name(..)) && pool.settings.connector.is_none();
-    let names: Vec<_> = endpoints.iter().map(|endpoint| &endpoint.place).filter(is_name).collect();
-    known.retain(|name, _| names.contains(&name));
-    let mut backoff = Backoff::new(&pool.settings);
-    loop {
-        let mut failure = None;
-        for (name, found) in
-            names.iter().zip(join_all(names.iter().map(|name| look_up(pool, name))).await)
-        {
-            match found {
-                Ok(addresses) => _ = known.insert((*name).clone(), addresses),
                 Err(error) => {
                     tracing::warn!(%name, %error, "lookup failed, so the last addresses stay");
-                    failure = Some(format!("cannot resolve {name}: {error}"));
+                    backoff.next().min(settings.dns_refresh)
                 }
-            }
-        }
-        let addresses = endpoints.iter().flat_map(|endpoint| {
-            if !names.contains(&&endpoint.place) {
-                return vec![endpoint.clone()];
-            }
-            let at = |address: &SocketAddr| Endpoint {
-                place: Place::Socket(*address),
-                ..endpoint.clone()
             };
-            known.get(&endpoint.place).into_iter().flatten().map(at).collect()
-        });
-        let if_none = failure.clone().unwrap_or_else(|| "the target has no endpoints".to_owned());
-        pool.set_endpoints(addresses.collect(), if_none);
-        if names.is_empty() {
-            return;
+            let is_fixed = found.is_err() && pace.asked.is_none();
+            let earliest = if is_fixed { latest } else { MIN_REFRESH.min(latest) };
+            let found = found.map_err(|error| format!("cannot resolve {name}: {error}"));
+            Some(((name, found), (hasten, backoff, earliest, latest)))
         }
-
-        let refresh = pool.settings.dns_refresh;
-        if failure.is_some() {
-            sleep(backoff.next().min(refresh)).await;
-        } else {
-            backoff = Backoff::new(&pool.settings);
-            sleep(MIN_REFRESH.min(refresh)).await;
-            _ = timeout(refresh.saturating_sub(MIN_REFRESH), pool.refresh.notified()).await;
-        }
-    }
+    })
 }
 
-async fn look_up(pool: &Pool, name: &Place) -> io::Result<Vec<SocketAddr>> {
-    let Place::Name(host, port) = name else { return Ok(Vec::new()) };
+async fn look_up(host: &str, port: u16, settings: &Settings) -> io::Result<Vec<SocketAddr>> {
     let lookup = async {
-        match &pool.settings.resolver {
-            Some(resolver) => resolver(host.clone(), *port).await,
-            None => Ok(tokio::net::lookup_host((host.as_str(), *port)).await?.collect()),
+        match &settings.resolver {
+            Some(resolver) => resolver(host.to_owned(), port).await,
+            None => Ok(tokio::net::lookup_host((host, port)).await?.collect()),
         }
     };
-    let addresses =
-        timeout(pool.settings.connect_timeout, contain_io("the resolver", lookup)).await??;
+    let limit = settings.connect_timeout;
+    let addresses = timeout(limit, contain_io("the resolver", lookup))
+        .await
+        .map_err(|_| io::Error::other(format!("no answer within {limit:?}")))??;
     if addresses.is_empty() {
         return Err(io::Error::other("it has no addresses"));
     }

@@ -8,24 +8,27 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
 use h2::Reason;
-use http::header::USER_AGENT;
+use http::header::{Entry, USER_AGENT};
 use http::uri::PathAndQuery;
-use http::{Extensions, HeaderMap, Request, Response};
+use http::{Extensions, HeaderMap, HeaderValue, Request, Response};
 use tonic::Status;
 use tonic::body::Body;
 
+use super::cancellation::Cancellation;
 use super::connection::{Responding, Unopened};
 use super::download::Download;
 use super::lease::Lease;
 use super::pool::Pool;
+use super::resend::{Log, MAX_REFUSALS, Refusals, is_refusal};
 use super::{Transport, WaitForReady};
 use crate::attempt::carrier::Attempt;
 use crate::attempt::history::History;
-use crate::engine::replay::Charge;
+use crate::contain::contain;
+use crate::engine::replay::ReplayBudget;
 use crate::transport::pump::{Pump, Pumped};
-use crate::wire::buffered::{Buffered, Frames, Rest};
+use crate::wire::buffered::{Buffered, Rest};
 use crate::wire::headers::SavedHeaders;
-use crate::wire::{reply, timeout};
+use crate::wire::{reply, status, timeout};
 
 /// The future of an attempt's response headers.
 pub struct Sending {
@@ -37,27 +40,28 @@ pub struct Sending {
     headers: Option<HeaderMap>,
     saved: SavedHeaders,
     body: Buffered<Body>,
+    refusals: Option<Box<Refusals>>,
     state: State,
 }
 
 enum State {
     Unsent,
-    Waiting(BoxFuture<'static, Result<Lease, Status>>),
+    Waiting(Box<Waiting>),
     Sent(Sent),
+}
+
+struct Waiting {
+    lease: BoxFuture<'static, Result<Lease, Status>>,
+    cancellation: Cancellation,
 }
 
 struct Sent {
     response: Responding,
     /// `None` once the request is complete.
     pump: Option<Pump>,
-    /// What has been sent, while all of it is held and a resend is still allowed.
+    /// `None` once the request has outgrown a cap.
     log: Option<Log>,
     lease: Lease,
-}
-
-struct Log {
-    frames: Frames,
-    charge: Option<Charge>,
 }
 
 impl Sending {
@@ -77,6 +81,7 @@ impl Sending {
             saved: SavedHeaders::new(&parts.headers),
             headers: Some(parts.headers),
             body,
+            refusals: None,
             state: State::Unsent,
         }
     }
@@ -85,40 +90,99 @@ impl Sending {
         self.attempt.history
     }
 
+    pub(super) fn lease(&self) -> Option<&Lease> {
+        let State::Sent(sent) = &self.state else { return None };
+        Some(&sent.lease)
+    }
+
+    pub(super) fn why_waiting(&self) -> Option<String> {
+        let hold_up = || self.pool().state().roster.hold_up(self.attempt.steering.checks_health);
+        matches!(self.state, State::Waiting(_)).then(hold_up)
+    }
+
     fn pool(&self) -> &Arc<Pool> {
-        &self.transport.0.0
+        self.transport.pool()
     }
 
     /// Takes a stream if one is free now, and otherwise starts to wait for one.
     fn pick(&mut self, cx: &mut Context<'_>) -> Result<State, Status> {
-        let (pool, avoid) = (self.pool(), self.attempt.history.backend);
-        if let Some(Ok(lease)) = pool.pick(avoid) {
+        let (pool, Attempt { steering, history, .. }) = (self.pool(), &self.attempt);
+        let wish = pool.settings.wish(steering, history.tried);
+        let elsewhere =
+            |refusals: &Refusals| pool.pick(&wish, |link| !refusals.links.contains(&link.number));
+        let lease = self.refusals.as_deref().and_then(elsewhere);
+        if let Some(lease) = lease.or_else(|| pool.pick(&wish, |_| true)) {
             return self.send(lease, cx);
         }
-        let asked = self.extensions.get::<WaitForReady>();
-        let wait_for_ready = asked.map_or(pool.settings.wait_for_ready, |asked| asked.0);
-        Ok(State::Waiting(Box::pin(Arc::clone(pool).lease(avoid, wait_for_ready))))
+        let asked = self.extensions.get::<WaitForReady>().map(|asked| asked.0);
+        let waits = asked.or(steering.wait_for_ready).unwrap_or(pool.settings.wait_for_ready);
+        let lease = Box::pin(Arc::clone(pool).lease(wish, waits));
+        Ok(State::Waiting(Box::new(Waiting { lease, cancellation: Cancellation::new() })))
     }
 
-    fn send(&mut self, lease: Lease, cx: &mut Context<'_>) -> Result<State, Status> {
+    fn poll_waiting(&mut self, cx: &mut Context<'_>) -> Poll<Result<State, Status>> {
+        let State::Waiting(waiting) = &mut self.state else { unreachable!("it is waiting") };
+        waiting.cancellation.check(&mut self.body, cx)?;
+        let lease = ready!(waiting.lease.as_mut().poll(cx))?;
+        if let State::Waiting(waiting) = mem::replace(&mut self.state, State::Unsent) {
+            waiting.cancellation.finish(&mut self.body)?;
+        }
+        Poll::Ready(self.send(lease, cx))
+    }
+
+    fn send(&mut self, mut lease: Lease, cx: &mut Context<'_>) -> Result<State, Status> {
+        let history = &mut self.attempt.history;
+        let repeats = self.refusals.as_ref().filter(|it| it.links.contains(&lease.link().number));
+        if let Some(refusals) = repeats.filter(|_| history.resent) {
+            lease.report(|| refusals.last.code());
+            return Err(refusals.last.clone());
+        }
         let mut headers = self.headers.take().unwrap_or_else(|| self.saved.restore());
-        headers.entry(USER_AGENT).or_insert_with(|| self.pool().settings.user_agent.clone());
+        add_user_agent(&mut headers, &self.transport.pool().settings.user_agent);
         timeout::stamp(&mut headers, self.attempt.deadline)?;
 
         // Encode first, so that the headers and a unary request leave in one write.
-        self.body.read_ahead(cx);
+        contain("a message stream", || self.body.read_ahead(cx))?;
+        if let Rest::Ended(Err(status)) = &self.body.rest {
+            return Err(status.clone());
+        }
         let (response, pump) = match lease.slot().open(self.path.clone(), headers) {
             Ok(opened) => opened,
-            // Nothing was sent, so this costs the call neither an attempt nor its resend.
+            // Nothing was sent, so this may happen any number of times.
             Err(Unopened::Retired) => return Ok(State::Unsent),
             Err(Unopened::Invalid(status)) => return Err(status),
         };
-        self.attempt.history.backend = Some(lease.backend().id);
-        let log = (!self.attempt.history.resent).then(|| Log {
-            frames: Frames::default(),
-            charge: (!self.attempt.prepaid).then(|| self.pool().replay.open()),
-        });
-        Ok(State::Sent(Sent { response, pump: Some(pump), log, lease }))
+        lease.sent(self.attempt.deadline);
+        history.tried |= lease.link().standing.bit;
+        if self.refusals.is_some() {
+            history.resends += 1;
+            history.resent |= repeats.is_some();
+        }
+        Ok(State::Sent(Sent { response, pump: Some(pump), log: Some(Log::default()), lease }))
+    }
+
+    /// Gets ready to send again a request that `lease`'s server has refused, or says why not.
+    #[cold]
+    fn rewind(&mut self, error: &h2::Error, log: Option<Log>, lease: &Lease) -> Result<(), Status> {
+        let last = lease.slot().status_of(error);
+        let give_up = |why| Status::new(last.code(), format!("{}, and {why}", last.message()));
+        let Some(log) = log else {
+            self.pool().replay.note_lost_retry();
+            return Err(give_up("a replay cap kept the request from being resent".to_owned()));
+        };
+        let (count, mut links) = self
+            .refusals
+            .take()
+            .map_or((1, Vec::new()), |earlier| (earlier.count + 1, earlier.links));
+        if count == MAX_REFUSALS {
+            return Err(give_up(format!("the request has been refused {count} times")));
+        }
+        if !error.is_go_away() {
+            links.push(lease.link().number);
+        }
+        self.refusals = Some(Box::new(Refusals { count, links, last }));
+        self.body.rewind(log.frames);
+        Ok(())
     }
 
     fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response<Download>, Status>> {
@@ -129,32 +193,44 @@ impl Sending {
                     self.state = self.pick(cx)?;
                     continue;
                 }
-                State::Waiting(lease) => {
-                    let lease = ready!(lease.as_mut().poll(cx))?;
-                    self.state = self.send(lease, cx)?;
+                State::Waiting(_) => {
+                    self.state = ready!(self.poll_waiting(cx))?;
                     continue;
                 }
             };
-            sent.poll_upload(&mut self.body, &mut self.attempt, cx)?;
+            let budget = &self.transport.pool().replay;
+            sent.poll_upload(&mut self.body, &mut self.attempt, budget, cx)?;
             let answer = ready!(Pin::new(&mut sent.response).poll(cx));
-            let State::Sent(Sent { pump, log, lease, .. }) =
+            let State::Sent(Sent { pump, log, mut lease, .. }) =
                 mem::replace(&mut self.state, State::Unsent)
             else {
                 unreachable!("the response was polled in this state");
             };
-            let head = match (answer, log) {
-                (Err(error), Some(log)) if was_not_taken(&error) => {
-                    self.body.rewind(log.frames);
-                    self.attempt.history.resent = true;
-                    continue;
-                }
-                (Err(error), _) => Err(lease.slot().status_of(&error)),
-                (Ok(mut response), _) => reply::check_head(&mut response).map(|()| response),
+            let head = match answer {
+                Ok(mut response) => reply::check_head(&mut response).map(|()| response),
+                Err(error) if is_refusal(&error) => match self.rewind(&error, log, &lease) {
+                    Ok(()) => continue,
+                    Err(status) => Err(status),
+                },
+                Err(error) => Err(lease.slot().status_of(&error)),
             };
             let response = head.inspect_err(|status| lease.report(|| status.code()))?;
+            lease.answered(|| status::code(response.headers()).is_none());
             let upload =
                 pump.map(|pump| (pump, mem::replace(&mut self.body, Buffered::new(Body::empty()))));
             return Poll::Ready(Ok(Download::start(response, lease, upload)));
+        }
+    }
+}
+
+/// A call's own `user-agent` goes before the channel's, as under tonic.
+#[inline]
+fn add_user_agent(headers: &mut HeaderMap, channel: &HeaderValue) {
+    match headers.entry(USER_AGENT) {
+        Entry::Vacant(field) => _ = field.insert(channel.clone()),
+        Entry::Occupied(mut field) => {
+            let both = [field.get().as_bytes(), channel.as_bytes()].join(&b' ');
+            field.insert(HeaderValue::try_from(both).expect("two values and a space make a value"));
         }
     }
 }
@@ -165,14 +241,12 @@ impl Sent {
         &mut self,
         body: &mut Buffered<Body>,
         attempt: &mut Attempt,
+        budget: &Arc<ReplayBudget>,
         cx: &mut Context<'_>,
     ) -> Result<(), Status> {
         let Some(pump) = &mut self.pump else { return Ok(()) };
         let Poll::Ready(pumped) = pump.poll(cx, body, |frame| {
-            self.log.take_if(|log| {
-                log.frames.push(frame.clone());
-                log.charge.as_mut().is_some_and(|charge| !charge.hold_sent(frame.len()))
-            });
+            self.log.take_if(|log| !log.keep(frame, (!attempt.prepaid).then_some(budget)));
         }) else {
             return Ok(());
         };
@@ -204,18 +278,12 @@ pub(super) fn end_upload(pump: &mut Pump, pumped: Pumped) -> Result<(), Status> 
     Ok(())
 }
 
-/// Whether the server said that it never started on the request. h2 gives a stream the peer's
-/// GOAWAY as its error only if the stream is above that frame's last id.
-fn was_not_taken(error: &h2::Error) -> bool {
-    error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM))
-}
-
 impl Future for Sending {
     type Output = Result<Response<Download>, Status>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let output = ready!(self.poll_response(cx));
-        // Lets go of the stream and its backend now, not when the future is dropped.
+        // Lets go of the stream and its endpoint now, not when the future is dropped.
         self.state = State::Unsent;
         Poll::Ready(output)
     }

@@ -1,0 +1,209 @@
+//! One address of the target: its connections, its dial, and what it waits for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::health::Health;
+use super::redial::{Pace, Redial};
+use super::standing::Standing;
+use crate::policy::balancing::{BreakerState, EndpointReport, EndpointState};
+
+/// How long calls wait for a dial whose predecessor failed. A host that drops packets would
+/// otherwise hold each of them for the whole connect timeout.
+const REDIAL_PATIENCE: Duration = Duration::from_secs(1);
+
+/// With no call to ask for it, a lost connection is replaced no sooner than this after its dial.
+const MIN_REDIAL: Duration = Duration::from_millis(100);
+
+/// A connection that ends this soon, having carried no call, is a *flap*.
+const FLAP: Duration = Duration::from_secs(1);
+
+/// From this many flaps in a row each counts as a failed dial, so that none is redialled in a loop.
+const MAX_FLAPS: u32 = 3;
+
+pub(super) struct Endpoint {
+    address: String,
+    pub(super) standing: Arc<Standing>,
+    pub(super) connections: u32,
+    /// All its connections are at their stream limit, and it may have another.
+    pub(super) wants_more: bool,
+    pub(super) health: Health,
+    dial: Dial,
+    /// Why its last dial failed.
+    failure: Option<String>,
+    redial: Redial,
+    connected_at: Instant,
+    flaps: u32,
+}
+
+/// The latest dial.
+struct Dial {
+    /// Its place among all the roster's dials.
+    number: u64,
+    began: Instant,
+    was_asked: bool,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// Calls wait for it.
+    Awaited,
+    /// Calls wait for it until [`REDIAL_PATIENCE`] runs out.
+    Doubted,
+    /// Calls no longer wait for it.
+    Overdue,
+    /// It began before an outage, so its failure says nothing of the present.
+    Stale,
+    Over,
+}
+
+impl Endpoint {
+    pub(super) fn new(address: String, bit: u64, pace: Pace, health: Health, now: Instant) -> Self {
+        Self {
+            address,
+            standing: Arc::new(Standing::new(bit, now)),
+            connections: 0,
+            wants_more: false,
+            health,
+            dial: Dial { number: 0, began: now, was_asked: false, stage: Stage::Over },
+            failure: None,
+            redial: Redial::new(pace, now),
+            connected_at: now,
+            flaps: 0,
+        }
+    }
+
+    pub(super) fn is_dialling(&self) -> bool {
+        self.dial.stage != Stage::Over
+    }
+
+    /// From when a call has it dialled.
+    pub(super) fn due(&self) -> Option<Instant> {
+        let wants_one = self.connections == 0 || self.wants_more;
+        (wants_one && !self.is_dialling()).then_some(self.redial.earliest)
+    }
+
+    /// When it next has something to do by itself.
+    pub(super) fn timer(&self) -> Option<Instant> {
+        match self.dial.stage {
+            Stage::Doubted => Some(self.dial.began + REDIAL_PATIENCE),
+            Stage::Over if self.connections == 0 => self.redial.latest,
+            _ => None,
+        }
+    }
+
+    /// The number of its dial, if calls wait for that.
+    pub(super) fn awaited_dial(&self) -> Option<u64> {
+        (!matches!(self.dial.stage, Stage::Overdue | Stage::Over)).then_some(self.dial.number)
+    }
+
+    /// It is connected, and healthy or yet to say.
+    pub(super) fn may_serve(&self) -> bool {
+        self.connections > 0 && !matches!(self.health, Health::Unwell(_))
+    }
+
+    pub(super) fn begin_dial(&mut self, number: u64, was_asked: bool, now: Instant) {
+        let stage = if self.failure.is_some() { Stage::Doubted } else { Stage::Awaited };
+        self.dial = Dial { number, began: now, was_asked, stage };
+    }
+
+    pub(super) fn lose_patience(&mut self) {
+        self.dial.stage = Stage::Overdue;
+    }
+
+    pub(super) fn connected(&mut self, pace: Pace, now: Instant) {
+        // A first connection has yet to show that it is no flap.
+        if self.connections > 0 && self.flaps == 0 {
+            self.redial = Redial::new(pace, now);
+        }
+        self.connections += 1;
+        (self.dial.stage, self.failure) = (Stage::Over, None);
+        (self.connected_at, self.wants_more) = (now, false);
+    }
+
+    /// Returns whether the failure counts, which a stale one does not.
+    pub(super) fn dial_failed(&mut self, reason: &str, now: Instant) -> bool {
+        let counts = self.dial.stage != Stage::Stale;
+        self.dial.stage = Stage::Over;
+        if counts {
+            self.fail(reason);
+        } else {
+            self.redial.latest = Some(now);
+        }
+        counts
+    }
+
+    /// Returns whether the loss counts as a failed dial.
+    pub(super) fn lost(&mut self, was_used: bool, pace: Pace, now: Instant) -> bool {
+        self.connections -= 1;
+        let is_flap = !was_used && now < self.connected_at + FLAP;
+        self.flaps = if is_flap { self.flaps.saturating_add(1) } else { 0 };
+        if self.flaps >= MAX_FLAPS {
+            self.fail("it closes each connection as soon as it opens");
+            return true;
+        }
+        let pace = if is_flap { self.redial.pace } else { pace };
+        self.redial = Redial { pace, earliest: now, latest: Some(self.dial.began + MIN_REDIAL) };
+        self.failure = None;
+        false
+    }
+
+    fn fail(&mut self, reason: &str) {
+        self.failure = Some(format!("cannot connect to {}: {reason}", self.address));
+        self.redial.failed(self.dial.began, self.dial.was_asked);
+    }
+
+    /// Leaves the next dial to a call.
+    pub(super) fn rest(&mut self) {
+        self.redial.latest = None;
+    }
+
+    /// Lets the next call dial it, whatever its backoff, and wait for the result.
+    pub(super) fn forgive(&mut self, now: Instant) {
+        (self.failure, self.redial.earliest) = (None, now);
+        if self.is_dialling() {
+            self.dial.stage = Stage::Stale;
+        }
+    }
+
+    /// Why it takes no calls, if that is known.
+    pub(super) fn trouble(&self) -> Option<String> {
+        match &self.health {
+            _ if self.connections == 0 => self.failure.clone(),
+            Health::Unwell(why) => Some(format!("{} is unhealthy: {why}", self.address)),
+            _ => None,
+        }
+    }
+
+    /// What a call that waits for it is waiting for.
+    pub(super) fn hold_up(&self) -> String {
+        self.trouble().unwrap_or_else(|| match self.connections {
+            0 => format!("{} has not answered the dial", self.address),
+            _ => format!("{} has not answered the health check", self.address),
+        })
+    }
+
+    pub(super) fn report(&self) -> EndpointReport {
+        let state = match (self.connections, &self.health) {
+            (0, _) if self.failure.is_some() => EndpointState::Failed,
+            (0, _) if !self.is_dialling() => EndpointState::Idle,
+            (0, _) | (_, Health::Unknown) => EndpointState::Connecting,
+            (_, Health::Serving) => EndpointState::Ready,
+            (_, Health::Unwell(_)) => EndpointState::Unhealthy,
+        };
+        let Standing { load, breaker, .. } = &*self.standing;
+        EndpointReport {
+            address: self.address.clone(),
+            state,
+            error: self.trouble(),
+            connections: self.connections,
+            load: load.calls(),
+            suspect: load.is_suspect(),
+            breaker: if breaker.is_open() { BreakerState::Open } else { BreakerState::Closed },
+            failures: breaker.failures(),
+        }
+    }
+}

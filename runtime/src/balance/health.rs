@@ -1,0 +1,45 @@
+//! What an endpoint's health service says, by gRFC A17.
+
+use prost::Message;
+
+pub(crate) const WATCH_PATH: &str = "/grpc.health.v1.Health/Watch";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Health {
+    /// It has not answered yet, so calls wait as they do for a dial.
+    Unknown,
+    /// It said so, it has no health service, or nobody asks.
+    Serving,
+    Unwell(String),
+}
+
+#[derive(Message)]
+struct HealthCheckRequest {
+    #[prost(string, tag = "1")]
+    service: String,
+}
+
+#[derive(Message)]
+struct HealthCheckResponse {
+    #[prost(int32, tag = "1")]
+    status: i32,
+}
+
+/// The message that starts a watch.
+pub(crate) fn request(service: &str) -> Vec<u8> {
+    HealthCheckRequest { service: service.to_owned() }.encode_to_vec()
+}
+
+impl Health {
+    /// Reads one message of a watch.
+    pub(crate) fn from_response(message: &[u8]) -> Self {
+        let said = match HealthCheckResponse::decode(message).map(|response| response.status) {
+            Ok(1) => return Self::Serving,
+            Ok(2) => "NOT_SERVING",
+            Ok(3) => "SERVICE_UNKNOWN",
+            Ok(_) => "UNKNOWN",
+            Err(_) => "something unreadable",
+        };
+        Self::Unwell(format!("its health service says {said}"))
+    }
+}

@@ -1,0 +1,146 @@
+//! How busy an endpoint is, and whether its calls have been failing.
+//!
+//! An endpoint that keeps losing picks is sent a *probe*: one call, whose result says whether it
+//! deserved to lose. Patience is counted in lost picks and not in time, so the share that a broken
+//! endpoint gets is the same at any rate of calls, and no call reads a clock.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+
+/// The picks that a busy endpoint loses before a probe.
+const BUSY_PATIENCE: u32 = 16;
+/// The same for a suspect one, after one failure and after each further one in a row.
+const SUSPECT_PATIENCE: [u32; 4] = [4, 8, 16, 32];
+/// Each unanswered probe doubles the patience, up to this many times.
+const MAX_DOUBLINGS: u32 = 12;
+
+// Relaxed throughout: these only steer picks, and a lost update costs one pick at most.
+#[derive(Default)]
+pub(crate) struct Load {
+    /// A packed [`Calls`].
+    calls: AtomicU64,
+    /// Picks lost, less picks won, since the last probe.
+    losses: AtomicU32,
+    unanswered_probes: AtomicU32,
+    /// Calls that have failed in a row.
+    failures: AtomicU32,
+    /// It has answered no call since the last failure.
+    is_suspect: AtomicBool,
+}
+
+/// An endpoint's calls at one moment.
+#[derive(Clone, Copy)]
+pub(super) struct Calls {
+    open: u32,
+    /// How many have ended. It wraps.
+    ended: u16,
+    /// Moves on when the open calls are forgotten, so that their ends are not counted. It wraps.
+    era: u16,
+}
+
+impl Calls {
+    #[inline]
+    fn unpack(word: u64) -> Self {
+        Self { open: word as u32, ended: (word >> 32) as u16, era: (word >> 48) as u16 }
+    }
+
+    #[inline]
+    fn pack(self) -> u64 {
+        u64::from(self.open) | u64::from(self.ended) << 32 | u64::from(self.era) << 48
+    }
+}
+
+impl Load {
+    /// The open calls, apart from those that a probe has shown to be idle.
+    pub(crate) fn calls(&self) -> u32 {
+        Calls::unpack(self.calls.load(Relaxed)).open
+    }
+
+    #[inline]
+    pub(crate) fn is_suspect(&self) -> bool {
+        self.is_suspect.load(Relaxed)
+    }
+
+    /// Counts a call, which hands the result back to [`end`](Self::end).
+    #[inline]
+    pub(super) fn begin(&self) -> Calls {
+        Calls::unpack(self.calls.fetch_add(1, Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn end(&self, began: Calls) {
+        self.edit(|now| {
+            let open = now.open.saturating_sub((now.era == began.era).into());
+            Some(Calls { open, ended: now.ended.wrapping_add(1), ..now })
+        });
+    }
+
+    /// A probe has succeeded. If no other call ended while it ran, the others are not waiting for
+    /// a slow server. They are idle streams or long polls, and stop counting.
+    pub(super) fn forget_overtaken(&self, began: Calls) {
+        let forget = |now: Calls| {
+            (now.ended == began.ended).then(|| Calls {
+                open: 0,
+                era: now.era.wrapping_add(1),
+                ..now
+            })
+        };
+        if self.edit(forget) {
+            self.unanswered_probes.store(0, Relaxed);
+        }
+    }
+
+    #[inline]
+    fn edit(&self, edit: impl Fn(Calls) -> Option<Calls>) -> bool {
+        let edit = |word| edit(Calls::unpack(word)).map(Calls::pack);
+        self.calls.fetch_update(Relaxed, Relaxed, edit).is_ok()
+    }
+
+    pub(super) fn won(&self) {
+        _ = self.losses.fetch_update(Relaxed, Relaxed, |losses| losses.checked_sub(1));
+    }
+
+    /// It is about to lose a pick. Returns `true` if it should get the call after all, as a probe.
+    pub(super) fn lose_or_probe(&self) -> bool {
+        let patience = if self.is_suspect() {
+            let further = self.failures.load(Relaxed).saturating_sub(1) as usize;
+            SUSPECT_PATIENCE[further.min(SUSPECT_PATIENCE.len() - 1)]
+        } else {
+            BUSY_PATIENCE
+        };
+        let patience = patience << self.unanswered_probes.load(Relaxed).min(MAX_DOUBLINGS);
+        let lose = |losses| Some(if losses < patience { losses + 1 } else { 0 });
+        self.losses.fetch_update(Relaxed, Relaxed, lose).is_ok_and(|losses| losses >= patience)
+    }
+
+    pub(super) fn probe_began(&self) {
+        self.unanswered_probes.fetch_add(1, Relaxed);
+    }
+
+    /// A probe has its response's headers, or has ended without them.
+    pub(super) fn probe_settled(&self) {
+        _ = self.unanswered_probes.fetch_update(Relaxed, Relaxed, |probes| probes.checked_sub(1));
+    }
+
+    /// A call has its response's headers, which is all that a long stream may ever show.
+    #[inline]
+    pub(super) fn answered(&self) {
+        if self.is_suspect() {
+            self.is_suspect.store(false, Relaxed);
+        }
+    }
+
+    pub(super) fn succeeded(&self) {
+        self.answered();
+        if self.failures.load(Relaxed) != 0 {
+            self.failures.store(0, Relaxed);
+        }
+    }
+
+    pub(super) fn failed(&self) {
+        _ = self.failures.fetch_update(Relaxed, Relaxed, |failures| failures.checked_add(1));
+        if !self.is_suspect.swap(true, Relaxed) {
+            self.losses.store(0, Relaxed);
+        }
+    }
+}

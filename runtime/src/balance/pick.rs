@@ -1,0 +1,156 @@
+//! The choice of an endpoint for one attempt.
+
+use std::ptr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::time::Instant;
+
+use super::standing::{Claim, Role, Standing};
+use crate::policy::balancing::{Balancer, CircuitBreaker};
+
+/// A connected endpoint.
+pub(crate) trait Candidate {
+    fn standing(&self) -> &Standing;
+
+    /// It may have a stream free.
+    fn has_room(&self) -> bool;
+}
+
+/// What one attempt asks of a pick.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Wish {
+    pub(crate) balancer: Balancer,
+    pub(crate) breaker: Option<CircuitBreaker>,
+    pub(crate) checks_health: bool,
+    /// The bits of the endpoints that the call has tried.
+    pub(crate) tried: u64,
+}
+
+/// All that picks share, besides the endpoints' own standing.
+#[derive(Default)]
+pub(crate) struct Picker {
+    /// Whose turn it is in a round robin. Relaxed: it orders nothing.
+    turn: AtomicUsize,
+}
+
+impl Picker {
+    /// Picks among the candidates that `accepts` and their health allow. It passes over open
+    /// breakers unless all are open, and over tried endpoints unless no other has room. `now` is
+    /// asked only about an open breaker.
+    #[inline]
+    pub(crate) fn pick<'a, C: Candidate>(
+        &self,
+        all: &'a [C],
+        wish: &Wish,
+        accepts: impl Fn(&C) -> bool,
+        now: impl Fn() -> Instant,
+    ) -> Option<(&'a C, Claim)> {
+        let is_usable = |it: &C| (!wish.checks_health || it.standing().is_serving()) && accepts(it);
+        let (picked, role) = match all {
+            [only] if wish.breaker.is_none() && !only.standing().load.is_suspect() => {
+                (is_usable(only) && only.has_room()).then_some((only, Role::Forced))?
+            }
+            _ => self.pick_past_breakers(all, wish, is_usable, now)?,
+        };
+        let limit = wish.breaker.map(|breaker| breaker.failures);
+        Some((picked, Claim::new(picked.standing(), role, limit)))
+    }
+
+    #[inline(never)]
+    fn pick_past_breakers<'a, C: Candidate>(
+        &self,
+        all: &'a [C],
+        wish: &Wish,
+        is_usable: impl Fn(&C) -> bool,
+        now: impl Fn() -> Instant,
+    ) -> Option<(&'a C, Role)> {
+        if let Some(CircuitBreaker { cool_down, .. }) = wish.breaker {
+            let is_open = |it: &C| it.standing().breaker.is_open();
+            let is_allowed = |it: &C| {
+                is_usable(it) && (!is_open(it) || it.standing().breaker.is_due(cool_down, now()))
+            };
+            while let Some((picked, role)) = self.prefer_untried(all, wish, is_allowed, is_open) {
+                if !is_open(picked) {
+                    return Some((picked, role));
+                }
+                if picked.standing().breaker.take_trial(cool_down, now()) {
+                    return Some((picked, Role::Trial));
+                }
+            }
+            if all.iter().any(is_allowed) {
+                return None;
+            }
+        }
+        self.prefer_untried(all, wish, is_usable, |_| false)
+    }
+
+    fn prefer_untried<'a, C: Candidate>(
+        &self,
+        all: &'a [C],
+        wish: &Wish,
+        is_allowed: impl Fn(&C) -> bool,
+        is_on_trial: impl Fn(&C) -> bool,
+    ) -> Option<(&'a C, Role)> {
+        let avoiding = |bits: u64| {
+            let fits = |it: &C| it.has_room() && it.standing().bit & bits == 0 && is_allowed(it);
+            let chosen = match wish.balancer {
+                Balancer::LeastLoaded => return least_loaded(all, fits, &is_on_trial),
+                Balancer::RoundRobin => {
+                    let turns =
+                        all.iter().map(|_| &all[self.turn.fetch_add(1, Relaxed) % all.len()]);
+                    // Other threads may take every turn that fits.
+                    turns.chain(all).find(|it| fits(it))
+                }
+                Balancer::PickFirst => all.iter().find(|it| fits(it)),
+            };
+            chosen.map(|it| (it, Role::Chosen))
+        };
+        avoiding(wish.tried).or_else(|| (wish.tried != 0).then(|| avoiding(0))?)
+    }
+}
+
+/// Power of two choices, in which a suspect endpoint loses to any other.
+fn least_loaded<C: Candidate>(
+    all: &[C],
+    fits: impl Fn(&C) -> bool,
+    is_on_trial: impl Fn(&C) -> bool,
+) -> Option<(&C, Role)> {
+    let first = draw(all, &fits)?;
+    let Some(second) = draw(all, |it| !ptr::eq(it, first) && fits(it)) else {
+        return Some((first, Role::Chosen));
+    };
+    if let Some(trial) = [first, second].into_iter().find(|it| is_on_trial(it)) {
+        return Some((trial, Role::Chosen));
+    }
+    let rank = |it: &C| (it.standing().load.is_suspect(), it.standing().load.calls());
+    let (better, worse) = match rank(first).cmp(&rank(second)) {
+        std::cmp::Ordering::Greater => (second, first),
+        std::cmp::Ordering::Equal if !rank(first).0 => return Some((first, Role::Chosen)),
+        _ => (first, second),
+    };
+    if worse.standing().load.lose_or_probe() {
+        return Some((worse, Role::Probe));
+    }
+    if !better.standing().load.is_suspect() {
+        better.standing().load.won();
+        return Some((better, Role::Chosen));
+    }
+    Some(match draw(all, |it| !it.standing().load.is_suspect() && fits(it)) {
+        Some(_) if better.standing().load.lose_or_probe() => (better, Role::Probe),
+        sound => (sound.unwrap_or(better), Role::Chosen),
+    })
+}
+
+/// A random one of those that fit. A scan alone would favour whichever follows a run that do not.
+fn draw<C>(all: &[C], fits: impl Fn(&C) -> bool) -> Option<&C> {
+    const GUESSES: usize = 8;
+    let mut at = 0;
+    for _ in 0..GUESSES.min(all.len()) {
+        at = fastrand::usize(..all.len());
+        if fits(&all[at]) {
+            return Some(&all[at]);
+        }
+    }
+    all[at..].iter().chain(&all[..at]).find(|it| fits(it))
+}

@@ -1,0 +1,1 @@
+//! The roster and picks, with no I/O.

@@ -1,0 +1,141 @@
+//! Watches one endpoint's health service over one of its connections, by gRFC A17.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, TE, USER_AGENT};
+use http::uri::PathAndQuery;
+use http::{HeaderMap, HeaderValue};
+use tokio::time::{sleep, timeout};
+use tonic::body::Body;
+use tonic::{Code, Status};
+
+use super::Settings;
+use super::connection::{Slot, Unopened};
+use super::download::Download;
+use super::lease::Lease;
+use super::link::Link;
+use super::send::end_upload;
+use crate::balance::health::{self, Health};
+use crate::balance::redial::Backoff;
+use crate::wire::buffered::{Buffered, Frames, Item, poll_item};
+use crate::wire::framing::{self, Reassembler};
+use crate::wire::{headers, reply, status};
+
+const REWATCH: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
+
+/// The server's messages have two bytes. It may not make the channel hold more than this of one.
+const MAX_MESSAGE: usize = 4 << 10;
+
+/// Tells `tell` each change. Its owner drops it when the connection retires, so that it never
+/// holds up a server's stop.
+pub(super) async fn watch(
+    link: &Arc<Link>,
+    service: &str,
+    settings: &Settings,
+    tell: impl Fn(Health),
+) -> Infallible {
+    let mut backoff = REWATCH;
+    loop {
+        let mut slot = link.connection.try_slot();
+        if slot.is_none() && !link.connection.is_retired() {
+            // It is serving as many calls as it allows, and cannot be asked until one ends.
+            tell(Health::Serving);
+            slot = link.connection.slot().await;
+        }
+        let Some(slot) = slot else { break };
+        let Err(status) = async {
+            let started = timeout(settings.connect_timeout, start(link, slot, service, settings));
+            let silent = || format!("no answer within {:?}", settings.connect_timeout);
+            let (mut replies, first) =
+                started.await.map_err(|_| Status::deadline_exceeded(silent()))??;
+            tell(first);
+            // A watch that worked keeps its last word until the next one has spoken.
+            while let Ok(health) = replies.next().await {
+                tell(health);
+            }
+            Ok::<_, Status>(())
+        }
+        .await
+        else {
+            backoff = REWATCH;
+            sleep(backoff.next()).await;
+            continue;
+        };
+        if link.connection.is_retired() {
+            break;
+        }
+        if status.code() == Code::Unimplemented {
+            tracing::info!(service, "a server has no health service, so it counts as healthy");
+            tell(Health::Serving);
+            break;
+        }
+        tell(Health::Unwell(format!("its health check failed with {}", status::summary(&status))));
+        sleep(backoff.next()).await;
+    }
+    std::future::pending().await
+}
+
+/// Starts a watch, and waits for its first word.
+async fn start(
+    link: &Arc<Link>,
+    slot: Slot,
+    service: &str,
+    settings: &Settings,
+) -> Result<(Replies, Health), Status> {
+    let fields = [
+        (CONTENT_TYPE, headers::GRPC),
+        (TE, HeaderValue::from_static("trailers")),
+        (USER_AGENT, settings.user_agent.clone()),
+    ];
+    let path = PathAndQuery::from_static(health::WATCH_PATH);
+    let (response, mut pump) = match slot.open(path, HeaderMap::from_iter(fields)) {
+        Ok(opened) => opened,
+        Err(Unopened::Retired) => return Err(Status::unavailable("the connection has closed")),
+        Err(Unopened::Invalid(status)) => return Err(status),
+    };
+    let request = Frames::one(framing::frame(&health::request(service))?);
+    let mut request = Buffered::<Body>::ended(request, Ok(None));
+    let pumped = poll_fn(|cx| pump.poll(cx, &mut request, |_| ())).await;
+    end_upload(&mut pump, pumped)?;
+
+    let mut response = response.await.map_err(|error| slot.status_of(&error))?;
+    reply::check_head(&mut response)?;
+    if status::code(response.headers()).is_some() {
+        return Err(end_of_watch(Ok(Some(response.headers().clone()))));
+    }
+    let body = Download::start(response, Lease::new(link, slot, None), None).into_body();
+    let mut replies = Replies { body, messages: Reassembler::default() };
+    let first = replies.next().await?;
+    Ok((replies, first))
+}
+
+struct Replies {
+    body: Download,
+    messages: Reassembler,
+}
+
+impl Replies {
+    /// The latest of the messages that come next.
+    async fn next(&mut self) -> Result<Health, Status> {
+        let (mut latest, mut unread) = (None, 0);
+        while unread <= MAX_MESSAGE {
+            let data = match poll_fn(|cx| poll_item(&mut self.body, cx)).await {
+                Item::Data(data) => data,
+                Item::End(end) => return Err(end_of_watch(end)),
+            };
+            self.messages.feed(&data, |it| latest = Some(Health::from_response(it.bytes())));
+            if let Some(health) = latest {
+                return Ok(health);
+            }
+            unread += data.len();
+        }
+        Err(Status::resource_exhausted(format!("a message of over {MAX_MESSAGE} bytes")))
+    }
+}
+
+fn end_of_watch(end: crate::wire::buffered::End) -> Status {
+    status::from_end(end).err().unwrap_or_else(|| Status::unknown("the watch ended"))
+}

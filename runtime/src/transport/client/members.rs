@@ -1,0 +1,222 @@
+//! The I/O behind each endpoint of the roster: its dial, its connections and its health watch.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+
+use futures_util::StreamExt;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::connection::Connection;
+use super::link::{Connected, Link};
+use super::pool::Pool;
+use super::resolve::Change;
+use super::target::Endpoint;
+use super::watches::{Watch, Watches};
+use super::{dial, health};
+use crate::balance::roster::EndpointId;
+use crate::balance::standing::Standing;
+
+/// Events are taken this many at a time, so that one publication covers them all.
+const BATCH: usize = 256;
+
+pub(super) struct Members {
+    pool: Arc<Pool>,
+    members: BTreeMap<EndpointId, Member>,
+    /// The target's order.
+    order: Vec<EndpointId>,
+    events: Watches<(EndpointId, Event)>,
+    last_link: u64,
+    /// [`Pool::connected`] is out of date.
+    has_changed: bool,
+}
+
+/// Dropping it ends its dial and watches, and lets its connections drain.
+struct Member {
+    endpoint: Endpoint,
+    standing: Arc<Standing>,
+    is_crowded: Arc<AtomicBool>,
+    dial: Option<Watch>,
+    links: Vec<Held>,
+}
+
+struct Held {
+    link: Arc<Link>,
+    _end: Watch,
+    room: Option<Watch>,
+    /// On an endpoint's oldest connection.
+    health: Option<Watch>,
+}
+
+enum Event {
+    Dialled(Result<Arc<Connection>, String>),
+    /// The link with this number takes no more calls.
+    Retired(u64),
+    /// The link with this number has a stream free.
+    Room(u64),
+}
+
+impl Members {
+    pub(super) fn new(pool: Arc<Pool>) -> Self {
+        let (members, order, events) = Default::default();
+        Self { pool, members, order, events, last_link: 0, has_changed: false }
+    }
+
+    /// Adds the target's new addresses, and drains those that have left it.
+    pub(super) fn follow(&mut self, Change { endpoints, lookup }: Change) {
+        let (mut state, now) = (self.pool.state(), Instant::now());
+        if let Some(lookup) = lookup {
+            state.roster.looked_up(lookup);
+        }
+        let Some(endpoints) = endpoints else { return };
+        let mut old = mem::take(&mut self.members);
+        let mut ids: HashMap<_, _> =
+            old.iter().map(|(id, it)| (it.endpoint.clone(), *id)).collect();
+        self.order.clear();
+        for endpoint in endpoints {
+            let (id, member) = match ids.get(&endpoint).map(|id| old.remove_entry(id)) {
+                Some(Some(kept)) => kept,
+                // The target lists it twice.
+                Some(None) => continue,
+                None => {
+                    let (id, standing) = state.roster.add(endpoint.place.to_string(), now);
+                    ids.insert(endpoint.clone(), id);
+                    let (is_crowded, dial, links) = Default::default();
+                    (id, Member { endpoint, standing, is_crowded, dial, links })
+                }
+            };
+            self.members.insert(id, member);
+            self.order.push(id);
+        }
+        old.keys().for_each(|id| state.roster.remove(*id, now));
+        drop(state);
+        self.has_changed = true;
+    }
+
+    pub(super) fn dial(&mut self, id: EndpointId) {
+        let Some(member) = self.members.get_mut(&id) else { return };
+        let (pool, endpoint) = (Arc::clone(&self.pool), member.endpoint.clone());
+        // A task of its own, since a connector or a TLS handshake may take a thread's time.
+        let task = self.pool.tasks.spawn(async move {
+            let opened = dial::open(&endpoint, &pool.settings, &pool.opener).await;
+            let address = &endpoint.place;
+            opened.inspect_err(|error| tracing::debug!(%address, error, "a dial failed"))
+        });
+        let task = AbortOnDropHandle::new(task);
+        let dialled = async move {
+            match task.await {
+                Ok(opened) => (id, Event::Dialled(opened)),
+                Err(error) if error.is_panic() => (id, Event::Dialled(Err(error.to_string()))),
+                // The runtime is ending, and this task with it.
+                Err(_) => std::future::pending().await,
+            }
+        };
+        member.dial = Some(self.events.once(dialled));
+    }
+
+    /// A pick found the endpoint crowded.
+    pub(super) fn watch_for_room(&mut self, id: EndpointId) {
+        let Some(member) = self.members.get_mut(&id) else { return };
+        for held in member.links.iter_mut().filter(|held| held.room.is_none()) {
+            let link = Arc::clone(&held.link);
+            held.room = Some(self.events.once(async move {
+                if link.connection.slot().await.is_none() {
+                    std::future::pending::<()>().await;
+                }
+                (id, Event::Room(link.number))
+            }));
+        }
+        let is_full = member.links.iter().all(|held| held.link.connection.is_full());
+        let mut state = self.pool.state();
+        state.roster.set_full(id, is_full);
+        state.roster.demand(Instant::now());
+    }
+
+    pub(super) fn rewatch_health(&mut self) {
+        for id in self.order.clone() {
+            let links = self.members.get_mut(&id).into_iter().flat_map(|it| &mut it.links);
+            links.for_each(|held| held.health = None);
+            self.watch_health(id);
+        }
+    }
+
+    fn watch_health(&mut self, id: EndpointId) {
+        let oldest = self.members.get_mut(&id).and_then(|member| member.links.first_mut());
+        let Some(held) = oldest.filter(|held| held.health.is_none()) else { return };
+        let Some(service) = self.pool.state().roster.health_check().cloned() else { return };
+        let (pool, link) = (Arc::clone(&self.pool), Arc::clone(&held.link));
+        held.health = Some(self.events.once(async move {
+            let tell = |health| pool.tell(|roster| roster.set_health(id, &service, health));
+            match health::watch(&link, &service, &pool.settings, tell).await {}
+        }));
+    }
+
+    /// Tells the roster what has happened to dials and connections. Ready if anything had.
+    pub(super) fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut news = Poll::Pending;
+        for _ in 0..BATCH {
+            let Poll::Ready(Some((id, event))) = self.events.poll_next_unpin(cx) else { break };
+            self.handle(id, event, Instant::now());
+            news = Poll::Ready(());
+        }
+        news
+    }
+
+    fn handle(&mut self, id: EndpointId, event: Event, now: Instant) {
+        let Some(member) = self.members.get_mut(&id) else { return };
+        let position = |number| member.links.iter().position(|held| held.link.number == number);
+        match event {
+            Event::Dialled(Err(reason)) => self.pool.state().roster.dial_failed(id, &reason, now),
+            Event::Dialled(Ok(connection)) => {
+                self.last_link += 1;
+                let (number, standing) = (self.last_link, Arc::clone(&member.standing));
+                let watched = Arc::clone(&connection);
+                let end = self.events.once(async move {
+                    watched.retired().await;
+                    (id, Event::Retired(number))
+                });
+                let link = Arc::new(Link { number, connection, standing, was_used: false.into() });
+                member.links.push(Held { link, _end: end, room: None, health: None });
+                // A new flag, which a pick that has yet to see this connection cannot set.
+                member.is_crowded = Arc::default();
+                self.pool.state().roster.connected(id, now);
+                self.has_changed = true;
+                self.watch_health(id);
+            }
+            Event::Retired(number) => {
+                let Some(at) = position(number) else { return };
+                let was_used = member.links.remove(at).link.was_used.load(Ordering::Relaxed);
+                // The next pick finds out whether those that are left call for another.
+                member.is_crowded = Arc::default();
+                self.pool.state().roster.lost(id, was_used, now);
+                self.has_changed = true;
+                self.watch_health(id);
+            }
+            Event::Room(number) => {
+                let Some(at) = position(number) else { return };
+                member.links[at].room = None;
+                member.is_crowded.store(false, Ordering::Relaxed);
+                self.pool.state().roster.set_full(id, false);
+            }
+        }
+    }
+
+    /// Shows picks the connections that there are now.
+    pub(super) fn publish(&mut self) {
+        if !mem::take(&mut self.has_changed) {
+            return;
+        }
+        let members = self.order.iter().map(|id| (*id, &self.members[id]));
+        let connected = members.filter(|(_, it)| !it.links.is_empty()).map(|(id, it)| Connected {
+            id,
+            standing: Arc::clone(&it.standing),
+            links: it.links.iter().map(|held| Arc::clone(&held.link)).collect(),
+            is_crowded: Arc::clone(&it.is_crowded),
+        });
+        // This cell is never closed, so the publish cannot be refused.
+        _ = self.pool.connected.publish(Some(connected.collect()));
+    }
+}

@@ -1,0 +1,84 @@
+//! The calls that wait for a connection or a stream, oldest first.
+
+use std::collections::BTreeMap;
+
+use tokio::sync::oneshot;
+use tonic::Status;
+
+use super::lease::Lease;
+use crate::balance::pick::Wish;
+use crate::balance::roster::Arrival;
+
+pub(super) type Answer = Result<Lease, Status>;
+
+pub(super) struct Waiter {
+    pub(super) wish: Wish,
+    pub(super) waits_for_ready: bool,
+    pub(super) arrival: Arrival,
+    pub(super) answer: oneshot::Sender<Answer>,
+}
+
+/// Where a waiter stands.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    line: usize,
+    number: u64,
+}
+
+/// Calls that wait for the same things share a line. If the first of a line must go on waiting,
+/// so must the rest, and no event has to visit them.
+#[derive(Default)]
+pub(super) struct Queue {
+    lines: [BTreeMap<u64, Waiter>; 4],
+    last_number: u64,
+}
+
+impl Queue {
+    pub(super) fn len(&self) -> usize {
+        self.lines.iter().map(BTreeMap::len).sum()
+    }
+
+    pub(super) fn join(&mut self, waiter: Waiter) -> Position {
+        let line = 2 * usize::from(waiter.wish.checks_health) + usize::from(waiter.waits_for_ready);
+        self.last_number += 1;
+        self.lines[line].insert(self.last_number, waiter);
+        Position { line, number: self.last_number }
+    }
+
+    pub(super) fn leave(&mut self, position: Position) -> Option<Waiter> {
+        self.lines[position.line].remove(&position.number)
+    }
+
+    /// Takes out, in order, the waiters for which `answer` has one.
+    pub(super) fn serve(&mut self, mut answer: impl FnMut(&Waiter) -> Option<Answer>) -> Served {
+        let (mut served, mut is_stuck) = (Vec::new(), [false; 4]);
+        loop {
+            let firsts = self.lines.iter_mut().zip(&mut is_stuck).filter(|(_, stuck)| !**stuck);
+            let firsts = firsts.filter_map(|(line, stuck)| Some((line.first_entry()?, stuck)));
+            let Some((first, is_stuck)) = firsts.min_by_key(|(first, _)| *first.key()) else {
+                return Served(served);
+            };
+            match answer(first.get()) {
+                Some(answer) => served.push((first.remove().answer, answer)),
+                None => *is_stuck = true,
+            }
+        }
+    }
+
+    /// Takes out every waiter. Each that is dropped unanswered joins again.
+    pub(super) fn take_all(&mut self) -> Vec<Waiter> {
+        self.lines.iter_mut().flat_map(|line| std::mem::take(line).into_values()).collect()
+    }
+}
+
+/// Answers to hand over once the queue's lock is free, since a waker is the caller's code.
+#[must_use]
+pub(super) struct Served(Vec<(oneshot::Sender<Answer>, Answer)>);
+
+impl Served {
+    pub(super) fn deliver(self) {
+        for (waiter, answer) in self.0 {
+            _ = waiter.send(answer);
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Calls that wait for a connection: what they cost, and their bound.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures_util::future::join_all;
+use retune::Target;
+use retune_tests::{idle, millis, note, secs};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::Code;
+
+use crate::network::Network;
+use crate::node::{assert_fails, assert_invalid, put, put_request, within};
+
+fn many_hosts(count: usize) -> Target {
+    Target::list((0..count).map(|host| format!("h{host}:1")))
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_dials_do_not_wake_the_calls_that_wait() {
+    let channel = Network::default().builder(many_hosts(500)).wait_for_ready(true).build().unwrap();
+    let polls = Arc::new(AtomicUsize::new(0));
+    let wait = |_| {
+        let (channel, polls) = (channel.clone(), Arc::clone(&polls));
+        tokio::spawn(async move {
+            let mut call = pin!(put_request(&channel, within(secs(10), note(""))));
+            poll_fn(|cx| {
+                assert!(polls.fetch_add(1, Ordering::Relaxed) < 3 * 2_000, "too many polls");
+                call.as_mut().poll(cx)
+            })
+            .await
+        })
+    };
+    for outcome in join_all((0..2_000).map(wait)).await {
+        assert_fails(outcome.unwrap(), Code::DeadlineExceeded, "");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_does_not_wait_for_dials_that_began_after_it() {
+    // Each dial takes so long to fail that there is always one under way.
+    let channel = retune::Channel::builder(many_hosts(50)).connector(|_| async {
+        sleep(millis(fastrand::u64(100..300))).await;
+        Err::<tokio::io::DuplexStream, _>(std::io::ErrorKind::ConnectionRefused.into())
+    });
+    let channel = channel.build().unwrap();
+    for _ in 0..20 {
+        let outcome = timeout(millis(302), put(&channel)).await.unwrap();
+        assert_fails(outcome, Code::Unavailable, "cannot connect to h0:1");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_the_bound_the_newest_call_is_refused_at_once_and_the_rest_go_on() {
+    let (network, start) = (Network::default(), Instant::now());
+    let channel = network.builder("a:1").wait_for_ready(true).max_waiting_calls(3).build().unwrap();
+    // Calls that have given up leave their places.
+    join_all((0..3).map(|_| timeout(millis(1), put(&channel)))).await;
+
+    let (waited, _node) = tokio::join!(join_all((0..3).map(|_| put(&channel))), async {
+        idle().await;
+        assert_fails(put(&channel).await, Code::ResourceExhausted, "`max_waiting_calls` (3)");
+        assert!(start.elapsed() < millis(5));
+        network.serve("a")
+    });
+    assert!(waited.iter().all(Result::is_ok));
+}
+
+#[test]
+fn a_bound_of_zero_is_rejected() {
+    let builder = || Network::default().builder("a:1");
+    assert_invalid(builder().max_waiting_calls(0).build(), "max_waiting_calls");
+    assert_invalid(builder().max_connections_per_endpoint(0).build(), "max_connections_per");
+}
