@@ -1,4 +1,4 @@
-//! One call's retry budget: attempts, backoff, deadline and throttle.
+//! One call's budget for retry or hedging: attempts, delays, deadline and tokens.
 //!
 //! Every time here is measured from the call's start and passed in, as is every random number.
 //!
@@ -17,7 +17,7 @@
 
 use std::time::Duration;
 
-use crate::throttle::{Throttle, Tokens};
+use crate::throttle::{HedgeTokens, Throttle, Tokens};
 
 /// Exponential backoff with jitter.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,7 +34,20 @@ impl Backoff {
     /// The delay after `doublings` earlier ones. `random` is uniform from 0 to 1.
     pub fn delay(&self, doublings: u32, random: f64) -> Duration {
         let doubled = self.initial.as_nanos().saturating_mul(2u128.saturating_pow(doublings));
-        let base = Duration::from_nanos_u128(doubled.min(self.max.as_nanos()));
+        self.jitter(doubled, random)
+    }
+
+    /// [`delay`](Self::delay), where each is `multiplier` times the last.
+    pub fn delay_by(&self, multiplier: f64, steps: u32, random: f64) -> Duration {
+        // The cast saturates, and makes zero of zero times infinity.
+        self.jitter(
+            (self.initial.as_nanos() as f64 * multiplier.powf(steps.into())) as u128,
+            random,
+        )
+    }
+
+    fn jitter(&self, nanos: u128, random: f64) -> Duration {
+        let base = Duration::from_nanos_u128(nanos.min(self.max.as_nanos()));
         let shift = self.jitter_ratio * (2.0 * random - 1.0);
         // Rounding can carry the product just past `base`, or past what a `Duration` holds.
         let spread = Duration::try_from_secs_f64(base.as_secs_f64() * shift.abs())
@@ -70,7 +83,7 @@ pub struct Failure {
 /// What follows a failed attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision {
-    /// The attempt's status is the call's.
+    /// No further attempt starts. Unless another is running, this one's status is the call's.
     GiveUp,
     /// Wait until this time, which is never past the deadline, then ask to begin an attempt.
     RetryAt(Duration),
@@ -83,7 +96,13 @@ pub struct Budget<'a> {
     throttle: Option<(&'a Tokens, Throttle)>,
     attempts: u32,
     doublings: u32,
+    due: Option<Duration>,
+    /// The delay between hedges, and the tokens that pay for them.
+    hedging: Option<(Duration, &'a HedgeTokens)>,
 }
+
+/// The shortest wait before a hedge that was denied is asked for again.
+const MIN_PAUSE: Duration = Duration::from_millis(1);
 
 impl<'a> Budget<'a> {
     /// `max_attempts` counts the first attempt.
@@ -92,25 +111,47 @@ impl<'a> Budget<'a> {
         deadline: Option<Duration>,
         throttle: Option<(&'a Tokens, Throttle)>,
     ) -> Self {
-        Self { max_attempts, deadline, throttle, attempts: 0, doublings: 0 }
+        let due = Some(Duration::ZERO);
+        Self { max_attempts, deadline, throttle, attempts: 0, doublings: 0, due, hedging: None }
     }
 
-    /// Returns the new attempt's number, from 1, or `None` if attempts or time have run out.
+    /// Makes each attempt's successor due `delay` after its start, and cost one of `tokens`.
+    pub fn hedged(self, delay: Duration, tokens: &'a HedgeTokens) -> Self {
+        Self { hedging: Some((delay, tokens)), ..self }
+    }
+
+    /// When to ask for the next attempt, if there may be one.
+    pub fn due(&self) -> Option<Duration> {
+        self.due
+    }
+
+    /// Returns the new attempt's number, from 1, or `None` if attempts, time or tokens have run out.
     pub fn begin_attempt(&mut self, now: Duration) -> Option<u32> {
-        self.allows_attempt(now).then(|| {
-            self.attempts += 1;
-            self.attempts
-        })
+        self.due = None;
+        if !self.allows_attempt(now) {
+            return None;
+        }
+        if let Some((delay, tokens)) = self.hedging {
+            let is_throttled = self.throttle.is_some_and(|(tokens, _)| !tokens.allow_retry());
+            if self.attempts > 0 && (is_throttled || !tokens.spend()) {
+                // Other calls may earn a token. Each wait is as long as the call so far.
+                self.due = Some(now.saturating_add(now.max(MIN_PAUSE)));
+                return None;
+            }
+            self.due = (self.attempts + 1 < self.max_attempts).then(|| now.saturating_add(delay));
+        }
+        self.attempts += 1;
+        Some(self.attempts)
     }
 
-    /// The latest attempt succeeded.
+    /// An attempt succeeded.
     pub fn succeeded(&self) {
         if let Some((tokens, throttle)) = &self.throttle {
             tokens.refund(throttle);
         }
     }
 
-    /// The latest attempt failed. `propose` is the retry policy: it gets the number of doublings
+    /// An attempt failed. `propose` is the retry policy: it gets the number of doublings
     /// for [`Backoff::delay`], and is asked only if another attempt is possible.
     pub fn failed(
         &mut self,
@@ -125,6 +166,7 @@ impl<'a> Budget<'a> {
         let throttled = costs_a_token
             && self.throttle.as_ref().is_some_and(|(tokens, throttle)| !tokens.spend(throttle));
         let Some(mut delay) = proposal.filter(|_| !throttled) else {
+            self.give_up();
             return Decision::GiveUp;
         };
         self.doublings += 1;
@@ -132,7 +174,13 @@ impl<'a> Budget<'a> {
             // gRFC A6: the backoff after a pushback starts again from the initial one.
             (delay, self.doublings) = (wanted, 0);
         }
-        Decision::RetryAt(now.saturating_add(delay).min(self.deadline.unwrap_or(Duration::MAX)))
+        let due = now.saturating_add(delay).min(self.deadline.unwrap_or(Duration::MAX));
+        Decision::RetryAt(*self.due.insert(due))
+    }
+
+    /// No further attempt starts, even if one that is still running fails.
+    pub fn give_up(&mut self) {
+        (self.due, self.max_attempts) = (None, self.attempts);
     }
 
     fn allows_attempt(&self, now: Duration) -> bool {

@@ -1,4 +1,4 @@
-//! The token bucket of gRFC A6, which stops retries while most attempts fail.
+//! Token buckets: that of gRFC A6, which stops retries while most attempts fail, and one for hedges.
 
 use crate::sync::{AtomicU64, Ordering};
 
@@ -52,20 +52,56 @@ impl Tokens {
 
     /// Takes a token for a failed attempt. Returns whether a retry is still allowed.
     pub fn spend(&self, throttle: &Throttle) -> bool {
-        self.change(|level| level.saturating_sub(throttle.cost())) > FULL / 2
+        let spend = |level: u64| level.saturating_sub(throttle.cost());
+        spend(change(&self.0, spend)) > FULL / 2
     }
 
     /// Returns a successful call's share.
     pub fn refund(&self, throttle: &Throttle) {
-        self.change(|level| level.saturating_add(throttle.refund()).min(FULL));
+        change(&self.0, |level| level.saturating_add(throttle.refund()).min(FULL));
     }
 
-    /// Returns the new level. An unchanged one is not written, so healthy calls share the line.
-    fn change(&self, apply: impl Fn(u64) -> u64) -> u64 {
-        let changed = |level| Some(apply(level)).filter(|new| *new != level);
-        // Relaxed: the level is the only data, and its updates are ordered on this one atomic.
-        let (Ok(old) | Err(old)) =
-            self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, changed);
-        apply(old)
+    /// Whether the bucket is more than half full.
+    pub fn allow_retry(&self) -> bool {
+        change(&self.0, |level| level) > FULL / 2
     }
+}
+
+/// One channel's tokens for hedges, in thousandths. They outlive any generation.
+///
+/// ```
+/// let tokens = retune_core::throttle::HedgeTokens::full();
+/// assert_eq!((0..500).filter(|_| tokens.spend()).count(), 100);
+/// (0..10).for_each(|_| tokens.earn(0.1));
+/// assert!(tokens.spend() && !tokens.spend());
+/// ```
+pub struct HedgeTokens(AtomicU64);
+
+impl HedgeTokens {
+    const ONE: u64 = 1000;
+    const FULL: u64 = 100 * Self::ONE;
+
+    /// A hundred tokens, which is all that it holds.
+    pub fn full() -> Self {
+        Self(AtomicU64::new(Self::FULL))
+    }
+
+    /// Adds a call's share, to three decimal places.
+    pub fn earn(&self, tokens: f64) {
+        let share = (tokens * Self::ONE as f64).round() as u64;
+        change(&self.0, |level| level.saturating_add(share).min(Self::FULL));
+    }
+
+    /// Takes a token, if there is a whole one.
+    pub fn spend(&self) -> bool {
+        change(&self.0, |level| level.checked_sub(Self::ONE).unwrap_or(level)) >= Self::ONE
+    }
+}
+
+/// Returns the old level. An unchanged one is not written, so healthy calls share the line.
+fn change(level: &AtomicU64, apply: impl Fn(u64) -> u64) -> u64 {
+    let changed = |old| Some(apply(old)).filter(|new| *new != old);
+    // Relaxed: the level is the only data, and its updates are ordered on this one atomic.
+    let (Ok(old) | Err(old)) = level.fetch_update(Ordering::Relaxed, Ordering::Relaxed, changed);
+    old
 }

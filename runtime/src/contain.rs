@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -11,13 +11,14 @@ use futures_util::FutureExt;
 use http_body::{Body, Frame};
 use tonic::Status;
 
-use crate::BoxError;
+use crate::error::BoxError;
+use crate::rt;
 
 /// Runs `code`, and turns a panic into INTERNAL. The status names `culprit` and nothing else,
 /// since it may reach the peer. The panic's text goes to the log.
 #[inline]
 pub(crate) fn contain<T>(culprit: &str, code: impl FnOnce() -> T) -> Result<T, Status> {
-    catch_unwind(AssertUnwindSafe(code)).map_err(|panic| report(culprit, &*panic))
+    rt::catch_panic(code).map_err(|panic| report(culprit, &*panic))
 }
 
 /// [`contain`] for one poll of something that can fail with a status.

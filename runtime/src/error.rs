@@ -22,6 +22,32 @@ pub enum Error {
         found: String,
     },
 
+    /// Another update replaced the generation that this one was based on.
+    #[error("generation {expected} is no longer current")]
+    Superseded {
+        /// The generation that the update was based on.
+        expected: u64,
+    },
+
+    /// A rule is for no method, or asks what its method does not allow.
+    #[error("invalid rule {pattern:?}: {reason}")]
+    InvalidRule {
+        /// The rule's key, as it was written.
+        pattern: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+
+    /// A field of a rule is out of range.
+    #[error("in the rule {pattern:?}, {cause}")]
+    InRule {
+        /// The rule's key, as it was written.
+        pattern: String,
+        /// The field's own error.
+        #[source]
+        cause: Box<Error>,
+    },
+
     /// Retry was enabled where no [`Methods`](crate::Methods) were given.
     #[error(
         "retry needs to know which methods are idempotent: give the builder \
@@ -57,6 +83,7 @@ pub enum Error {
         /// The address as it was written.
         address: String,
         /// The operating system's answer.
+        #[source]
         cause: io::Error,
     },
 
@@ -85,3 +112,5 @@ where
 {
     require(found != T::default(), field, "above zero", found)
 }
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -7,8 +7,8 @@ use tonic::Status;
 use tonic::body::Body;
 use tower::Service;
 
-use crate::policy::deadline::Deadline;
-use crate::policy::{client, server};
+use crate::call::{send_direct, serve_direct};
+use crate::engine::deadline::Deadline;
 use crate::server::Services;
 pub use crate::transport::client::target::parse as parse_target;
 use crate::transport::server::{Answer, Incoming};
@@ -32,7 +32,7 @@ impl Service<Request<Body>> for WithoutPolicy {
 
     #[inline]
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        client::send_direct(&mut self.0.transport, request, None, Deadline::default())
+        send_direct(&mut self.0.transport, request, None, Deadline::default(), Default::default())
     }
 }
 
@@ -50,6 +50,6 @@ impl Answer for Bare {
 
     #[inline]
     fn answer(&self, request: Request<Incoming>) -> Option<Self::Future> {
-        Some(server::serve_direct(&mut self.0.handlers.clone(), request, None, Deadline::default()))
+        Some(serve_direct(&mut self.0.handlers.clone(), request, None, Deadline::default()))
     }
 }

@@ -46,6 +46,7 @@
 
 mod attempt;
 mod balance;
+mod call;
 mod channel;
 #[cfg(feature = "config")]
 pub mod config;
@@ -57,12 +58,10 @@ mod interceptor;
 #[doc(hidden)]
 pub mod internals;
 pub mod layer;
-mod methods;
-mod pipeline;
 mod policy;
-mod retry;
 mod rt;
 mod server;
+mod setup;
 #[cfg(feature = "config")]
 pub mod stock;
 mod telemetry;
@@ -72,13 +71,23 @@ mod wire;
 pub use retune_core::throttle::Throttle;
 
 pub use self::channel::{Channel, ChannelBuilder};
+pub use self::engine::control::{Control, ServerControl, Snapshot};
+pub use self::engine::handles::{Subscription, WeakControl};
+pub use self::engine::report::{LimitReport, Report, ScopeReport};
+use self::error::BoxError;
 pub use self::error::Error;
-pub use self::interceptor::{Call, Chain, Completed, Interceptor, Next, Outcome};
+pub use self::interceptor::{
+    Call, Chain, Completed, Interceptor, Method, Next, Outcome, Shape, from_fn, from_tonic,
+};
 pub use self::layer::{ClientLayer, ServerLayer};
-pub use self::methods::{Method, Methods, Shape};
-pub use self::policy::balancing::{Balancer, Breaker, CircuitBreaker};
-pub use self::policy::{AnyPolicy, Control, Policy, ServerControl, ServerPolicy, Snapshot};
-pub use self::retry::{CustomRetry, FailedAttempt, Retry, RetryOptions, RetryPolicy};
+pub use self::policy::balancing::{
+    Balancer, Breaker, BreakerState, CircuitBreaker, EndpointReport, EndpointState,
+};
+pub use self::policy::custom::{FailedAttempt, RetryPolicy};
+pub use self::policy::methods::Methods;
+pub use self::policy::retry::{CustomRetry, HedgeOptions, MaxAttempts, Retry, RetryOptions};
+pub use self::policy::rule::{Rule, ServerRule};
+pub use self::policy::{AnyPolicy, Codes, Limits, Policy, ServerPolicy};
 pub use self::server::{GrpcServer, Route, Server, ServerBuilder, UnboundServer};
 pub use self::telemetry::Telemetry;
 pub use self::transport::client::{Target, WaitForReady};
@@ -87,8 +96,6 @@ pub use self::wire::framing::Message;
 #[allow(unused_imports)]
 pub use self::{balance::*, transport::*};
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
-
 /// Makes a doctest of each snippet in the manual.
 #[cfg(all(doctest, feature = "tls", feature = "opentelemetry"))]
 #[doc = include_str!("../../README.md")]
@@ -96,5 +103,6 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[doc = include_str!("../../docs/retry.md")]
 #[doc = include_str!("../../docs/telemetry.md")]
 #[doc = include_str!("../../docs/transport.md")]
+#[doc = include_str!("../../docs/balancing.md")]
 #[doc = include_str!("../../docs/migrating-from-tonic.md")]
 struct Manual;

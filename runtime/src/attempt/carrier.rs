@@ -16,11 +16,19 @@ pub trait Carrier<B>: Clone + Send + 'static {
     /// A status that the peer sent is a response. `Err` is for an attempt that got none.
     type Future: Future<Output = Result<Response<Self::Body>, Status>> + Send + 'static;
 
+    /// Interceptors stand between it and the transport, and may hold a request back.
+    const IS_INTERCEPTED: bool = false;
+
     fn carry(&mut self, request: Request<B>, attempt: Attempt) -> Self::Future;
 
     /// What the call's other attempts should be told. This one may still be running.
     fn history(_attempt: &Self::Future) -> History {
         History::default()
+    }
+
+    /// What an attempt is waiting for, if its request has not left yet.
+    fn why_waiting(_attempt: &Self::Future) -> Option<String> {
+        None
     }
 
     /// The attempt is about to be dropped for being too slow, which counts against its endpoint.
@@ -38,6 +46,8 @@ pub trait Carrier<B>: Clone + Send + 'static {
 /// What a carrier needs to know about an attempt, besides its request.
 #[derive(Default)]
 pub struct Attempt {
+    /// From 1, on a call that has a driver.
+    pub(crate) number: u32,
     /// The time left to this is sent as `grpc-timeout`.
     pub(crate) deadline: Option<Instant>,
     pub(crate) steering: Steering,

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use super::Channel;
 use crate::Target;
+use crate::engine::CarrierFacts;
 use crate::error::{Error, positive};
-use crate::policy::engine::{Below, Engine, Setup};
 use crate::policy::sealed::Side;
-use crate::policy::setters::policy_setters;
-use crate::rt::Home;
+use crate::setup::{Setup, policy_setters};
 use crate::transport::client::{Settings, Transport};
 
 /// Describes a [`Channel`]. Nothing is checked until [`build`](Self::build).
@@ -37,24 +36,17 @@ impl ChannelBuilder {
         self
     }
 
-    /// Checks the target, options and first policy. The channel connects on first use, on the
-    /// runtime that makes that call.
+    /// Checks the target, options and first policy. The channel connects on first use. Its tasks
+    /// run on this runtime or, if there is none or it has ended, on that of the next call.
     pub fn build(mut self) -> Result<Channel, Error> {
         positive("max_one_way_calls", self.max_one_way_calls)?;
         self.parse_options()?;
-        let below = Below {
-            ends_calls_at_cut: true,
-            one_way_calls: Some(self.max_one_way_calls as usize),
-            replay: Arc::default(),
-            target: self.target.canonical_name(),
-        };
-        let transport = Transport::new(
-            self.target,
-            self.settings,
-            Arc::clone(&below.replay),
-            Arc::new(Home::here()),
-        )?;
-        Ok(Channel { engine: Engine::new(Side::Client, self.setup, below)?, transport })
+        self.setup.one_way_calls = Some(self.max_one_way_calls as usize);
+        let target = self.target.canonical_name();
+        let facts = CarrierFacts { is_own: true, target, ..CarrierFacts::default() };
+        let (replay, home) = (Arc::clone(&facts.replay), Arc::clone(&facts.home));
+        let transport = Transport::new(self.target, self.settings, replay, home)?;
+        Ok(Channel { entrance: self.setup.build(Side::Client, facts)?, transport })
     }
 }
 

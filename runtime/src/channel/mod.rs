@@ -14,9 +14,8 @@ use tonic::body::Body;
 use tower::Service;
 
 pub use self::builder::ChannelBuilder;
-use crate::policy::client;
-use crate::policy::engine::Engine;
-use crate::policy::response::{ResponseBody, ResponseFuture};
+use crate::call::Entrance;
+use crate::call::response::{ResponseBody, ResponseFuture};
 use crate::transport::client::{Download, Sending, Transport};
 use crate::{Control, Target};
 
@@ -35,7 +34,7 @@ use crate::{Control, Target};
 /// ```
 #[derive(Clone)]
 pub struct Channel {
-    engine: Arc<Engine>,
+    entrance: Arc<Entrance>,
     pub(crate) transport: Transport,
 }
 
@@ -47,7 +46,7 @@ impl Channel {
 
     /// The handle that changes this channel's policy.
     pub fn control(&self) -> Control {
-        Control::new(&self.engine)
+        Control::new(&self.entrance.engine)
     }
 
     /// Connects now rather than on first use, and fails as a call would.
@@ -57,8 +56,11 @@ impl Channel {
 
     /// Refuses updates and new calls, gives running calls `grace` to end, then fails the rest with
     /// UNAVAILABLE and closes every connection. Interceptors get 5 s more to unwind.
+    ///
+    /// Once polled, a stop runs to its end even if this future is dropped.
     pub async fn stop(&self, grace: Duration) {
-        self.engine.stop(grace, async {}, self.transport.cut()).await;
+        let transport = self.transport.clone();
+        self.entrance.engine.stop(grace, async {}, async move { transport.cut().await }).await;
     }
 }
 
@@ -74,14 +76,14 @@ impl Service<Request<Body>> for Channel {
 
     #[inline]
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        client::call(&self.engine, &mut self.transport, request)
+        self.entrance.send(&mut self.transport, request)
     }
 }
 
 impl fmt::Debug for Channel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Channel")
-            .field("target", &self.engine.shared.target)
+            .field("target", &self.entrance.engine.shared.carrier.target)
             .finish_non_exhaustive()
     }
 }

@@ -1,3 +1,139 @@
-//! What one channel, server or layer shares between its calls.
+//! What one channel, server or layer shares between its calls: the cell, the stop gate and the
+//! state that outlives generations.
 
+pub(crate) mod control;
+pub(crate) mod deadline;
+pub(crate) mod handles;
+mod limits;
+pub(crate) mod plan;
+mod publish;
+pub(crate) mod refusal;
 pub(crate) mod replay;
+pub(crate) mod report;
+pub(crate) mod shutdown;
+pub(crate) mod ticket;
+
+use std::sync::{Arc, OnceLock, Weak};
+
+use retune_core::cell::Cell;
+use retune_core::gate::Gate;
+use retune_core::lanes::Lanes;
+use retune_core::throttle::{HedgeTokens, Tokens};
+use tokio::sync::watch;
+
+use self::publish::{Generation, Ledger};
+use self::replay::ReplayBudget;
+use self::shutdown::Shutdown;
+use crate::error::Error;
+use crate::policy::Policy;
+use crate::policy::balancing::EndpointReport;
+use crate::policy::methods::Methods;
+use crate::policy::sealed::Side;
+use crate::rt::{self, Home, Instant, Mutex};
+
+pub(crate) struct Engine {
+    cell: Cell<Generation>,
+    gate: Gate<Lane>,
+    pub(crate) shared: Arc<Shared>,
+    /// Only updates, reports and stop lock it.
+    ledger: Mutex<Ledger>,
+    /// The latest generation's number, or `None` once stop has begun.
+    latest: watch::Sender<Option<u64>>,
+}
+
+/// Fixed at build time, or owned by the channel or server as a whole.
+pub(crate) struct Shared {
+    pub(crate) side: Side,
+    pub(crate) methods: Methods,
+    pub(crate) carrier: CarrierFacts,
+    pub(crate) retry_tokens: Tokens,
+    pub(crate) hedge_tokens: HedgeTokens,
+    /// Counts the calls that have a driver, which stop waits for even after the cut.
+    pub(crate) drivers: Gate<()>,
+    pub(crate) cut_at: OnceLock<Instant>,
+}
+
+/// What an engine shares with its carrier. The default is for someone else's transport.
+pub(crate) struct CarrierFacts {
+    pub(crate) home: Arc<Home>,
+    /// It is our own transport, which fails every call that it has when stop cuts it.
+    pub(crate) is_own: bool,
+    pub(crate) replay: Arc<ReplayBudget>,
+    /// The target's name in telemetry.
+    pub(crate) target: Arc<str>,
+    /// Weak, so that a `Control` keeps no connection open.
+    pub(crate) endpoints: Option<Weak<dyn Endpoints>>,
+}
+
+impl Default for CarrierFacts {
+    fn default() -> Self {
+        let (is_own, replay, target, endpoints) = Default::default();
+        Self { home: Arc::new(Home::here()), is_own, replay, target, endpoints }
+    }
+}
+
+/// A channel's endpoints, as far as updates and reports concern them.
+pub(crate) trait Endpoints: Send + Sync {
+    fn check_health(&self, service: Option<&str>);
+    fn report(&self) -> Vec<EndpointReport>;
+}
+
+/// What a call reaches through its pass. Each lane has its own, so that threads do not contend.
+pub(crate) struct Lane {
+    shared: Arc<Shared>,
+    pub(crate) shutdown: Shutdown,
+    pub(crate) home: Arc<LaneHome>,
+}
+
+/// A reference to the home whose count no other lane touches.
+#[repr(align(128))]
+pub(crate) struct LaneHome(pub(crate) Arc<Home>);
+
+impl Engine {
+    pub(crate) fn new(
+        side: Side,
+        policy: Policy,
+        methods: Methods,
+        carrier: CarrierFacts,
+    ) -> Result<Arc<Self>, Error> {
+        let policy = policy.validate_for(&methods)?;
+        let lanes = Lanes::at_least(rt::lanes());
+        let shared = Arc::new(Shared {
+            side,
+            methods,
+            carrier,
+            retry_tokens: Tokens::full(),
+            hedge_tokens: HedgeTokens::full(),
+            drivers: Gate::new(lanes, || ()),
+            cut_at: OnceLock::new(),
+        });
+        let lane = || Lane {
+            shared: Arc::clone(&shared),
+            shutdown: Shutdown::default(),
+            home: Arc::new(LaneHome(Arc::clone(&shared.carrier.home))),
+        };
+        shared.warn_of_idle_retries(&policy);
+        let mut ledger = Ledger::default();
+        Ok(Arc::new(Self {
+            cell: Cell::new(lanes, ledger.enact(1, policy, &shared)),
+            gate: Gate::new(lanes, lane),
+            ledger: Mutex::new(ledger),
+            latest: watch::Sender::new(Some(1)),
+            shared,
+        }))
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.cell.capture().number()
+    }
+
+    pub(crate) fn in_flight(&self) -> usize {
+        self.gate.in_flight()
+    }
+}
+
+impl Shared {
+    fn endpoints(&self) -> Option<Arc<dyn Endpoints>> {
+        self.carrier.endpoints.as_ref()?.upgrade()
+    }
+}

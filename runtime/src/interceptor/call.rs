@@ -1,17 +1,20 @@
 //! One logical call, as an interceptor sees it.
 
+use std::fmt;
 use std::net::SocketAddr;
-use std::{fmt, mem};
 
-use http::request::Parts;
-use http::{Extensions, Request};
-use tokio::time::Instant;
+use http::{Extensions, Request, Uri, Version};
+use sync_wrapper::SyncWrapper;
+use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::transport::server::TcpConnectInfo;
 
-use super::hooks::Hooks;
-use crate::methods::{Method, Traits};
-use crate::wire::framing::{Message, Reassembler};
+use super::hooks::{ResponseHooks, Taps};
+use super::messages::Checks;
+use super::method::{Method, Traits};
+use crate::rt::Instant;
+use crate::wire::buffered::Buffered;
+use crate::wire::decoding;
 
 /// A call on its way in. Pass it to [`Next`](crate::Next) to let it continue.
 ///
@@ -28,96 +31,162 @@ use crate::wire::framing::{Message, Reassembler};
 ///     }
 /// }
 /// ```
-pub struct Call(Box<Inner>);
-
-/// Boxed, because a call is moved half a dozen times for each interceptor.
-struct Inner {
-    /// Everything but the headers, which are in `metadata`.
-    parts: Parts,
-    metadata: MetadataMap,
-    traits: Traits,
+pub struct Call {
+    verb: http::Method,
+    uri: Uri,
+    version: Version,
+    pub(super) metadata: MetadataMap,
+    pub(super) extensions: Extensions,
+    pub(crate) body: SyncWrapper<Body>,
+    pub(super) traits: Traits,
     deadline: Option<Instant>,
     generation: u64,
-    hooks: Option<Box<Hooks>>,
+    pub(crate) attempt: u32,
+    pub(super) max_message_size: usize,
+    wishes: Option<Box<Wishes>>,
+}
+
+/// What one interceptor has asked for. It takes effect when that passes the call on.
+#[derive(Default)]
+pub(crate) struct Wishes {
+    /// The request's body, once it has been read from or replaced.
+    pub(super) read: Option<SyncWrapper<Buffered<Body>>>,
+    pub(crate) checks: Checks,
+    pub(crate) request_taps: Taps,
+    pub(crate) response: ResponseHooks,
+    pub(crate) deadline: Option<Instant>,
 }
 
 impl Call {
     #[inline]
     pub(crate) fn new(
-        mut parts: Parts,
+        request: Request<Body>,
         traits: Traits,
         deadline: Option<Instant>,
         generation: u64,
     ) -> Self {
-        let metadata = MetadataMap::from_headers(mem::take(&mut parts.headers));
-        Self(Box::new(Inner { parts, metadata, traits, deadline, generation, hooks: None }))
+        let (parts, body) = request.into_parts();
+        Self {
+            verb: parts.method,
+            uri: parts.uri,
+            version: parts.version,
+            metadata: MetadataMap::from_headers(parts.headers),
+            extensions: parts.extensions,
+            body: body.into(),
+            traits,
+            deadline,
+            generation,
+            attempt: 0,
+            max_message_size: decoding::DEFAULT_LIMIT,
+            wishes: None,
+        }
     }
 
     #[inline]
-    pub(crate) fn into_request<B>(self, body: B) -> Request<B> {
-        let Inner { mut parts, metadata, .. } = *self.0;
-        parts.headers = metadata.into_headers();
-        Request::from_parts(parts, body)
+    pub(crate) fn into_request(self) -> Request<Body> {
+        let mut request = Request::new(self.body.into_inner());
+        (*request.method_mut(), *request.version_mut()) = (self.verb, self.version);
+        *request.uri_mut() = self.uri;
+        *request.headers_mut() = self.metadata.into_headers();
+        *request.extensions_mut() = self.extensions;
+        request
+    }
+
+    pub(crate) fn wishes(&mut self) -> &mut Wishes {
+        self.wishes.get_or_insert_default()
     }
 
     #[inline]
-    pub(crate) fn take_hooks(&mut self) -> Option<Box<Hooks>> {
-        self.0.hooks.take()
+    pub(super) fn has_wishes(&self) -> bool {
+        self.wishes.is_some()
+    }
+
+    pub(crate) fn take_wishes(&mut self) -> Wishes {
+        let mut wishes = *self.wishes.take().unwrap_or_default();
+        if let Some(read) = wishes.read.take() {
+            self.body = Body::new(read.into_inner()).into();
+        }
+        wishes.response.limit = self.max_message_size;
+        wishes
     }
 
     /// The method's path, shape and idempotency.
     pub fn method(&self) -> Method<'_> {
-        self.0.traits.at(self.0.parts.uri.path())
+        self.traits.at(self.uri.path())
     }
 
     /// The number of the generation that this call captured.
     pub fn generation(&self) -> u64 {
-        self.0.generation
+        self.generation
     }
 
-    /// When the call's time runs out. It is fixed on entry.
+    /// Which attempt an attempt interceptor is around, from 1. For other interceptors it is 0.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
+    }
+
+    /// When the call's time runs out.
     pub fn deadline(&self) -> Option<Instant> {
-        self.0.deadline
+        self.deadline
+    }
+
+    /// Ends the call by `deadline`, whatever its shape, unless it must end sooner. A client tells
+    /// the server.
+    pub fn limit_deadline(&mut self, deadline: impl Into<Instant>) {
+        let limit = deadline.into();
+        let shorten =
+            |old: &mut Option<Instant>| *old = Some(old.map_or(limit, |it| it.min(limit)));
+        shorten(&mut self.deadline);
+        shorten(&mut self.wishes().deadline);
     }
 
     /// The client's address, on a server that is reached over TCP. On a client it is `None`,
     /// because each attempt picks its own endpoint after the interceptors have run.
     pub fn peer(&self) -> Option<SocketAddr> {
-        self.0.parts.extensions.get::<TcpConnectInfo>()?.remote_addr()
+        let plain = self.extensions.get::<TcpConnectInfo>();
+        #[cfg(feature = "tls")]
+        let plain = plain.or_else(|| Some(self.tls::<TcpConnectInfo>()?.get_ref()));
+        plain?.remote_addr()
+    }
+
+    /// The certificates that the client presented, leaf first, on a server with mutual TLS.
+    #[cfg(feature = "tls")]
+    pub fn peer_certs(
+        &self,
+    ) -> Option<std::sync::Arc<Vec<rustls::pki_types::CertificateDer<'static>>>> {
+        #[cfg(unix)]
+        if let Some(unix) = self.tls::<tonic::transport::server::UdsConnectInfo>() {
+            return unix.peer_certs();
+        }
+        self.tls::<TcpConnectInfo>()
+            .map_or_else(|| self.tls::<()>()?.peer_certs(), |tcp| tcp.peer_certs())
+    }
+
+    #[cfg(feature = "tls")]
+    fn tls<T: Send + Sync + 'static>(
+        &self,
+    ) -> Option<&tonic::transport::server::TlsConnectInfo<T>> {
+        self.extensions.get()
     }
 
     /// The request's metadata.
     pub fn metadata(&self) -> &MetadataMap {
-        &self.0.metadata
+        &self.metadata
     }
 
     /// The request's metadata, to edit. Every attempt sends the result.
     pub fn metadata_mut(&mut self) -> &mut MetadataMap {
-        &mut self.0.metadata
+        &mut self.metadata
     }
 
     /// The request's extensions.
     pub fn extensions(&self) -> &Extensions {
-        &self.0.parts.extensions
+        &self.extensions
     }
 
     /// The request's extensions, to pass values to inner interceptors or the handler.
     pub fn extensions_mut(&mut self) -> &mut Extensions {
-        &mut self.0.parts.extensions
-    }
-
-    /// Shows `observe` each encoded request message as it is read, once however many attempts
-    /// send it.
-    pub fn on_request_message(&mut self, observe: impl FnMut(Message<'_>) + Send + Sync + 'static) {
-        self.0.hooks.get_or_insert_default().requests.push(by_message(observe));
-    }
-
-    /// Shows `observe` each encoded response message, before the caller gets it.
-    pub fn on_response_message(
-        &mut self,
-        observe: impl FnMut(Message<'_>) + Send + Sync + 'static,
-    ) {
-        self.0.hooks.get_or_insert_default().responses.push(by_message(observe));
+        &mut self.extensions
     }
 
     /// Lets `edit` read and change the response's headers before the caller gets them. If the
@@ -126,13 +195,8 @@ impl Call {
         &mut self,
         edit: impl FnOnce(&mut MetadataMap) + Send + Sync + 'static,
     ) {
-        self.0.hooks.get_or_insert_default().headers.push(edit);
+        self.wishes().response.header_edits.push(Box::new(edit));
     }
-}
-
-fn by_message(mut observe: impl FnMut(Message<'_>)) -> impl FnMut(&[u8]) {
-    let mut messages = Reassembler::default();
-    move |frame| messages.feed(frame, &mut observe)
 }
 
 // Metadata is left out, since it often holds credentials.
@@ -140,7 +204,7 @@ impl fmt::Debug for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Call")
             .field("method", &self.method())
-            .field("generation", &self.0.generation)
+            .field("generation", &self.generation)
             .finish_non_exhaustive()
     }
 }

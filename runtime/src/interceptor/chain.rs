@@ -3,25 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
-
-use super::{Call, Interceptor, Next, Outcome};
-
-/// [`Interceptor`] as a trait object. Its one box is all that an interceptor allocates per call.
-pub(crate) trait Erased: Send + Sync {
-    fn start<'a>(&'a self, call: Call, next: Next<'a>) -> BoxFuture<'a, Outcome>;
-    fn label(&self) -> &str;
-}
-
-impl<I: Interceptor> Erased for I {
-    fn start<'a>(&'a self, call: Call, next: Next<'a>) -> BoxFuture<'a, Outcome> {
-        Box::pin(self.intercept(call, next))
-    }
-
-    fn label(&self) -> &str {
-        self.name()
-    }
-}
+use super::Interceptor;
+use super::stage::Erased;
 
 /// Interceptors, outermost first: a call enters A, B, C and unwinds through C, B, A.
 ///

@@ -7,8 +7,9 @@ use tonic::Status;
 use tonic::metadata::MetadataMap;
 
 use crate::contain::contain;
+use crate::wire::decoding::Decoding;
 
-type Tap = Box<dyn FnMut(&[u8]) + Send + Sync>;
+type Tap = Box<dyn FnMut(&[u8], Decoding) + Send + Sync>;
 type HeaderEdit = Box<dyn FnOnce(&mut MetadataMap) + Send + Sync>;
 
 /// Callbacks that see each data frame of one direction, in order.
@@ -16,51 +17,43 @@ type HeaderEdit = Box<dyn FnOnce(&mut MetadataMap) + Send + Sync>;
 pub(crate) struct Taps(Vec<Tap>);
 
 impl Taps {
-    pub(crate) fn push(&mut self, tap: impl FnMut(&[u8]) + Send + Sync + 'static) {
+    pub(crate) fn push(&mut self, tap: impl FnMut(&[u8], Decoding) + Send + Sync + 'static) {
         self.0.push(Box::new(tap));
     }
 
-    /// `None` if there are none, which is cheaper to carry and to drop.
-    pub(crate) fn if_any(self) -> Option<Self> {
-        (!self.0.is_empty()).then_some(self)
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     #[inline]
-    pub(crate) fn feed(&mut self, frame: &[u8]) -> Result<(), Status> {
-        self.0.iter_mut().try_for_each(|tap| contain("a message observer", || tap(frame)))
+    pub(crate) fn feed(&mut self, frame: &[u8], decoding: Decoding) -> Result<(), Status> {
+        self.0.iter_mut().try_for_each(|tap| contain("a message observer", || tap(frame, decoding)))
     }
 }
 
 #[derive(Default)]
-pub(crate) struct HeaderEdits(Vec<HeaderEdit>);
+pub(crate) struct ResponseHooks {
+    pub(crate) taps: Taps,
+    pub(crate) header_edits: Vec<HeaderEdit>,
+    /// The largest message that the taps decode.
+    pub(crate) limit: usize,
+}
 
-impl HeaderEdits {
-    pub(crate) fn push(&mut self, edit: impl FnOnce(&mut MetadataMap) + Send + Sync + 'static) {
-        self.0.push(Box::new(edit));
+impl ResponseHooks {
+    /// Adds an inner interceptor's hooks, which a response passes first.
+    pub(crate) fn nest(&mut self, inner: Self) {
+        self.taps.0.splice(..0, inner.taps.0);
+        self.header_edits.splice(..0, inner.header_edits);
+        self.limit = self.limit.max(inner.limit);
     }
 
-    pub(crate) fn apply(self, headers: &mut HeaderMap) -> Result<(), Status> {
+    /// Runs the header callbacks, unless they have run already.
+    pub(crate) fn edit(&mut self, headers: &mut HeaderMap) -> Result<(), Status> {
         let mut metadata = MetadataMap::from_headers(mem::take(headers));
-        for edit in self.0 {
+        for edit in mem::take(&mut self.header_edits) {
             contain("a header callback", || edit(&mut metadata))?;
         }
         *headers = metadata.into_headers();
         Ok(())
-    }
-}
-
-#[derive(Default)]
-pub(crate) struct Hooks {
-    pub(crate) requests: Taps,
-    pub(crate) responses: Taps,
-    pub(crate) headers: HeaderEdits,
-}
-
-impl Hooks {
-    /// Adds an inner interceptor's hooks. Requests pass outer ones first, and responses last.
-    pub(crate) fn nest(&mut self, mut inner: Hooks) {
-        self.requests.0.append(&mut inner.requests.0);
-        self.responses.0.splice(..0, inner.responses.0);
-        self.headers.0.splice(..0, inner.headers.0);
     }
 }

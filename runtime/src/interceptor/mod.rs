@@ -1,9 +1,13 @@
 //! What users write and see: interceptors, their chain, the call and its continuation.
 
+mod adapters;
 mod call;
 mod chain;
 pub(crate) mod hooks;
-pub(crate) mod next;
+pub(crate) mod messages;
+pub(crate) mod method;
+mod next;
+pub(crate) mod stage;
 
 use std::sync::Arc;
 
@@ -11,12 +15,13 @@ use http::HeaderMap;
 use tonic::Status;
 use tonic::metadata::MetadataMap;
 
+pub use self::adapters::{from_fn, from_tonic};
 pub use self::call::Call;
 pub use self::chain::Chain;
-pub(crate) use self::chain::Erased;
+pub use self::method::{Method, Shape};
 pub use self::next::Next;
 
-/// Code that runs around every call, once per logical call and outside the retry loop.
+/// Code that runs around every call, or in `attempt_interceptors` around each attempt.
 ///
 /// ```
 /// use retune::{Call, Interceptor, Next, Outcome};
@@ -37,10 +42,17 @@ pub trait Interceptor: Send + Sync + 'static {
     /// Handles one call: pass it on with `next`, answer it with `next`, or reject it.
     fn intercept(&self, call: Call, next: Next<'_>) -> impl Future<Output = Outcome> + Send;
 
-    /// The name in [`Chain::names`] and in logs. The default is the type's.
+    /// The name in [`Chain::names`] and in logs. The default is the type's, without its module.
     fn name(&self) -> &str {
-        std::any::type_name::<Self>()
+        short_name::<Self>()
     }
+}
+
+/// `Validate` for `shop::checks::Validate<shop::Order>`.
+fn short_name<T: ?Sized>() -> &'static str {
+    let full = std::any::type_name::<T>();
+    let path = full.split_once('<').map_or(full, |(path, _)| path);
+    path.rsplit("::").find(|name| *name != "{{closure}}").unwrap_or(path)
 }
 
 impl<I: Interceptor> Interceptor for Arc<I> {

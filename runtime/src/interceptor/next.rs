@@ -1,18 +1,12 @@
-//! The rest of the chain.
-//!
-//! An interceptor's future does not own the futures inside it: the call's driver owns them all,
-//! and `next` only exchanges messages with that driver. So an interceptor can drop its `next`
-//! future, and the ones inside it still get to unwind.
+//! The rest of the chain, as an interceptor holds it.
 
+use std::fmt;
 use std::pin::Pin;
-use std::sync::{Mutex, MutexGuard};
-use std::task::{Context, Poll, Waker};
-use std::{fmt, mem};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 
 use super::{Call, Outcome};
-use crate::rt::lock;
 
 /// Continues a call. Using it consumes it, so it cannot run twice:
 ///
@@ -44,18 +38,25 @@ use crate::rt::lock;
 ///         .unwrap_or_else(|_| Err(tonic::Status::aborted("open for too long")))
 /// }
 /// ```
-pub struct Next<'a> {
-    link: &'a Link,
+pub struct Next<'a>(pub(super) &'a dyn Inward);
+
+/// What is inside an interceptor. Its stage owns that, so it can unwind after `next` is dropped.
+pub(super) trait Inward: Sync {
+    fn start(&self, call: Call, answer: Option<Bytes>);
+    fn poll_outcome(&self, cx: &mut Context<'_>) -> Poll<Outcome>;
+    fn abandon(&self);
 }
 
 impl<'a> Next<'a> {
     /// Runs the inner interceptors and the call, and returns when the call has ended. On a stream
     /// that is the stream's end; messages flow meanwhile.
     ///
-    /// Dropping the future ends the call, and the inner interceptors get CANCELLED.
+    /// They run inside this future's poll, so a span or a task-local around it reaches them.
+    /// Dropping it ends the call, and the inner interceptors get CANCELLED.
     #[inline]
     pub fn run(self, call: Call) -> impl Future<Output = Outcome> + Send + 'a {
-        Continuation { link: self.link, state: State::Unsent(Descent { call, answer: None }) }
+        self.0.start(call, None);
+        Running(Some(self.0))
     }
 
     /// Answers the call with one encoded message, in place of the inner interceptors and the call.
@@ -65,8 +66,8 @@ impl<'a> Next<'a> {
         call: Call,
         message: impl Into<Bytes>,
     ) -> impl Future<Output = Outcome> + Send + 'a {
-        let descent = Descent { call, answer: Some(Box::new(message.into())) };
-        Continuation { link: self.link, state: State::Unsent(descent) }
+        self.0.start(call, Some(message.into()));
+        Running(Some(self.0))
     }
 }
 
@@ -76,81 +77,25 @@ impl fmt::Debug for Next<'_> {
     }
 }
 
-/// A call on its way to the next stage.
-pub(crate) struct Descent {
-    pub(crate) call: Call,
-    /// The message of a short circuit. Boxed, since it is rare and every call moves this.
-    pub(crate) answer: Option<Box<Bytes>>,
-}
+/// `None` once it has its outcome.
+struct Running<'a>(Option<&'a dyn Inward>);
 
-/// What an interceptor did with `next` while it was being polled.
-pub(crate) enum Signal {
-    Descend(Descent),
-    Abandon,
-}
-
-/// Where one call's interceptors and its driver meet. No other call takes this lock.
-///
-/// The driver polls one interceptor at a time and empties the link after each, so one will do.
-#[derive(Default)]
-pub(crate) struct Link(Mutex<Mail>);
-
-#[derive(Default)]
-pub(crate) struct Mail {
-    pub(crate) signal: Option<Signal>,
-    /// The result of `next`, until the interceptor takes it.
-    pub(crate) outcome: Option<Outcome>,
-    /// What to wake when there is one.
-    pub(crate) waker: Option<Waker>,
-}
-
-impl Link {
-    #[inline]
-    pub(crate) fn next(&self) -> Next<'_> {
-        Next { link: self }
-    }
-
-    #[inline]
-    pub(crate) fn mail(&self) -> MutexGuard<'_, Mail> {
-        lock(&self.0)
-    }
-}
-
-struct Continuation<'a> {
-    link: &'a Link,
-    state: State,
-}
-
-enum State {
-    Unsent(Descent),
-    Waiting,
-    Done,
-}
-
-impl Future for Continuation<'_> {
+impl Future for Running<'_> {
     type Output = Outcome;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let mut mail = self.link.mail();
-        if let Some(outcome) = mail.outcome.take() {
-            self.state = State::Done;
-            return Poll::Ready(outcome);
-        }
-        if let State::Unsent(descent) = mem::replace(&mut self.state, State::Waiting) {
-            mail.signal = Some(Signal::Descend(descent));
-        }
-        mail.waker = Some(cx.waker().clone());
-        Poll::Pending
+        let outcome = ready!(self.0.expect("polled after it was ready").poll_outcome(cx));
+        self.0 = None;
+        Poll::Ready(outcome)
     }
 }
 
-impl Drop for Continuation<'_> {
+impl Drop for Running<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let State::Waiting = self.state {
-            // A call that was never picked up holds users' values, so it drops after the guard.
-            let _unsent = self.link.mail().signal.replace(Signal::Abandon);
+        if let Some(inward) = self.0 {
+            inward.abandon();
         }
     }
 }

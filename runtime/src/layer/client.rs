@@ -13,10 +13,10 @@ use tower::{Layer, Service};
 
 use super::remote::{Checked, Checking, Remote};
 use super::{ResponseBody, ResponseFuture};
-use crate::policy::client;
-use crate::policy::engine::{Below, Engine, Setup};
+use crate::call::Entrance;
+use crate::engine::CarrierFacts;
 use crate::policy::sealed::Side;
-use crate::policy::setters::policy_setters;
+use crate::setup::{Setup, policy_setters};
 use crate::{BoxError, Control, Error};
 
 /// Applies a client's policy over tonic's `Channel`, or any service like it. All the services
@@ -34,8 +34,8 @@ use crate::{BoxError, Control, Error};
 /// layer.control().set_timeout(Some(std::time::Duration::from_secs(2)))?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
-pub struct ClientLayer(Control);
+#[derive(Clone)]
+pub struct ClientLayer(Arc<Entrance>);
 
 impl ClientLayer {
     /// Starts to describe a layer.
@@ -45,7 +45,7 @@ impl ClientLayer {
 
     /// The handle that changes this layer's policy.
     pub fn control(&self) -> Control {
-        self.0.clone()
+        Control::new(&self.0.engine)
     }
 
     /// Refuses updates and new calls, and gives running calls `grace` to end. The rest fail with
@@ -55,11 +55,17 @@ impl ClientLayer {
     }
 }
 
+impl fmt::Debug for ClientLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ClientLayer").field(&self.control()).finish()
+    }
+}
+
 impl<S> Layer<S> for ClientLayer {
     type Service = ClientService<S>;
 
     fn layer(&self, transport: S) -> ClientService<S> {
-        ClientService { engine: Arc::clone(&self.0.engine), transport: Remote(transport) }
+        ClientService { entrance: Arc::clone(&self.0), transport: Remote(transport) }
     }
 }
 
@@ -82,9 +88,10 @@ impl ClientLayerBuilder {
 
     /// Checks the first policy.
     pub fn build(self) -> Result<ClientLayer, Error> {
-        let below =
-            Below { target: self.target.unwrap_or_else(|| "other".into()), ..Below::default() };
-        Ok(ClientLayer(Control::new(&Engine::new(Side::Client, self.setup, below)?)))
+        let target = self.target.unwrap_or_else(|| "other".into());
+        self.setup
+            .build(Side::Client, CarrierFacts { target, ..Default::default() })
+            .map(ClientLayer)
     }
 }
 
@@ -92,7 +99,7 @@ impl ClientLayerBuilder {
 /// each call.
 #[derive(Clone)]
 pub struct ClientService<S> {
-    engine: Arc<Engine>,
+    entrance: Arc<Entrance>,
     transport: Remote<S>,
 }
 
@@ -116,7 +123,7 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        client::call(&self.engine, &mut self.transport, request)
+        self.entrance.send(&mut self.transport, request)
     }
 }
 

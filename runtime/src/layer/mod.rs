@@ -10,5 +10,5 @@ mod server;
 
 pub use self::client::{ClientLayer, ClientLayerBuilder, ClientService};
 pub use self::server::{ServerFuture, ServerLayer, ServerLayerBuilder, ServerService};
-pub use crate::policy::request::RequestBody;
-pub use crate::policy::response::{ResponseBody, ResponseFuture};
+pub use crate::call::request::RequestBody;
+pub use crate::call::response::{ResponseBody, ResponseFuture};

@@ -13,9 +13,8 @@ use tower::Service;
 
 use super::ready::Called;
 use crate::BoxError;
+use crate::attempt::Outgoing;
 use crate::attempt::carrier::{Attempt, Carrier};
-use crate::policy::client::Upload;
-use crate::wire::buffered::Rest;
 use crate::wire::{reply, status, timeout};
 
 type StubBody = tonic::body::Body;
@@ -23,7 +22,7 @@ type StubBody = tonic::body::Body;
 #[derive(Clone, Debug)]
 pub(super) struct Remote<S>(pub(super) S);
 
-impl<S, B> Carrier<Upload> for Remote<S>
+impl<S, B> Carrier<Outgoing> for Remote<S>
 where
     S: Service<
             Request<StubBody>,
@@ -37,14 +36,11 @@ where
     type Body = Checked<B>;
     type Future = Checking<S::Future, B>;
 
-    fn carry(&mut self, mut request: Request<Upload>, attempt: Attempt) -> Self::Future {
+    fn carry(&mut self, mut request: Request<Outgoing>, attempt: Attempt) -> Self::Future {
         if let Err(late) = timeout::stamp(request.headers_mut(), attempt.deadline) {
             return Checking { reply: Called::failed(late.into()) };
         }
-        let request = request.map(|upload| match (upload.is_untouched(), upload) {
-            (true, Upload { rest: Rest::Open(body), .. }) => body,
-            (_, upload) => StubBody::new(upload),
-        });
+        let request = request.map(Outgoing::into_boxed);
         Checking { reply: Called::new(&mut self.0, request) }
     }
 }

@@ -17,11 +17,11 @@ use tower::{Layer, Service};
 
 use super::handlers::{Handlers, Handling};
 use super::{RequestBody, ResponseBody, ResponseFuture};
+use crate::call::Entrance;
 use crate::contain::Contained;
-use crate::policy::engine::{Below, Engine, Setup};
+use crate::engine::CarrierFacts;
 use crate::policy::sealed::Side;
-use crate::policy::server;
-use crate::policy::setters::policy_setters;
+use crate::setup::{Setup, policy_setters};
 use crate::wire::buffered::Messages;
 use crate::wire::status;
 use crate::{BoxError, Control, Error, ServerControl};
@@ -46,8 +46,8 @@ use crate::{BoxError, Control, Error, ServerControl};
 ///     .await?;
 /// # Ok(()) }
 /// ```
-#[derive(Clone, Debug)]
-pub struct ServerLayer(ServerControl);
+#[derive(Clone)]
+pub struct ServerLayer(Arc<Entrance>);
 
 impl ServerLayer {
     /// Starts to describe a layer.
@@ -57,7 +57,7 @@ impl ServerLayer {
 
     /// The handle that changes this layer's policy.
     pub fn control(&self) -> ServerControl {
-        self.0.clone()
+        Control::new(&self.0.engine)
     }
 
     /// Refuses updates and new calls, and gives running calls `grace` to end. The rest fail with
@@ -67,11 +67,17 @@ impl ServerLayer {
     }
 }
 
+impl fmt::Debug for ServerLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ServerLayer").field(&self.control()).finish()
+    }
+}
+
 impl<S> Layer<S> for ServerLayer {
     type Service = ServerService<S>;
 
     fn layer(&self, services: S) -> ServerService<S> {
-        ServerService { engine: Arc::clone(&self.0.engine), handlers: Handlers(services) }
+        ServerService { entrance: Arc::clone(&self.0), handlers: Handlers(services) }
     }
 }
 
@@ -83,18 +89,18 @@ pub struct ServerLayerBuilder {
 }
 
 impl ServerLayerBuilder {
-    policy_setters!();
+    policy_setters!(server);
 
     /// Checks the first policy.
     pub fn build(self) -> Result<ServerLayer, Error> {
-        Ok(ServerLayer(Control::new(&Engine::new(Side::Server, self.setup, Below::default())?)))
+        self.setup.build(Side::Server, CarrierFacts::default()).map(ServerLayer)
     }
 }
 
 /// Services under a [`ServerLayer`]. It is always ready, and waits for them inside each call.
 #[derive(Clone)]
 pub struct ServerService<S> {
-    engine: Arc<Engine>,
+    entrance: Arc<Entrance>,
     handlers: Handlers<S>,
 }
 
@@ -103,7 +109,7 @@ where
     S: Service<Request<RequestBody<In>>, Response = Response<Out>, Error: Into<BoxError>>,
     S: Clone + Send + 'static,
     S::Future: Send + 'static,
-    In: Send + 'static,
+    In: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
 {
     type Response = Response<ResponseBody<Contained<Out>>>;
@@ -115,9 +121,9 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let response = match self.engine.admit() {
-            Some(ticket) => server::call(ticket, &mut self.handlers, request),
-            None => ResponseFuture::failed(status::stopped()),
+        let response = match self.entrance.engine.admit() {
+            Ok(ticket) => self.entrance.serve(ticket, &mut self.handlers, request),
+            Err(refusal) => ResponseFuture::failed(refusal.into()),
         };
         ServerFuture { response }
     }

@@ -1,124 +1,124 @@
-//! Policies, their publication, and the path that each call takes under one.
+//! Policies as data, and the checks that one must pass before it is published.
 
 pub(crate) mod balancing;
-pub(crate) mod client;
-mod control;
-pub(crate) mod deadline;
-pub(crate) mod engine;
-mod one_way;
-pub(crate) mod request;
-pub(crate) mod response;
-pub(crate) mod server;
-pub(crate) mod setters;
+mod codes;
+pub(crate) mod custom;
+mod limits;
+pub(crate) mod methods;
+pub(crate) mod retry;
+pub(crate) mod rule;
+pub(crate) mod sealed;
+pub(crate) mod validate;
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use retune_core::chain::MAX_INTERCEPTORS;
-
-pub use self::control::{Control, ServerControl, Snapshot};
+use self::balancing::{Balancer, Breaker};
+pub use self::codes::Codes;
+pub use self::limits::Limits;
+use self::retry::Retry;
+use self::rule::{Rule, ServerRule};
 use crate::error::{Error, require};
+use crate::interceptor::Chain;
 use crate::wire::timeout;
-use crate::{Chain, Retry};
 
 /// What a client applies to each call. The default is the empty policy, which costs nothing.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Policy {
+    /// Any text, such as a commit's name, to show with the generation.
+    pub label: Option<String>,
     /// They run once per call, around all of its attempts.
     pub interceptors: Chain,
-    /// How failed attempts are repeated.
+    /// They run around each attempt.
+    pub attempt_interceptors: Chain,
+    /// How attempts are repeated.
     pub retry: Retry,
     /// The time allowed to a call that sets none itself. It spares declared streams, and for an
     /// undeclared method lasts only until the response headers.
     pub timeout: Option<Duration>,
+    /// The same, but it also cuts a call's own, longer deadline.
+    pub max_timeout: Option<Duration>,
+    /// Whether `max_timeout` covers streams too, as a gRPC service config's timeout does.
+    pub max_timeout_covers_streams: bool,
+    /// Rules, by `/package.Service/Method` or `/package.Service/*`.
+    pub methods: BTreeMap<String, Rule>,
+    /// Whether calls wait while no endpoint can be reached. If unset, the builder's setting holds.
+    pub wait_for_ready: Option<bool>,
+    /// How attempts pick an endpoint. If unset, the builder's setting holds.
+    pub balancer: Option<Balancer>,
+    /// When an endpoint is passed over. If unset, the builder's setting holds.
+    pub breaker: Option<Breaker>,
+    /// The service whose health each endpoint is asked for, by gRFC A17. `""` is the whole server.
+    pub health_check: Option<String>,
+    /// Only a server's policy has any.
+    pub(crate) limits: Limits,
 }
 
 /// What a server applies to each call. The default is the empty policy, which costs nothing.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ServerPolicy {
+    /// Any text, such as a commit's name, to show with the generation.
+    pub label: Option<String>,
     /// They run around the handler.
     pub interceptors: Chain,
     /// The most time allowed to a call, whatever it asks for. It spares declared streams, and for
     /// an undeclared method lasts only until the response headers.
     pub timeout: Option<Duration>,
+    /// The same. A rule can change either and leave the other, and the shorter holds.
+    pub max_timeout: Option<Duration>,
+    /// Rules, by `/package.Service/Method` or `/package.Service/*`.
+    pub methods: BTreeMap<String, ServerRule>,
+    /// All calls share these, except those to the health service.
+    pub limits: Limits,
 }
 
-/// [`Policy`] or [`ServerPolicy`], for code that works with either side's [`Control`].
+/// [`Policy`] or [`ServerPolicy`], for code that works with either side's
+/// [`Control`](crate::Control).
 pub trait AnyPolicy: sealed::Convert + Clone + Debug + Default + Send + Sync + 'static {}
 
 impl AnyPolicy for Policy {}
 impl AnyPolicy for ServerPolicy {}
 
-pub(crate) mod sealed {
-    use super::{Policy, Retry, ServerPolicy};
-
-    /// Both sides store a `Policy`; a server's has retry disabled.
-    pub trait Convert {
-        const SIDE: Side;
-
-        fn from_stored(stored: Policy) -> Self;
-        fn into_stored(self) -> Policy;
+impl Policy {
+    /// The rule for `/package.Service/Method` or `/package.Service/*`, which is added if it is new.
+    pub fn rule(&mut self, pattern: &str) -> &mut Rule {
+        self.methods.entry(pattern.to_owned()).or_default()
     }
 
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub enum Side {
-        Client,
-        Server,
-    }
-
-    impl Side {
-        pub(crate) fn name(self) -> &'static str {
-            match self {
-                Self::Client => "client",
-                Self::Server => "server",
-            }
-        }
-    }
-
-    impl Convert for Policy {
-        const SIDE: Side = Side::Client;
-
-        fn from_stored(stored: Policy) -> Self {
-            stored
-        }
-
-        fn into_stored(self) -> Policy {
-            self
-        }
-    }
-
-    impl Convert for ServerPolicy {
-        const SIDE: Side = Side::Server;
-
-        fn from_stored(Policy { interceptors, timeout, .. }: Policy) -> Self {
-            Self { interceptors, timeout }
-        }
-
-        fn into_stored(self) -> Policy {
-            Policy {
-                interceptors: self.interceptors,
-                retry: Retry::Disabled,
-                timeout: self.timeout,
-            }
-        }
+    pub(crate) fn is_empty(&self) -> bool {
+        matches!(self, Self {
+            label: None,
+            interceptors,
+            attempt_interceptors,
+            retry: Retry::Disabled,
+            timeout: None,
+            max_timeout: None,
+            max_timeout_covers_streams: false,
+            methods,
+            wait_for_ready: None,
+            balancer: None,
+            breaker: None,
+            health_check: None,
+            limits,
+        } if interceptors.is_empty()
+            && attempt_interceptors.is_empty()
+            && methods.is_empty()
+            && limits.is_none())
     }
 }
 
-impl Policy {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.interceptors.is_empty() && !self.retry.is_enabled() && self.timeout.is_none()
+impl ServerPolicy {
+    /// The rule for `/package.Service/Method` or `/package.Service/*`, which is added if it is new.
+    pub fn rule(&mut self, pattern: &str) -> &mut ServerRule {
+        self.methods.entry(pattern.to_owned()).or_default()
     }
+}
 
-    /// Checks every range. Whether retry has methods to work on is the engine's to check.
-    pub(crate) fn validate(&self) -> Result<(), Error> {
-        let length = self.interceptors.len();
-        require(length <= MAX_INTERCEPTORS, "interceptors", "at most 64 in number", length)?;
-        if let Some(timeout) = self.timeout {
-            let valid = !timeout.is_zero() && timeout <= timeout::MAX;
-            require(valid, "timeout", "above zero and at most 99999999 hours", timeout)?;
-        }
-        self.retry.validate()
-    }
+pub(crate) fn check_timeout(field: &'static str, timeout: Option<Duration>) -> Result<(), Error> {
+    let Some(timeout) = timeout else { return Ok(()) };
+    let valid = !timeout.is_zero() && timeout <= timeout::MAX;
+    require(valid, field, "above zero and at most 99999999 hours", timeout)
 }

@@ -1,16 +1,42 @@
 //! Locks, wakers, the clock, tasks and randomness. The models replace this module and no other.
 
 mod home;
+mod joint;
 mod latch;
+mod local;
+mod timer;
 
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
 use std::sync::PoisonError;
-pub(crate) use std::sync::{Mutex, MutexGuard};
+pub(crate) use std::sync::{Mutex, MutexGuard, atomic};
 
-pub(crate) use self::home::Home;
+pub(crate) use fastrand::f64 as random;
+pub(crate) use tokio::time::Instant;
+
+pub(crate) use self::home::{Home, Origin};
+pub(crate) use self::joint::Joint;
 pub(crate) use self::latch::Latch;
+pub(crate) use self::local::Local;
+pub(crate) use self::timer::Timer;
 
 /// Locks past poison: users' panics are contained before they can leave our state half changed.
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[inline]
+pub(crate) fn now() -> Instant {
+    Instant::now()
+}
+
+/// Twice the cores, since threads take lanes in turn and not all of them make calls.
+pub(crate) fn lanes() -> usize {
+    2 * std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+#[inline]
+pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, Box<dyn Any + Send>> {
+    std::panic::catch_unwind(AssertUnwindSafe(code))
 }

@@ -1,17 +1,19 @@
 //! A server's services and policy, and its assembly.
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 
 use tonic::server::NamedService;
 use tower::Layer;
 
+use super::route::Unwrapped;
 use super::{GrpcServer, Route, Server, Services, UnboundServer};
 use crate::Listener;
+use crate::engine::CarrierFacts;
 use crate::error::{Error, require};
 use crate::layer::handlers::Handlers;
-use crate::policy::engine::{Below, Engine, Setup};
 use crate::policy::sealed::Side;
-use crate::policy::setters::policy_setters;
+use crate::setup::{Setup, policy_setters};
 use crate::transport::server::Settings;
 
 /// Describes a [`Server`]. Nothing is checked until it is built.
@@ -26,7 +28,7 @@ pub struct ServerBuilder {
 }
 
 impl ServerBuilder {
-    policy_setters!();
+    policy_setters!(server);
 
     /// Serves a generated service, with or without `with_interceptor`.
     pub fn add_service<S: GrpcServer + NamedService>(mut self, service: S) -> Self {
@@ -51,8 +53,9 @@ impl ServerBuilder {
     pub fn build(mut self) -> Result<UnboundServer, Error> {
         self.settings.validate()?;
         require(self.routes.len() <= 1, "add_routes", "used at most once", self.routes.len())?;
-        for (at, (name, _)) in self.services.iter().enumerate() {
-            let is_new = self.services[..at].iter().all(|(earlier, _)| earlier != name);
+        let mut names = HashSet::new();
+        for (name, _) in &self.services {
+            let is_new = names.insert(name);
             require(
                 is_new,
                 "add_service",
@@ -62,9 +65,9 @@ impl ServerBuilder {
         }
         let by_name = Route::by_name(self.services, self.routes.pop());
         let route = self.layers.into_iter().rfold(by_name, |inner, wrap| wrap(inner));
-        let below = Below { ends_calls_at_cut: true, ..Below::default() };
-        let engine = Engine::new(Side::Server, self.setup, below)?;
-        let services = Services { engine, handlers: Handlers(route) };
+        let facts = CarrierFacts { is_own: true, ..CarrierFacts::default() };
+        let entrance = self.setup.build(Side::Server, facts)?;
+        let services = Services { entrance, handlers: Handlers(Unwrapped(route)) };
         Ok(UnboundServer { services, settings: self.settings })
     }
 

@@ -14,11 +14,11 @@ use tonic::body::Body;
 
 pub use self::builder::ServerBuilder;
 pub use self::route::{GrpcServer, Route};
+use crate::call::Entrance;
+use crate::call::response::{ResponseBody, ResponseFuture};
 use crate::contain::Contained;
+use crate::engine::Engine;
 use crate::layer::handlers::{Handlers, Handling};
-use crate::policy::engine::Engine;
-use crate::policy::response::{ResponseBody, ResponseFuture};
-use crate::policy::server;
 use crate::transport::server::{Answer, Incoming, Settings, Transport};
 use crate::{Control, Error, Listener, ServerControl};
 
@@ -65,13 +65,16 @@ impl Server {
     /// Closes the listener, sends GOAWAY, refuses updates and new calls, and gives running calls
     /// `grace` to end. It then fails the rest with UNAVAILABLE. Interceptors get 5 s more to
     /// unwind, and no task is left when this returns.
+    ///
+    /// Once polled, a stop runs to its end even if this future is dropped.
     pub async fn stop(&self, grace: Duration) {
         self.transport.drain();
-        let cut = async {
-            self.transport.cut();
-            self.transport.finished().await;
+        let [draining, cutting] = [(); 2].map(|()| Arc::clone(&self.transport));
+        let cut = async move {
+            cutting.cut();
+            cutting.finished().await;
         };
-        self.engine.stop(grace, self.transport.finished(), cut).await;
+        self.engine.stop(grace, async move { draining.finished().await }, cut).await;
     }
 }
 
@@ -108,7 +111,7 @@ pub struct UnboundServer {
 impl UnboundServer {
     /// The handle that changes the policy, now and once the server runs.
     pub fn control(&self) -> ServerControl {
-        Control::new(&self.services.engine)
+        Control::new(&self.services.entrance.engine)
     }
 
     /// Listens on `host:port` or `unix:path`, and starts to serve. A Unix socket's file is
@@ -133,7 +136,7 @@ impl UnboundServer {
         answer: impl FnOnce(Services) -> A,
     ) -> Server {
         Server {
-            engine: Arc::clone(&self.services.engine),
+            engine: Arc::clone(&self.services.entrance.engine),
             local_addr: listener.local_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()),
             transport: Transport::start(listener, self.settings, answer(self.services)),
         }
@@ -149,8 +152,8 @@ impl fmt::Debug for UnboundServer {
 /// The application's services under the policy code.
 #[derive(Clone)]
 pub(crate) struct Services {
-    engine: Arc<Engine>,
-    pub(crate) handlers: Handlers<Route>,
+    entrance: Arc<Entrance>,
+    pub(crate) handlers: Handlers<route::Unwrapped>,
 }
 
 impl Answer for Services {
@@ -159,6 +162,7 @@ impl Answer for Services {
 
     #[inline]
     fn answer(&self, request: Request<Incoming>) -> Option<Self::Future> {
-        Some(server::call(self.engine.admit()?, &mut self.handlers.clone(), request))
+        let ticket = self.entrance.engine.admit().ok()?;
+        Some(self.entrance.serve(ticket, &mut self.handlers.clone(), request))
     }
 }

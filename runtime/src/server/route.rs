@@ -16,8 +16,9 @@ use tonic::body::Body;
 use tower::Service;
 
 use crate::BoxError;
+use crate::call::request::RequestBody;
 use crate::layer::ready::Called;
-use crate::methods::split_path;
+use crate::policy::methods::split_path;
 use crate::wire::status;
 
 /// The future that tonic's generated servers return.
@@ -116,6 +117,28 @@ where
     #[inline]
     fn call(&mut self, request: Request<B>) -> Routed {
         self.0(request.map(Body::new))
+    }
+}
+
+/// A route under the policy code, which has boxed some requests' bodies already.
+#[derive(Clone)]
+pub(crate) struct Unwrapped(pub(super) Route);
+
+impl<B> Service<Request<RequestBody<B>>> for Unwrapped
+where
+    B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = Routed;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<RequestBody<B>>) -> Routed {
+        self.0.0(request.map(RequestBody::into_boxed))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The instruments of gRFC A66 and A96, with the names, units and buckets given there.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use opentelemetry::KeyValue;
@@ -9,9 +9,9 @@ use opentelemetry::metrics::{Counter, Histogram, Meter};
 use tokio::time::Instant;
 use tonic::Code;
 
-use crate::interceptor::hooks::{Hooks, Taps};
+use crate::interceptor::hooks::{ResponseHooks, Taps};
 use crate::policy::sealed::Side;
-use crate::rt::lock;
+use crate::rt::Local;
 use crate::wire::framing::Framing;
 use crate::wire::status;
 
@@ -30,6 +30,7 @@ pub(super) struct Instruments {
     server_call: Traffic,
     call_duration: Histogram<f64>,
     retries: Histogram<u64>,
+    hedges: Histogram<u64>,
     transparent_retries: Histogram<u64>,
     retry_delay: Histogram<f64>,
 }
@@ -64,6 +65,7 @@ impl Instruments {
             server_call: traffic("grpc.server.call", "{call}"),
             call_duration: seconds(call("duration")),
             retries: count(call("retries"), "{retry}", vec![1.0, 2.0, 3.0, 4.0, 5.0]),
+            hedges: count(call("hedges"), "{hedge}", vec![1.0, 2.0, 3.0, 4.0, 5.0]),
             transparent_retries: count(
                 call("transparent_retries"),
                 "{transparent_retry}",
@@ -90,7 +92,9 @@ struct Tally(Arc<AtomicU64>);
 impl Tally {
     fn attach(&self, taps: &mut Taps) {
         let (total, mut framing) = (Arc::clone(&self.0), Framing::default());
-        taps.push(move |frame| _ = total.fetch_add(framing.feed(frame) as u64, Ordering::Relaxed));
+        taps.push(move |frame, _| {
+            _ = total.fetch_add(framing.feed(frame) as u64, Ordering::Relaxed)
+        });
     }
 
     fn get(&self) -> u64 {
@@ -106,14 +110,16 @@ pub(super) struct CallMeter {
     started: Instant,
     requests: Tally,
     responses: Tally,
-    attempts: Mutex<Attempts>,
+    attempts: Local<Attempts>,
 }
 
 #[derive(Default)]
 struct Attempts {
-    count: u64,
-    resent: bool,
-    running_since: Option<Instant>,
+    retries: u64,
+    hedges: u64,
+    resends: u32,
+    /// Each one's number and start.
+    running: Vec<(u32, Instant)>,
     idle_since: Option<Instant>,
     idle: Duration,
 }
@@ -134,33 +140,35 @@ impl CallMeter {
         Self { instruments, side, labels, started: Instant::now(), requests, responses, attempts }
     }
 
-    pub(super) fn message_counters(&self) -> Hooks {
-        let mut hooks = Hooks::default();
-        self.requests.attach(&mut hooks.requests);
-        self.responses.attach(&mut hooks.responses);
-        hooks
+    pub(super) fn message_counters(&self) -> (Taps, ResponseHooks) {
+        let (mut requests, mut responses) = (Taps::default(), ResponseHooks::default());
+        self.requests.attach(&mut requests);
+        self.responses.attach(&mut responses.taps);
+        (requests, responses)
     }
 
-    pub(super) fn attempt_started(&self) {
+    pub(super) fn attempt_started(&self, number: u32, is_hedge: bool) {
         self.instruments.client_attempt.started.add(1, &self.labels);
-        let mut attempts = lock(&self.attempts);
+        let mut attempts = self.attempts.borrow();
         let waited = attempts.idle_since.take().map_or(Duration::ZERO, |since| since.elapsed());
         attempts.idle += waited;
-        attempts.count += 1;
-        attempts.running_since = Some(Instant::now());
+        attempts.hedges += u64::from(is_hedge);
+        attempts.retries += u64::from(number > 1 && !is_hedge);
+        attempts.running.push((number, Instant::now()));
     }
 
-    pub(super) fn resent(&self) {
-        lock(&self.attempts).resent = true;
+    pub(super) fn resent(&self, times: u32) {
+        let resends = &mut self.attempts.borrow().resends;
+        *resends = times.max(*resends);
     }
 
-    pub(super) fn attempt_ended(&self, code: Code) {
-        let mut attempts = lock(&self.attempts);
-        attempts.idle_since = Some(Instant::now());
-        if let Some(since) = attempts.running_since.take() {
+    pub(super) fn attempt_ended(&self, number: u32, code: Code) {
+        let mut attempts = self.attempts.borrow();
+        for (_, since) in attempts.running.extract_if(.., |(running, _)| *running == number) {
             let traffic = &self.instruments.client_attempt;
             traffic.ended(&self.with_status(code), since, &self.requests, &self.responses);
         }
+        attempts.idle_since = attempts.running.is_empty().then(Instant::now);
     }
 
     pub(super) fn call_ended(&self, code: Code) {
@@ -170,14 +178,16 @@ impl CallMeter {
             return traffic.ended(&labels, self.started, &self.responses, &self.requests);
         }
         instruments.call_duration.record(self.started.elapsed().as_secs_f64(), &labels);
-        let attempts = lock(&self.attempts);
+        let attempts = self.attempts.borrow();
         instruments.retry_delay.record(attempts.idle.as_secs_f64(), &self.labels);
         // A96 leaves out the calls that had none.
-        if attempts.count > 1 {
-            instruments.retries.record(attempts.count - 1, &self.labels);
-        }
-        if attempts.resent {
-            instruments.transparent_retries.record(1, &self.labels);
+        let counts = [
+            (&instruments.retries, attempts.retries),
+            (&instruments.hedges, attempts.hedges),
+            (&instruments.transparent_retries, attempts.resends.into()),
+        ];
+        for (instrument, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
+            instrument.record(count, &self.labels);
         }
     }
 

@@ -1,45 +1,51 @@
-//! W3C trace context, carried in `traceparent` and `tracestate` metadata.
+//! W3C trace context, carried in `traceparent` and `tracestate` metadata. It goes on even where a
+//! filter hides Retune's own spans.
+
+use std::collections::HashMap;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use opentelemetry::propagation::{Extractor, Injector, TextMapPropagator};
+use opentelemetry::Context;
+use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry::trace::TraceContextExt;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
-/// Makes the caller's span, if the request names one, the parent of `span`.
-pub(super) fn continue_trace(span: &Span, headers: &HeaderMap) {
-    let caller = TraceContextPropagator::new().extract(&Read(headers));
-    if caller.span().span_context().is_remote() {
-        // This fails only where the subscriber has no OpenTelemetry layer to tell.
-        _ = span.set_parent(caller);
+/// Makes the caller's span, if the request names one, the parent of `span`. If OpenTelemetry does
+/// not see `span`, returns the caller's context to stand in for it.
+pub(super) fn continue_trace(span: &Span, headers: &HeaderMap) -> Option<Context> {
+    // The standard lets a sender split `tracestate` over several fields.
+    let fields = ["traceparent", "tracestate"].map(|name| {
+        let values = headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
+        (name.to_owned(), values.collect::<Vec<_>>().join(","))
+    });
+    let caller = TraceContextPropagator::new().extract(&HashMap::from(fields));
+    if !caller.span().span_context().is_remote() {
+        return None;
     }
+    _ = span.set_parent(caller.clone());
+    context_of(span).is_none().then_some(caller)
 }
 
-pub(super) fn send_context(span: &Span, headers: &mut HeaderMap) {
-    TraceContextPropagator::new().inject_context(&span.context(), &mut Write(headers));
+/// The context that a client's call began in, to stand in for `span` if OpenTelemetry does not see that.
+pub(super) fn inherit_trace(span: &Span) -> Option<Context> {
+    let around = || context_of(&Span::current()).unwrap_or_else(Context::current);
+    context_of(span).is_none().then(around)
 }
 
-struct Read<'a>(&'a HeaderMap);
-
-impl Extractor for Read<'_> {
-    fn get(&self, key: &str) -> Option<&str> {
-        self.0.get(key)?.to_str().ok()
-    }
-
-    fn keys(&self) -> Vec<&str> {
-        self.0.keys().map(HeaderName::as_str).collect()
-    }
-}
-
-struct Write<'a>(&'a mut HeaderMap);
-
-impl Injector for Write<'_> {
-    fn set(&mut self, key: &str, value: String) {
-        if let (Ok(name), Ok(value)) = (HeaderName::try_from(key), HeaderValue::try_from(value))
-            && !value.is_empty()
+pub(super) fn send_context(attempt: &Span, headers: &mut HeaderMap) {
+    let (context, mut fields) =
+        (context_of(attempt).unwrap_or_else(Context::current), HashMap::new());
+    TraceContextPropagator::new().inject_context(&context, &mut fields);
+    for name in ["traceparent", "tracestate"] {
+        if let Some(Ok(value)) =
+            fields.remove(name).filter(|it| !it.is_empty()).map(HeaderValue::try_from)
         {
-            self.0.insert(name, value);
+            headers.insert(HeaderName::from_static(name), value);
         }
     }
+}
+
+fn context_of(span: &Span) -> Option<Context> {
+    Some(span.context()).filter(|context| context.span().span_context().is_valid())
 }

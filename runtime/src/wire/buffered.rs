@@ -105,7 +105,7 @@ impl<B> Buffered<B> {
     }
 
     /// Whether the underlying body has not been read from.
-    pub(crate) fn is_untouched(&self) -> bool {
+    fn is_untouched(&self) -> bool {
         self.frames.first.is_none() && !self.has_ended()
     }
 
@@ -175,5 +175,15 @@ impl<B: Messages> Body for Buffered<B> {
                 Rest::Open(body) => body.is_end_stream(),
                 Rest::Ended(end) => matches!(end, Ok(None)),
             }
+    }
+}
+
+impl Buffered<tonic::body::Body> {
+    /// Boxes it, unless it is only the box that it was made from.
+    pub(crate) fn into_boxed(self) -> tonic::body::Body {
+        match (self.is_untouched(), self) {
+            (true, Self { rest: Rest::Open(body), .. }) => body,
+            (_, read) => tonic::body::Body::new(read),
+        }
     }
 }

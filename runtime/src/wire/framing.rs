@@ -6,6 +6,8 @@ use std::mem;
 use bytes::{BufMut, Bytes, BytesMut};
 use tonic::Status;
 
+use super::decoding::Decoding;
+
 const PREFIX: usize = 5;
 
 /// One encoded message, as an interceptor observes it.
@@ -13,9 +15,25 @@ const PREFIX: usize = 5;
 pub struct Message<'a> {
     bytes: &'a [u8],
     compressed: bool,
+    decoding: Decoding,
 }
 
 impl<'a> Message<'a> {
+    #[inline]
+    fn new(flag: u8, bytes: &'a [u8]) -> Self {
+        Self { bytes, compressed: flag != 0, decoding: Decoding::default() }
+    }
+
+    pub(crate) fn under(self, decoding: Decoding) -> Self {
+        Self { decoding, ..self }
+    }
+
+    /// Decodes it, after any compression that tonic has enabled. It refuses a message that is then
+    /// over the call's [`max_message_size`](crate::Call::set_max_message_size).
+    pub fn decode<T: prost::Message + Default + 'static>(&self) -> Result<T, Status> {
+        self.decoding.decode(self.bytes, self.compressed)
+    }
+
     /// The payload, without its length prefix.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
@@ -27,12 +45,27 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Puts the prefix before an uncompressed payload.
-pub(crate) fn frame(payload: &[u8]) -> Result<Bytes, Status> {
+/// The length of the payload that `data` begins with, once its prefix is there.
+#[inline]
+pub(crate) fn length(data: &[u8]) -> Option<usize> {
+    let [_, length @ ..] = data.first_chunk::<PREFIX>()?;
+    Some(u32::from_be_bytes(*length) as usize)
+}
+
+/// The message that `data` begins with and what follows it, if all of it is there.
+#[inline]
+pub(crate) fn split(data: &[u8]) -> Option<(Message<'_>, &[u8])> {
+    let length = length(data)?;
+    let (payload, rest) = data[PREFIX..].split_at_checked(length)?;
+    Some((Message::new(data[0], payload), rest))
+}
+
+/// Puts the prefix before a payload.
+pub(crate) fn frame(payload: &[u8], is_compressed: bool) -> Result<Bytes, Status> {
     let length = u32::try_from(payload.len())
         .map_err(|_| Status::resource_exhausted("a message cannot exceed 4 GiB"))?;
     let mut framed = BytesMut::with_capacity(PREFIX + payload.len());
-    framed.put_u8(0);
+    framed.put_u8(is_compressed.into());
     framed.put_u32(length);
     framed.put_slice(payload);
     Ok(framed.freeze())
@@ -43,6 +76,7 @@ pub(crate) fn frame(payload: &[u8]) -> Result<Bytes, Status> {
 pub struct Framing {
     prefix: [u8; PREFIX],
     prefix_read: usize,
+    latest_length: usize,
     payload_left: usize,
     messages: u64,
 }
@@ -68,6 +102,15 @@ impl Framing {
         self.prefix_read == 0
     }
 
+    pub(crate) fn is_at_start(&self) -> bool {
+        self.messages == 0 && self.at_boundary()
+    }
+
+    /// The length that the latest whole prefix gave.
+    pub(crate) fn latest_length(&self) -> usize {
+        self.latest_length
+    }
+
     /// Whether a second message has begun.
     #[inline]
     pub(crate) fn is_past_one_message(&self) -> bool {
@@ -79,13 +122,11 @@ impl Framing {
         while !data.is_empty() {
             // A stream's frame is mostly whole messages, which need none of the state below.
             if self.at_boundary()
-                && let Some((&[flag, ref length @ ..], rest)) = data.split_first_chunk::<PREFIX>()
-                && let Some((bytes, rest)) =
-                    rest.split_at_checked(u32::from_be_bytes(*length) as usize)
+                && let Some((message, rest)) = split(data)
             {
-                data = rest;
+                (data, self.latest_length) = (rest, message.bytes.len());
                 self.messages += 1;
-                visit(Message { bytes, compressed: flag != 0 }, true);
+                visit(message, true);
                 continue;
             }
             if self.prefix_read < PREFIX {
@@ -95,8 +136,8 @@ impl Framing {
                 if self.prefix_read < PREFIX {
                     return;
                 }
-                let [_, length @ ..] = self.prefix;
-                self.payload_left = u32::from_be_bytes(length) as usize;
+                self.latest_length = length(&self.prefix).unwrap_or_default();
+                self.payload_left = self.latest_length;
             }
             let bytes = take(&mut data, self.payload_left);
             self.payload_left -= bytes.len();
@@ -105,7 +146,7 @@ impl Framing {
                 self.prefix_read = 0;
                 self.messages += 1;
             }
-            visit(Message { bytes, compressed: self.prefix[0] != 0 }, is_last);
+            visit(Message::new(self.prefix[0], bytes), is_last);
         }
     }
 }

@@ -87,7 +87,7 @@ impl Compiled {
             interceptors.append(&instance.chain);
         }
         Ok(Self {
-            policy: Policy { interceptors, retry, timeout: outline.timeout },
+            policy: Policy { interceptors, retry, timeout: outline.timeout, ..Policy::default() },
             names: outline.interceptors,
             instances: parts.into_instances(),
             custom_retry,
@@ -169,7 +169,7 @@ impl Display for Compiled {
             }
             _ => writeln!(f, "retry: disabled")?,
         }
-        if let (_, Some(throttle)) = self.policy.retry.limits() {
+        if let Some(throttle) = self.policy.retry.bounds().throttle {
             let (tokens, ratio) = (throttle.max_tokens, throttle.token_ratio);
             writeln!(f, "retry.throttle: {tokens} tokens, {ratio} back per success")?;
         }

@@ -6,7 +6,7 @@ use std::{fmt, mem};
 
 use crate::config::document::{Fault, Node};
 use crate::config::{FactoryError, Registry};
-use crate::interceptor::Erased;
+use crate::interceptor::stage::Erased;
 use crate::{Call, Chain, Interceptor, Next, Outcome};
 
 pub(super) type Instances = BTreeMap<String, Arc<Instance>>;
@@ -102,7 +102,7 @@ pub struct Part(Arc<dyn Erased>);
 
 impl Interceptor for Part {
     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
-        self.0.start(call, next).await
+        self.0.delegate(call, next).await
     }
 
     fn name(&self) -> &str {

@@ -64,6 +64,7 @@ pub(super) fn compile(
                 max_backoff: table.max_backoff.unwrap_or(default.max_backoff),
                 jitter_ratio: table.jitter_ratio.unwrap_or(default.jitter_ratio),
                 throttle,
+                ..default
             };
             Ok((Retry::BuiltIn(options), None))
         }

@@ -1,0 +1,78 @@
+//! What each retry mode makes of a failed attempt.
+
+use std::time::Duration;
+
+use retune_core::budget::{Backoff, Budget, Decision, Failure};
+use tonic::metadata::MetadataMap;
+use tonic::{Code, Status};
+
+use super::replay::Replay;
+use super::running::{Cause, Failed};
+use crate::contain::contain;
+use crate::interceptor::Method;
+use crate::policy::custom::FailedAttempt;
+use crate::policy::retry::{CustomRetry, Retry};
+use crate::rt;
+use crate::wire::{pushback, status};
+
+const MAX_CUSTOM_DELAY: Duration = Duration::from_secs(3600);
+
+pub(super) enum Sequel {
+    /// The failure is the call's, whatever else is running.
+    Fatal,
+    /// Running attempts go on, and the budget says whether another is due.
+    OthersMayFollow,
+}
+
+/// Fails if a custom policy does.
+pub(super) fn decide(
+    retry: &Retry,
+    budget: &mut Budget<'_>,
+    replay: &Replay,
+    method: Method<'_>,
+    Failed { attempt, status, cause }: &Failed,
+    elapsed: Duration,
+) -> Result<Sequel, Status> {
+    let (code, timed_out) = (status.code(), *cause == Cause::AttemptTimeout);
+    let transient = timed_out
+        || match retry {
+            Retry::BuiltIn(options) => options.codes.contains(code),
+            Retry::Hedged(options) => options.codes.contains(code),
+            Retry::Custom(_) | Retry::Disabled => code == Code::Unavailable,
+        };
+    if code == Code::DeadlineExceeded && !transient {
+        return Ok(Sequel::Fatal);
+    }
+    let mut fault = None;
+    let failure = Failure { transient, pushback: pushback::of(status) };
+    let decision = budget.failed(elapsed, failure, |steps| match retry {
+        Retry::BuiltIn(options) if transient => {
+            let (initial, max) = (options.initial_backoff, options.max_backoff);
+            let backoff = Backoff { initial, max, jitter_ratio: options.jitter_ratio };
+            Some(backoff.delay_by(options.multiplier, steps, rt::random()))
+        }
+        Retry::Hedged(_) if transient => Some(Duration::ZERO),
+        Retry::Custom(custom) => {
+            let metadata = &MetadataMap::from_headers(replay.headers.restore());
+            let (attempt, extensions) = (*attempt, &replay.extensions);
+            let failed = FailedAttempt { method, attempt, status, elapsed, metadata, extensions };
+            ask(custom, &failed).map_err(|status| fault = Some(status)).ok()?
+        }
+        _ => None,
+    });
+    let is_fatal =
+        decision == Decision::GiveUp && !(transient && matches!(retry, Retry::Hedged(_)));
+    fault.map_or(Ok(if is_fatal { Sequel::Fatal } else { Sequel::OthersMayFollow }), Err)
+}
+
+fn ask(custom: &CustomRetry, failed: &FailedAttempt<'_>) -> Result<Option<Duration>, Status> {
+    let fault = match contain("a retry policy", || custom.policy.delay(failed)) {
+        Ok(Some(delay)) if delay > MAX_CUSTOM_DELAY => {
+            format!("asked for a delay of {delay:?}, over the limit of one hour,")
+        }
+        Ok(delay) => return Ok(delay),
+        Err(_) => "panicked".to_owned(),
+    };
+    let (name, last) = (custom.policy.name(), status::summary(failed.status));
+    Err(Status::internal(format!("retry policy `{name}` {fault} after {last}")))
+}

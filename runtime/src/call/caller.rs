@@ -1,0 +1,134 @@
+//! The caller's end of a call that has a driver.
+
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http::Response;
+use http_body::Frame;
+use tonic::Status;
+use tonic::body::Body;
+
+use super::driver;
+use super::exchange::{Exchange, Head, Read, Verdict};
+use super::scope::{Admitted, Scope};
+use super::seat::Driver;
+use super::terminal::Terminal;
+use crate::attempt::Answer;
+use crate::engine::plan::Around;
+use crate::interceptor::{Call, Completed};
+use crate::policy::sealed::Side;
+use crate::rt::Joint;
+use crate::wire::buffered::{Buffered, End, Frames};
+use crate::wire::status;
+
+/// Dropping it cancels the call.
+pub(super) struct Caller {
+    driver: Driver,
+    habit: Habit,
+    /// Whether it may be dropped anywhere, while there are interceptors to unwind.
+    unwinds_in_a_task: bool,
+    /// The final status came with the headers, so there are no frames to ask for.
+    pub(super) has_ended: bool,
+}
+
+/// How far a caller can be trusted to go on polling once it has the headers.
+#[derive(Clone, Copy, PartialEq)]
+enum Habit {
+    /// A stub reads a single reply to its end. A server's peer might not.
+    ReadsToTheEnd,
+    /// It will wait for the status if the response ends after one message.
+    WaitsIfUnary,
+    MayLeave,
+}
+
+impl Caller {
+    /// `request` gives the call's request, once there is an exchange for its body to report to.
+    #[inline]
+    pub(super) fn start(
+        admitted: Admitted,
+        request: impl FnOnce(&Joint<Exchange>) -> http::Request<Body>,
+        terminal: impl Terminal,
+    ) -> Self {
+        let Admitted { ticket, around, deadline, attempt, .. } = &admitted;
+        let (traits, generation, deadline, attempt) =
+            (ticket.traits, ticket.number(), *deadline, *attempt);
+        let habit = match traits.shape {
+            _ if traits.has_one_reply() && ticket.shared().side == Side::Client => {
+                Habit::ReadsToTheEnd
+            }
+            None => Habit::WaitsIfUnary,
+            Some(_) => Habit::MayLeave,
+        };
+        let has_stages = |around| !ticket.plan().stages(around).is_empty();
+        let unwinds_in_a_task = !matches!(around, Around::Attempt)
+            && (has_stages(Around::Call) || has_stages(Around::Attempt));
+        ticket.home().settle();
+        let call = Joint::new(Exchange::new(ticket.lane().home.clone()), |exchange| {
+            let mut call =
+                Call::new(request(&exchange), traits, deadline.until_headers, generation);
+            call.attempt = attempt;
+            driver::drive(Scope::new(admitted, exchange), call, terminal)
+        });
+        Self { driver: Driver(call), habit, unwinds_in_a_task, has_ended: false }
+    }
+
+    /// Waits for the response's headers, with the frames that came with them.
+    #[inline]
+    pub(super) fn poll_head<B>(&mut self, cx: &mut Context<'_>) -> Poll<Answer<B>> {
+        self.driver.attend(cx);
+        let (head, verdict) = self.driver.0.take_head();
+        self.has_ended = verdict.is_some();
+        let Some(Head { parts, frames, .. }) = head else {
+            let Some(Verdict { outcome, is_answered, .. }) = verdict else { return Poll::Pending };
+            let trailers = match outcome {
+                Err(status) if !is_answered => return Poll::Ready(Err(status)),
+                outcome => outcome.map(Completed::into_trailers),
+            };
+            let nothing = Buffered::ended(Frames::default(), Ok(None));
+            return Poll::Ready(Ok(status::trailers_only(trailers, nothing)));
+        };
+        if !self.has_ended && self.habit != Habit::ReadsToTheEnd {
+            self.driver.park();
+        }
+        let body = Buffered::ended(frames, verdict.map_or(Ok(None), last_frame));
+        Poll::Ready(Ok(Response::from_parts(parts, body)))
+    }
+
+    /// The next message frame, or else the final status as trailers or an error.
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Frame<Bytes>, Status>> {
+        let read = self.driver.0.read(cx);
+        if let Read::Finished { .. } = read {
+            self.driver.announce_end(cx.waker());
+        }
+        match (read, self.habit) {
+            (Read::Data(data), _) => return Poll::Ready(Ok(Frame::data(data))),
+            (_, Habit::ReadsToTheEnd)
+            | (Read::Finished { messages: ..=1 }, Habit::WaitsIfUnary) => {
+                self.driver.attend(cx);
+            }
+            (Read::Finished { .. }, _) => self.driver.park(),
+            (Read::Pending, _) => self.driver.rescue(),
+        }
+        let end = last_frame(ready!(self.driver.0.poll_verdict(cx)));
+        Poll::Ready(end.map(|trailers| Frame::trailers(trailers.unwrap_or_default())))
+    }
+}
+
+/// tonic ignores trailers that follow half a message, so there the status must be an error.
+#[inline]
+fn last_frame(Verdict { outcome, at_boundary, .. }: Verdict) -> End {
+    match outcome {
+        Err(status) if !at_boundary => Err(status),
+        outcome => Ok(Some(status::to_trailers(outcome.map(Completed::into_trailers)))),
+    }
+}
+
+impl Drop for Caller {
+    #[inline]
+    fn drop(&mut self) {
+        self.driver.release(!self.unwinds_in_a_task);
+    }
+}

@@ -1,0 +1,118 @@
+//! A server's limits. The counts belong to a *limiter*, which outlives generations.
+
+mod admission;
+mod places;
+mod rate;
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+pub(super) use self::admission::Admission;
+use self::places::Places;
+use self::rate::{Earnings, Spending};
+use super::report::LimitReport;
+use crate::policy::{Limits, Policy};
+use crate::rt;
+use crate::rt::atomic::{AtomicU64, Ordering};
+
+/// The scope of the limits that are in no rule.
+pub(super) const TOP: &str = "*";
+
+/// The counts of one scope: the top, or a rule.
+pub(super) struct Limiter {
+    scope: Arc<str>,
+    places: Places,
+    spending: Spending,
+    refused: AtomicU64,
+}
+
+impl Limiter {
+    pub(super) fn admit_waiters(&self) {
+        self.places.admit_waiters();
+    }
+}
+
+/// A limiter, with one generation's settings for it.
+#[derive(Clone)]
+pub(super) struct Limit {
+    limiter: Arc<Limiter>,
+    settings: Limits,
+    /// They go on while a generation has no rate, in case a later one has.
+    earnings: Option<Earnings>,
+}
+
+impl Limit {
+    fn burst(&self) -> Option<u32> {
+        self.settings.burst.or_else(|| Some(self.settings.rate?.ceil() as u32))
+    }
+
+    fn debt(&self) -> f64 {
+        self.earnings.map_or(0.0, |earnings| self.limiter.spending.debt(&earnings, rt::now()))
+    }
+
+    /// Whether forgetting it would forget a running call or a spent token.
+    fn is_in_use(&self) -> bool {
+        !self.settings.is_none() || Arc::strong_count(&self.limiter) > 1 || self.debt() > 0.0
+    }
+}
+
+/// Every scope's limiter, with the latest settings.
+#[derive(Default)]
+pub(super) struct Limiters {
+    by_scope: BTreeMap<Arc<str>, Limit>,
+    changed: Vec<Arc<Limiter>>,
+}
+
+impl Limiters {
+    pub(super) fn follow(&mut self, policy: &Policy) {
+        let rules = policy.methods.iter().map(|(pattern, rule)| (pattern.as_str(), rule.limits));
+        let wanted = rules.chain([(TOP, policy.limits)]).filter(|(_, limits)| !limits.is_none());
+        let wanted: BTreeMap<_, _> = wanted.collect();
+        for scope in wanted.keys().map(|scope| Arc::<str>::from(*scope)) {
+            self.by_scope.entry(scope).or_insert_with_key(|scope| {
+                let (places, spending, refused) = Default::default();
+                let limiter = Limiter { scope: Arc::clone(scope), places, spending, refused };
+                Limit { limiter: Arc::new(limiter), settings: Limits::default(), earnings: None }
+            });
+        }
+        for (scope, limit) in &mut self.by_scope {
+            let settings = wanted.get(&**scope).copied().unwrap_or_default();
+            if mem::replace(&mut limit.settings, settings).concurrency != settings.concurrency {
+                limit.limiter.places.set_limit(settings.concurrency);
+                self.changed.push(Arc::clone(&limit.limiter));
+            }
+            if let Some(rate) = settings.rate {
+                limit.earnings = Some(Earnings::new(limit.earnings, rate, rt::now()));
+            }
+        }
+        self.by_scope.retain(|_, limit| limit.is_in_use());
+    }
+
+    /// The limiters whose waiters may have room now. Waking those must wait for the ledger's lock
+    /// to be released.
+    pub(super) fn take_changed(&mut self) -> Vec<Arc<Limiter>> {
+        mem::take(&mut self.changed)
+    }
+
+    pub(super) fn get(&self, scope: &str) -> Option<Limit> {
+        self.by_scope.get(scope).filter(|limit| !limit.settings.is_none()).cloned()
+    }
+
+    pub(super) fn report(&self) -> Vec<LimitReport> {
+        let report = |limit: &Limit| {
+            let (Limit { limiter, settings, .. }, usage) = (limit, limit.limiter.places.usage());
+            LimitReport {
+                scope: limiter.scope.to_string(),
+                concurrency: settings.concurrency,
+                running: usage.0,
+                waiting: usage.1,
+                rate: settings.rate,
+                tokens: limit.burst().map(|burst| (f64::from(burst) - limit.debt()).max(0.0)),
+                // Relaxed: a statistic that orders nothing.
+                refused: limiter.refused.load(Ordering::Relaxed),
+            }
+        };
+        self.by_scope.values().filter(|limit| !limit.settings.is_none()).map(report).collect()
+    }
+}

@@ -1,0 +1,119 @@
+//! How a policy becomes the current generation.
+
+use std::sync::{Arc, Weak};
+
+use retune_core::cell::Refused;
+
+use super::limits::Limiters;
+use super::plan::Plans;
+use super::{Engine, Shared};
+use crate::error::Error;
+use crate::policy::Policy;
+use crate::policy::validate::Valid;
+use crate::rt::lock;
+
+/// A policy that is not empty, and what follows from it for each method.
+pub(super) struct Generation {
+    pub(super) policy: Valid,
+    pub(super) plans: Plans,
+    /// Declared last, so that it outlives the interceptors.
+    _alive: Arc<()>,
+}
+
+/// What updates keep between them.
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) limiters: Limiters,
+    /// Every generation with a value that may still be alive, oldest first.
+    generations: Vec<(u64, Weak<()>)>,
+}
+
+impl Ledger {
+    /// Brings the state that outlives generations into line with one that is sure to be published.
+    pub(super) fn enact(
+        &mut self,
+        number: u64,
+        policy: Valid,
+        shared: &Shared,
+    ) -> Option<Generation> {
+        self.limiters.follow(&policy);
+        if let Some(endpoints) = shared.endpoints() {
+            endpoints.check_health(policy.health_check.as_deref());
+        }
+        if policy.is_empty() {
+            return None;
+        }
+        // Sweeping only a full list keeps an update's cost the same however many are held.
+        if self.generations.len() == self.generations.capacity() {
+            self.generations.retain(|(_, alive)| alive.strong_count() > 0);
+            self.generations.reserve(self.generations.len());
+        }
+        let alive = Arc::new(());
+        self.generations.push((number, Arc::downgrade(&alive)));
+        let plans = Plans::new(&policy, &self.limiters, &shared.carrier.home);
+        Some(Generation { policy, plans, _alive: alive })
+    }
+}
+
+impl Engine {
+    pub(super) fn current(&self) -> (u64, Policy) {
+        let current = self.cell.capture();
+        (current.number(), current.get().map(|now| Policy::clone(&now.policy)).unwrap_or_default())
+    }
+
+    /// Publishes `policy` as the successor of generation `base`.
+    pub(super) fn publish(&self, base: u64, policy: Policy) -> Result<u64, Error> {
+        if self.cell.is_closed() {
+            return Err(Error::Stopped);
+        }
+        let policy = policy.validate_for(&self.shared.methods)?;
+        self.shared.warn_of_idle_retries(&policy);
+        // `replaced` is held past the lock, so that no interceptor is dropped under it.
+        let (replaced, mut ledger);
+        ledger = lock(&self.ledger);
+        replaced = self.cell.capture();
+        if self.cell.is_closed() || replaced.number() != base {
+            drop(ledger);
+            let superseded = Error::Superseded { expected: base };
+            return Err(if self.cell.is_closed() { Error::Stopped } else { superseded });
+        }
+        let generation = ledger.enact(base + 1, policy, &self.shared);
+        let published = self.cell.publish_if(base, generation);
+        let changed = ledger.limiters.take_changed();
+        drop(ledger);
+
+        changed.iter().for_each(|limiter| limiter.admit_waiters());
+        let number = published.map_err(|_: Refused| Error::Stopped)?;
+        // Another update, or stop, may have got here first.
+        self.latest.send_if_modified(|latest| {
+            latest.as_mut().filter(|latest| **latest < number).map(|it| *it = number).is_some()
+        });
+        Ok(number)
+    }
+
+    /// Refuses every later update.
+    pub(super) fn close_updates(&self) {
+        let ledger = lock(&self.ledger);
+        self.cell.close();
+        drop(ledger);
+        self.latest.send_replace(None);
+    }
+
+    pub(super) fn retired(&self) -> Vec<u64> {
+        let current = self.generation();
+        let is_held =
+            |(number, alive): &&(u64, Weak<()>)| *number < current && alive.strong_count() > 0;
+        lock(&self.ledger).generations.iter().filter(is_held).map(|(number, _)| *number).collect()
+    }
+}
+
+impl Shared {
+    pub(super) fn warn_of_idle_retries(&self, policy: &Policy) {
+        for scope in policy.idle_retries(&self.methods) {
+            tracing::warn!(
+                scope,
+                "retry is on, but no method there is declared idempotent and unary"
+            );
+        }
+    }
+}

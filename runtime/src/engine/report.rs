@@ -1,0 +1,125 @@
+//! What a channel, server or layer is running, for an operator to read.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::Engine;
+use crate::interceptor::Chain;
+use crate::policy::Policy;
+use crate::policy::balancing::EndpointReport;
+use crate::policy::retry::Retry;
+use crate::policy::rule::Rule;
+use crate::rt::lock;
+
+/// What is running, from [`Control::report`](crate::Control::report). It names interceptors and
+/// holds none of their settings, which may be secret.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The current generation's number.
+    pub generation: u64,
+    /// Its label.
+    pub label: Option<String>,
+    /// The top of its policy, with the scope `*`, and then each rule.
+    pub scopes: Vec<ScopeReport>,
+    /// The use of each of a server's limits.
+    pub limits: Vec<LimitReport>,
+    /// A channel's endpoints.
+    pub endpoints: Vec<EndpointReport>,
+    /// As [`Control::in_flight`](crate::Control::in_flight).
+    pub in_flight: usize,
+    /// As [`Control::retired`](crate::Control::retired).
+    pub retired: Vec<u64>,
+    /// Whether stop has begun.
+    pub stopped: bool,
+}
+
+/// What the top of a policy, or one rule, sets.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ScopeReport {
+    /// `*`, or a rule's key.
+    pub scope: String,
+    /// The names of its own interceptors, outermost first.
+    pub interceptors: Vec<String>,
+    /// The same for those around each attempt.
+    pub attempt_interceptors: Vec<String>,
+    /// `disabled`, `built-in`, `custom` or `hedged`.
+    pub retry: Option<&'static str>,
+    /// As a document has it: `2s`, or `none`.
+    pub timeout: Option<String>,
+    /// The same for the longest timeout.
+    pub max_timeout: Option<String>,
+}
+
+/// The use of one scope's limits.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct LimitReport {
+    /// `*`, or a rule's key.
+    pub scope: String,
+    /// How many calls may run at once.
+    pub concurrency: Option<u32>,
+    /// How many count against that now.
+    pub running: u32,
+    /// How many are in the queue.
+    pub waiting: usize,
+    /// How many calls may start each second.
+    pub rate: Option<f64>,
+    /// How many could start now under that.
+    pub tokens: Option<f64>,
+    /// How many calls these limits have refused.
+    pub refused: u64,
+}
+
+impl Engine {
+    pub(crate) fn report(&self) -> Report {
+        let current = self.cell.capture();
+        let empty = Policy::default();
+        let policy = current.get().map_or(&empty, |generation| &generation.policy);
+        let top = Rule {
+            interceptors: policy.interceptors.clone(),
+            attempt_interceptors: policy.attempt_interceptors.clone(),
+            retry: Some(policy.retry.clone()).filter(Retry::is_enabled),
+            timeout: policy.timeout.map(Some),
+            max_timeout: policy.max_timeout.map(Some),
+            ..Rule::default()
+        };
+        let rules = policy.methods.iter().map(|(pattern, rule)| describe(pattern, rule));
+        let limits = self.limits();
+        Report {
+            generation: current.number(),
+            label: policy.label.clone(),
+            scopes: [describe(super::limits::TOP, &top)].into_iter().chain(rules).collect(),
+            limits,
+            endpoints: self.shared.endpoints().map(|it| it.report()).unwrap_or_default(),
+            in_flight: self.in_flight(),
+            retired: self.retired(),
+            stopped: self.cell.is_closed(),
+        }
+    }
+
+    pub(crate) fn limits(&self) -> Vec<LimitReport> {
+        lock(&self.ledger).limiters.report()
+    }
+}
+
+fn describe(scope: &str, rule: &Rule) -> ScopeReport {
+    let names = |chain: &Chain| chain.names().map(str::to_owned).collect();
+    let text =
+        |timeout: Option<Duration>| timeout.map_or("none".to_owned(), |it| format!("{it:?}"));
+    ScopeReport {
+        scope: scope.to_owned(),
+        interceptors: names(&rule.interceptors),
+        attempt_interceptors: names(&rule.attempt_interceptors),
+        retry: rule.retry.as_ref().map(|retry| match retry {
+            Retry::Disabled => "disabled",
+            Retry::BuiltIn(_) => "built-in",
+            Retry::Custom(_) => "custom",
+            Retry::Hedged(_) => "hedged",
+        }),
+        timeout: rule.timeout.map(text),
+        max_timeout: rule.max_timeout.map(text),
+    }
+}

@@ -1,0 +1,115 @@
+//! Stop: its phases, and the work that takes an engine through them.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::Engine;
+use super::deadline::before;
+use crate::rt::{self, Home, Latch, Origin};
+
+/// How long interceptors get to unwind after their call has ended.
+pub(crate) const UNWINDING: Duration = Duration::from_secs(5);
+
+/// Lets drivers whose time is up finish before stop gives up on those that nobody polls.
+const LAST_POLL: Duration = Duration::from_millis(10);
+
+/// The phases that follow running, in order.
+#[derive(Clone, Copy)]
+pub(crate) enum Phase {
+    /// Updates, new calls and further attempts are refused.
+    Draining,
+    /// The grace has run out, and every call must end.
+    Cut,
+}
+
+/// The phases that have been reached.
+#[derive(Default)]
+pub(crate) struct Shutdown([Latch; 2]);
+
+impl Shutdown {
+    #[inline]
+    pub(crate) fn has_reached(&self, phase: Phase) -> bool {
+        self.0[phase as usize].is_set()
+    }
+
+    /// Waiting takes a lock that the lane's calls share.
+    #[inline]
+    pub(crate) fn reached(&self, phase: Phase) -> impl Future + Send {
+        self.0[phase as usize].wait()
+    }
+}
+
+impl Engine {
+    /// Refuses updates and new calls. The generation stays, for calls already admitted.
+    pub(crate) fn begin_stop(&self) {
+        self.close_updates();
+        self.gate.close();
+        self.enter(Phase::Draining);
+    }
+
+    /// Gives calls and the carrier's `drain` the grace, cuts what is left, then awaits the
+    /// carrier's `cut` and the interceptors' unwinding. Dropping the future moves the rest to a task.
+    pub(crate) fn stop(
+        self: &Arc<Self>,
+        grace: Duration,
+        drain: impl Future<Output = ()> + Send + 'static,
+        cut: impl Future<Output = ()> + Send + 'static,
+    ) -> impl Future<Output = ()> {
+        self.begin_stop();
+        let (engine, cut_by) = (Arc::clone(self), rt::now().checked_add(grace));
+        let stop = async move {
+            let (shared, home) = (&engine.shared, &engine.shared.carrier.home);
+            let drained = async {
+                poll_fn(|cx| engine.gate.poll_drained(cx)).await;
+                drain.await;
+            };
+            if before(cut_by, home, drained).await.is_none() {
+                tracing::debug!(calls = engine.in_flight(), "the grace ran out");
+            }
+
+            let now = rt::now();
+            let unwind_by = *shared.cut_at.get_or_init(|| now) + UNWINDING + LAST_POLL;
+            engine.enter(Phase::Cut);
+            shared.drivers.close();
+            cut.await;
+            before(Some(unwind_by), home, poll_fn(|cx| shared.drivers.poll_drained(cx))).await;
+        };
+        let home = Arc::clone(&self.shared.carrier.home);
+        Unstoppable { rest: Some(Box::pin(stop)), home, origin: Origin::here() }
+    }
+
+    fn enter(&self, phase: Phase) {
+        self.gate.values().for_each(|lane| lane.shutdown.0[phase as usize].set());
+    }
+}
+
+struct Unstoppable {
+    rest: Option<BoxFuture<'static, ()>>,
+    home: Arc<Home>,
+    origin: Origin,
+}
+
+impl Future for Unstoppable {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(rest) = &mut self.rest {
+            ready!(rest.as_mut().poll(cx));
+        }
+        self.rest = None;
+        Poll::Ready(())
+    }
+}
+
+impl Drop for Unstoppable {
+    fn drop(&mut self) {
+        if let Some(rest) = self.rest.take() {
+            self.home.spawn(&self.origin, rest);
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Reading, replacing, observing and refusing a call's messages.
+
+use std::future::poll_fn;
+use std::mem;
+
+use bytes::{Bytes, BytesMut};
+use http::header::CONTENT_LENGTH;
+use tonic::Status;
+use tonic::body::Body;
+
+use super::{Call, Shape};
+use crate::contain::contain;
+use crate::wire::buffered::{Buffered, Frames, Rest};
+use crate::wire::decoding::Decoding;
+use crate::wire::framing::{self, Framing, Message, Reassembler};
+
+type Check = Box<dyn FnMut(Message<'_>) -> Result<(), Status> + Send + Sync>;
+
+impl Call {
+    /// Waits for the whole request of a method that has one, and decodes it. The request still goes
+    /// on as it came.
+    ///
+    /// ```
+    /// # use retune::{Call, Next, Outcome};
+    /// # use retune_protos::orders::Order;
+    /// async fn redact(mut call: Call, next: Next<'_>) -> Outcome {
+    ///     let order: Order = call.request().await?;
+    ///     call.set_request(&Order { note: String::new(), ..order });
+    ///     next.run(call).await
+    /// }
+    /// ```
+    pub async fn request<T: prost::Message + Default + 'static>(&mut self) -> Result<T, Status> {
+        let several = || Status::internal("`Call::request` needs a method with one request");
+        if matches!(self.traits.shape, Some(Shape::ClientStreaming | Shape::Duplex)) {
+            return Err(several());
+        }
+        let (decoding, mut framing) = (self.decoding(), Framing::default());
+        let body = mem::take(self.body.get_mut());
+        // Kept on the call, so that nothing is lost if this future is dropped.
+        let read = self.wishes().read.get_or_insert_with(|| Buffered::new(body).into()).get_mut();
+        read.frames.iter().for_each(|frame| _ = framing.feed(frame));
+        loop {
+            decoding.check_length(framing.latest_length())?;
+            if framing.is_past_one_message() {
+                return Err(several());
+            }
+            if poll_fn(|cx| read.poll_framed(cx, &mut framing)).await.is_none() {
+                break;
+            }
+        }
+        if let Rest::Ended(Err(status)) = &read.rest {
+            return Err(status.clone());
+        }
+        let (mut messages, mut request) = (Reassembler::default(), None);
+        for frame in read.frames.iter() {
+            messages.feed(frame, |message| request = Some(message.under(decoding).decode()));
+        }
+        request.unwrap_or_else(|| Err(Status::internal("the request has no whole message")))
+    }
+
+    /// Sends `message`, uncompressed, in place of all that the request had.
+    pub fn set_request(&mut self, message: &impl prost::Message) {
+        let body = match framing::frame(&message.encode_to_vec(), false) {
+            Ok(frame) => Buffered::ended(Frames::one(frame), Ok(None)),
+            Err(too_large) => Buffered::ended(Frames::default(), Err(too_large)),
+        };
+        self.metadata.as_mut().remove(CONTENT_LENGTH);
+        *self.body.get_mut() = Body::empty();
+        self.wishes().read = Some(body.into());
+    }
+
+    /// Holds each request message back until `check` has passed it. An error ends the call with
+    /// that status, and the message never reaches the handler or the wire.
+    ///
+    /// ```
+    /// # use retune::{Call, Next, Outcome};
+    /// # use retune_protos::orders::Order;
+    /// async fn validate(mut call: Call, next: Next<'_>) -> Outcome {
+    ///     call.check_request_messages(|message| match message.decode::<Order>()?.id {
+    ///         0 => Err(tonic::Status::invalid_argument("an order needs an id")),
+    ///         _ => Ok(()),
+    ///     });
+    ///     next.run(call).await
+    /// }
+    /// ```
+    pub fn check_request_messages(
+        &mut self,
+        check: impl FnMut(Message<'_>) -> Result<(), Status> + Send + Sync + 'static,
+    ) {
+        self.wishes().checks.each.push(Box::new(check));
+    }
+
+    /// Shows `observe` each encoded request message as it is read, once however many attempts
+    /// send it.
+    pub fn on_request_message(&mut self, observe: impl FnMut(Message<'_>) + Send + Sync + 'static) {
+        self.wishes().request_taps.push(by_message(observe));
+    }
+
+    /// Shows `observe` each encoded response message, before the caller gets it.
+    pub fn on_response_message(
+        &mut self,
+        observe: impl FnMut(Message<'_>) + Send + Sync + 'static,
+    ) {
+        self.wishes().response.taps.push(by_message(observe));
+    }
+
+    /// The largest message, after decompression, that this interceptor and those inside it decode
+    /// or check. The default is 4 MiB, as tonic's is.
+    pub fn set_max_message_size(&mut self, bytes: usize) {
+        self.max_message_size = bytes;
+    }
+
+    pub(crate) fn decoding(&self) -> Decoding {
+        Decoding::new(self.metadata.as_ref(), self.max_message_size)
+    }
+}
+
+fn by_message(mut observe: impl FnMut(Message<'_>)) -> impl FnMut(&[u8], Decoding) {
+    let mut messages = Reassembler::default();
+    move |frame, decoding| messages.feed(frame, |message| observe(message.under(decoding)))
+}
+
+/// One interceptor's checks, and the start of a message that they have not seen yet.
+#[derive(Default)]
+pub(crate) struct Checks {
+    each: Vec<Check>,
+    held: BytesMut,
+}
+
+impl Checks {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.each.is_empty()
+    }
+
+    /// Returns the messages that `frame` completes, if they all pass.
+    pub(crate) fn pass(&mut self, frame: Bytes, decoding: Decoding) -> Result<Bytes, Status> {
+        if self.is_empty() {
+            return Ok(frame);
+        }
+        self.held.extend_from_slice(&frame);
+        let mut rest = &self.held[..];
+        while let Some(length) = framing::length(rest) {
+            decoding.check_length(length)?;
+            let Some((message, after)) = framing::split(rest) else { break };
+            for check in &mut self.each {
+                contain("a message check", || check(message.under(decoding)))??;
+            }
+            rest = after;
+        }
+        Ok(self.held.split_to(self.held.len() - rest.len()).freeze())
+    }
+
+    pub(crate) fn finish(&self) -> Result<(), Status> {
+        match self.held.is_empty() {
+            true => Ok(()),
+            false => Err(Status::internal("the request ended inside a message")),
+        }
+    }
+}

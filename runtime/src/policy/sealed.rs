@@ -1,0 +1,54 @@
+//! Lets one engine serve both sides. Each stores a [`Policy`], with the other side's fields unset.
+
+use super::rule::ServerRule;
+use super::{Policy, ServerPolicy};
+
+pub trait Convert {
+    const SIDE: Side;
+
+    fn from_stored(stored: Policy) -> Self;
+    fn into_stored(self) -> Policy;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Client => "client",
+            Self::Server => "server",
+        }
+    }
+}
+
+impl Convert for Policy {
+    const SIDE: Side = Side::Client;
+
+    fn from_stored(stored: Policy) -> Self {
+        stored
+    }
+
+    fn into_stored(self) -> Policy {
+        self
+    }
+}
+
+impl Convert for ServerPolicy {
+    const SIDE: Side = Side::Server;
+
+    fn from_stored(stored: Policy) -> Self {
+        let Policy { label, interceptors, timeout, max_timeout, methods, limits, .. } = stored;
+        let methods = methods.into_iter().map(|(key, rule)| (key, ServerRule::from_stored(rule)));
+        Self { label, interceptors, timeout, max_timeout, methods: methods.collect(), limits }
+    }
+
+    fn into_stored(self) -> Policy {
+        let Self { label, interceptors, timeout, max_timeout, methods, limits } = self;
+        let methods = methods.into_iter().map(|(key, rule)| (key, rule.into_stored())).collect();
+        Policy { label, interceptors, timeout, max_timeout, methods, limits, ..Policy::default() }
+    }
+}

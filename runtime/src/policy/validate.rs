@@ -1,0 +1,136 @@
+//! The checks between a policy and its publication.
+
+use std::ops::Deref;
+
+use super::balancing::Breaker;
+use super::methods::Methods;
+use super::retry::Retry;
+use super::rule::{Pattern, Rule, service_pattern};
+use super::{Policy, check_timeout};
+use crate::error::{Error, require};
+use crate::interceptor::Chain;
+
+/// Each interceptor adds to the depth of the stack.
+pub(crate) const MAX_INTERCEPTORS: usize = 64;
+
+/// Descriptors seldom include it, and a rule may name it all the same.
+pub(crate) const HEALTH_SERVICE: &str = "grpc.health.v1.Health";
+
+/// A policy that has passed every check. Nothing else can be published.
+pub(crate) struct Valid(Policy);
+
+impl Deref for Valid {
+    type Target = Policy;
+
+    fn deref(&self) -> &Policy {
+        &self.0
+    }
+}
+
+impl Policy {
+    pub(crate) fn validate_for(self, methods: &Methods) -> Result<Valid, Error> {
+        self.validate()?;
+        if self.retry.is_enabled() && methods.is_empty() {
+            return Err(Error::RetryNeedsMethods);
+        }
+        self.methods.iter().try_for_each(|(pattern, rule)| check_target(pattern, rule, methods))?;
+        Ok(Valid(self))
+    }
+
+    /// The checks that need no [`Methods`].
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        check_length("interceptors", self.interceptors.len())?;
+        check_length("attempt_interceptors", self.attempt_interceptors.len())?;
+        check_timeout("timeout", self.timeout)?;
+        check_timeout("max_timeout", self.max_timeout)?;
+        if let Some(Breaker::On(breaker)) = &self.breaker {
+            breaker.validate()?;
+        }
+        self.limits.validate()?;
+        self.retry.validate()?;
+        self.methods.iter().try_for_each(|(pattern, rule)| {
+            let in_rule =
+                |cause| Error::InRule { pattern: pattern.clone(), cause: Box::new(cause) };
+            self.validate_rule(parse(pattern)?, rule).map_err(in_rule)
+        })
+    }
+
+    fn validate_rule(&self, pattern: Pattern<'_>, rule: &Rule) -> Result<(), Error> {
+        let wider = match pattern {
+            Pattern::Method { service } => self.methods.get(&service_pattern(service)),
+            Pattern::Service(_) => None,
+        };
+        let length = |top: &Chain, own: fn(&Rule) -> &Chain| {
+            top.len() + wider.map_or(0, |wider| own(wider).len()) + own(rule).len()
+        };
+        check_length("interceptors", length(&self.interceptors, |it| &it.interceptors))?;
+        let around_attempts = length(&self.attempt_interceptors, |it| &it.attempt_interceptors);
+        check_length("attempt_interceptors", around_attempts)?;
+        check_timeout("timeout", rule.timeout.flatten())?;
+        check_timeout("max_timeout", rule.max_timeout.flatten())?;
+        rule.limits.validate()?;
+        rule.retry.as_ref().map_or(Ok(()), Retry::validate)
+    }
+
+    /// Where retry is on, but no method could get it. `*` is the top.
+    pub(crate) fn idle_retries<'a>(
+        &'a self,
+        methods: &'a Methods,
+    ) -> impl Iterator<Item = &'a str> {
+        let top = self.retry.is_enabled() && !methods.has_retryable(None);
+        let services = self.methods.iter().filter(move |(pattern, rule)| {
+            let Some(Pattern::Service(service)) = Pattern::parse(pattern) else { return false };
+            enables_retry(rule) && !methods.has_retryable(Some(service))
+        });
+        top.then_some("*").into_iter().chain(services.map(|(pattern, _)| pattern.as_str()))
+    }
+}
+
+fn check_length(field: &'static str, length: usize) -> Result<(), Error> {
+    require(length <= MAX_INTERCEPTORS, field, "at most 64 in number", length)
+}
+
+fn enables_retry(rule: &Rule) -> bool {
+    rule.retry.as_ref().is_some_and(Retry::is_enabled)
+}
+
+fn parse(pattern: &str) -> Result<Pattern<'_>, Error> {
+    let form = "a rule is for /package.Service/Method or /package.Service/*";
+    Pattern::parse(pattern).ok_or_else(|| invalid(pattern, form.to_owned()))
+}
+
+/// Checks that a rule is for something that exists, and may be retried if the rule says so.
+fn check_target(text: &str, rule: &Rule, methods: &Methods) -> Result<(), Error> {
+    let pattern = parse(text)?;
+    let exists = match pattern {
+        Pattern::Service(service) => methods.has_service(service),
+        Pattern::Method { .. } => methods.get(text).is_some(),
+    };
+    if methods.is_described() && !exists && pattern.service() != HEALTH_SERVICE {
+        let candidates = methods.paths().map(|path| match (pattern, Pattern::parse(path)) {
+            (Pattern::Service(_), Some(known)) => service_pattern(known.service()),
+            _ => path.to_owned(),
+        });
+        let nearest = candidates.map(|it| (strsim::levenshtein(&it, text), it)).min();
+        let (_, nearest) = nearest.unwrap_or_default();
+        return Err(invalid(text, format!("it matches no method; the nearest is {nearest}")));
+    }
+    match pattern {
+        _ if !enables_retry(rule) => Ok(()),
+        _ if methods.is_empty() => Err(Error::RetryNeedsMethods),
+        Pattern::Method { service } if !methods.traits(text).is_retryable() => {
+            let prefix = format!("/{service}/");
+            let retryable = methods.paths().filter(|path| methods.traits(path).is_retryable());
+            let mut choices: Vec<_> = retryable.filter_map(|it| it.strip_prefix(&prefix)).collect();
+            choices.sort_unstable();
+            let choices = if choices.is_empty() { "none".to_owned() } else { choices.join(", ") };
+            let reason = "retry is only for methods that are declared idempotent and unary";
+            Err(invalid(text, format!("{reason}, and those of {service} are: {choices}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn invalid(pattern: &str, reason: String) -> Error {
+    Error::InvalidRule { pattern: pattern.to_owned(), reason }
+}

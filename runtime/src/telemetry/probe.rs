@@ -1,0 +1,158 @@
+//! One call's spans and metrics.
+
+use http::{HeaderMap, Request};
+use tonic::Code;
+use tracing::field::Empty;
+use tracing::{Span, info_span};
+
+use super::Telemetry;
+#[cfg(feature = "opentelemetry")]
+use super::{metrics::CallMeter, propagation};
+use crate::engine::ticket::Ticket;
+use crate::interceptor::hooks::{ResponseHooks, Taps};
+use crate::policy::sealed::Side;
+use crate::rt::Local;
+use crate::wire::status;
+
+pub(crate) struct Probe {
+    surroundings: Surroundings,
+    generation: u64,
+    /// The attempts that are running, by number.
+    attempts: Local<Vec<(u32, Span)>>,
+    #[cfg(feature = "opentelemetry")]
+    meter: Option<CallMeter>,
+}
+
+/// What a call's interceptors, handler and response stream run inside.
+#[derive(Clone)]
+pub(crate) struct Surroundings {
+    span: Span,
+    #[cfg(feature = "opentelemetry")]
+    trace: Option<opentelemetry::Context>,
+}
+
+impl Surroundings {
+    pub(crate) fn enter(&self) -> impl Sized {
+        #[cfg(feature = "opentelemetry")]
+        let trace = self.trace.clone().map(opentelemetry::Context::attach);
+        #[cfg(not(feature = "opentelemetry"))]
+        let trace = ();
+        (self.span.enter(), trace)
+    }
+}
+
+// Without the feature, only the spans are left to use these methods' arguments.
+#[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
+impl Probe {
+    #[inline]
+    pub(crate) fn start<B>(
+        telemetry: Option<&Telemetry>,
+        ticket: &Ticket,
+        request: &Request<B>,
+    ) -> Option<Box<Self>> {
+        telemetry.map(|telemetry| Self::new(telemetry, ticket, request))
+    }
+
+    #[inline(never)]
+    fn new<B>(telemetry: &Telemetry, ticket: &Ticket, request: &Request<B>) -> Box<Self> {
+        let (shared, generation) = (ticket.shared(), ticket.number());
+        let method = request.uri().path().trim_start_matches('/');
+        let span = info_span!(
+            "grpc.call",
+            side = shared.side.name(),
+            method,
+            generation,
+            status = Empty,
+            otel.name = method,
+            // On a client, the attempts are what crosses the network.
+            otel.kind = if shared.side == Side::Server { "server" } else { "internal" },
+            otel.status_code = Empty,
+        );
+        let surroundings = Surroundings {
+            #[cfg(feature = "opentelemetry")]
+            trace: match shared.side {
+                Side::Server => propagation::continue_trace(&span, request.headers()),
+                Side::Client => propagation::inherit_trace(&span),
+            },
+            span,
+        };
+        Box::new(Self {
+            surroundings,
+            generation,
+            attempts: Local::default(),
+            #[cfg(feature = "opentelemetry")]
+            meter: telemetry.instruments.clone().map(|instruments| {
+                // Anyone can make up a path, and each label costs the metrics backend a series.
+                let from_stub = request.extensions().get::<tonic::GrpcMethod<'static>>().is_some();
+                let label =
+                    if ticket.traits.shape.is_some() || from_stub { method } else { "other" };
+                CallMeter::start(instruments, shared.side, label, &shared.carrier.target)
+            }),
+        })
+    }
+
+    pub(crate) fn surroundings(&self) -> &Surroundings {
+        &self.surroundings
+    }
+
+    /// Hooks that measure the request and the response, if metrics are on.
+    pub(crate) fn message_counters(&self) -> Option<(Taps, ResponseHooks)> {
+        #[cfg(feature = "opentelemetry")]
+        return self.meter.as_ref().map(CallMeter::message_counters);
+        #[cfg(not(feature = "opentelemetry"))]
+        None
+    }
+
+    pub(crate) fn attempt_started(&self, attempt: u32, is_hedge: bool, headers: &mut HeaderMap) {
+        let span = info_span!(
+            parent: &self.surroundings.span,
+            "grpc.attempt",
+            attempt,
+            generation = self.generation,
+            status = Empty,
+            otel.kind = "client",
+            otel.status_code = Empty,
+        );
+        #[cfg(feature = "opentelemetry")]
+        {
+            propagation::send_context(&span, headers);
+            self.meter.iter().for_each(|meter| meter.attempt_started(attempt, is_hedge));
+        }
+        self.attempts.borrow().push((attempt, span));
+    }
+
+    /// The transport has sent the request again this often, because no server had taken it.
+    pub(crate) fn resent(&self, times: u32) {
+        #[cfg(feature = "opentelemetry")]
+        self.meter.iter().for_each(|meter| meter.resent(times));
+    }
+
+    pub(crate) fn attempt_ended(&self, attempt: u32, code: Code) {
+        self.end_attempts(code, |number| number == attempt);
+    }
+
+    /// Ends every attempt that is still running.
+    pub(crate) fn attempts_ended(&self, code: Code) {
+        self.end_attempts(code, |_| true);
+    }
+
+    pub(crate) fn call_ended(&self, code: Code) {
+        self.attempts_ended(code);
+        record_status(&self.surroundings.span, code);
+        #[cfg(feature = "opentelemetry")]
+        self.meter.iter().for_each(|meter| meter.call_ended(code));
+    }
+
+    fn end_attempts(&self, code: Code, which: impl Fn(u32) -> bool) {
+        for (number, span) in self.attempts.borrow().extract_if(.., |(number, _)| which(*number)) {
+            record_status(&span, code);
+            #[cfg(feature = "opentelemetry")]
+            self.meter.iter().for_each(|meter| meter.attempt_ended(number, code));
+        }
+    }
+}
+
+fn record_status(span: &Span, code: Code) {
+    span.record("status", status::name(code));
+    span.record("otel.status_code", if code == Code::Ok { "ok" } else { "error" });
+}
