@@ -96,7 +96,7 @@ async fn start(
         Err(Unopened::Retired) => return Err(Status::unavailable("the connection has closed")),
         Err(Unopened::Invalid(status)) => return Err(status),
     };
-    let request = Frames::one(framing::frame(&health::request(service))?);
+    let request = Frames::one(framing::frame(&health::request(service), false)?);
     let mut request = Buffered::<Body>::ended(request, Ok(None));
     let pumped = poll_fn(|cx| pump.poll(cx, &mut request, |_| ())).await;
     end_upload(&mut pump, pumped)?;
