@@ -9,6 +9,6 @@ mod remote;
 mod server;
 
 pub use self::client::{ClientLayer, ClientLayerBuilder, ClientService};
-pub use self::server::{ServerFuture, ServerLayer, ServerLayerBuilder, ServerService};
+pub use self::server::{ServerBody, ServerFuture, ServerLayer, ServerLayerBuilder, ServerService};
 pub use crate::call::request::RequestBody;
 pub use crate::call::response::{ResponseBody, ResponseFuture};

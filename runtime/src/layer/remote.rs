@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use http_body::{Body, Frame};
 use pin_project_lite::pin_project;
 use tonic::Status;
@@ -15,7 +15,7 @@ use super::ready::Called;
 use crate::BoxError;
 use crate::attempt::Outgoing;
 use crate::attempt::carrier::{Attempt, Carrier};
-use crate::wire::{reply, status, timeout};
+use crate::wire::{headers, reply, status, timeout};
 
 type StubBody = tonic::body::Body;
 
@@ -37,6 +37,7 @@ where
     type Future = Checking<S::Future, B>;
 
     fn carry(&mut self, mut request: Request<Outgoing>, attempt: Attempt) -> Self::Future {
+        headers::drop_http_framing(request.headers_mut());
         if let Err(late) = timeout::stamp(request.headers_mut(), attempt.deadline) {
             return Checking { reply: Called::failed(late.into()) };
         }
@@ -52,19 +53,24 @@ pin_project! {
     }
 }
 
-impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Future for Checking<F, B> {
+impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E: Into<BoxError>> Future
+    for Checking<F, B>
+{
     type Output = Result<Response<Checked<B>>, Status>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut response = ready!(self.project().reply.poll(cx)).map_err(status::from_transport)?;
-        reply::check_head(&mut response)?;
-        let has_body = status::code(response.headers()).is_none();
-        Poll::Ready(Ok(response.map(|body| Checked(has_body.then_some(body)))))
+        reply::check_opening(&mut response, B::is_end_stream)?;
+        let (http, has_body) = (response.status(), status::code(response.headers()).is_none());
+        Poll::Ready(Ok(response.map(|body| Checked { http, body: has_body.then_some(body) })))
     }
 }
 
 /// A response's body, until its end.
-pub struct Checked<B>(Option<B>);
+pub struct Checked<B> {
+    http: StatusCode,
+    body: Option<B>,
+}
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Checked<B> {
     type Data = Bytes;
@@ -74,17 +80,17 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Checked<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Some(body) = &mut self.0 else { return Poll::Ready(None) };
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
         let last = match ready!(Pin::new(body).poll_frame(cx)).transpose() {
             Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
-            Ok(last) => Ok(reply::check_end(last)),
+            Ok(last) => Ok(reply::check_closing(self.http, last)),
             Err(error) => Err(status::from_transport(error.into())),
         };
-        self.0 = None;
+        self.body = None;
         Poll::Ready(Some(last))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.is_none()
+        self.body.is_none()
     }
 }

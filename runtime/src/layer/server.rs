@@ -4,12 +4,12 @@ use std::convert::Infallible;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
-use http_body::Body;
+use http_body::{Body, Frame};
 use pin_project_lite::pin_project;
 use tonic::Status;
 use tonic::server::NamedService;
@@ -23,6 +23,7 @@ use crate::engine::CarrierFacts;
 use crate::policy::sealed::Side;
 use crate::setup::{Setup, policy_setters};
 use crate::wire::buffered::Messages;
+use crate::wire::headers::drop_http_framing;
 use crate::wire::status;
 use crate::{BoxError, Control, Error, ServerControl};
 
@@ -112,7 +113,7 @@ where
     In: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     Out: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
 {
-    type Response = Response<ResponseBody<Contained<Out>>>;
+    type Response = Response<ServerBody<Contained<Out>>>;
     type Error = Infallible;
     type Future = ServerFuture<Handling<S::Future, Out>>;
 
@@ -149,10 +150,51 @@ pin_project! {
 }
 
 impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for ServerFuture<F> {
-    type Output = Result<Response<ResponseBody<B>>, Infallible>;
+    type Output = Result<Response<ServerBody<B>>, Infallible>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let failed = |status| status::trailers_only(Err(status), ResponseBody::default());
-        self.project().response.poll(cx).map(|response| Ok(response.unwrap_or_else(failed)))
+        let mut response = ready!(self.project().response.poll(cx)).unwrap_or_else(failed);
+        drop_http_framing(response.headers_mut());
+        Poll::Ready(Ok(response.map(ServerBody)))
+    }
+}
+
+/// A [`ServerService`]'s messages and trailers. The call ends when this does, or is dropped.
+pub struct ServerBody<B>(ResponseBody<B>);
+
+impl<B: Messages> Body for ServerBody<B> {
+    type Data = Bytes;
+    type Error = Status;
+
+    #[inline]
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        Pin::new(&mut self.0).poll_frame(cx).map_ok(|mut frame| {
+            // hyper would reset the stream over them.
+            if let Some(trailers) = frame.trailers_mut() {
+                drop_http_framing(trailers);
+            }
+            frame
+        })
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.is_end_stream()
+    }
+}
+
+impl<B> Default for ServerBody<B> {
+    /// An empty body.
+    fn default() -> Self {
+        Self(ResponseBody::default())
+    }
+}
+
+impl<B> fmt::Debug for ServerBody<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerBody").finish_non_exhaustive()
     }
 }
