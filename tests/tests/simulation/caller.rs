@@ -3,7 +3,7 @@
 use std::future::pending;
 
 use futures_util::stream;
-use retune::Channel;
+use retune::{Channel, MaxAttempts};
 use retune_tests::{EchoClient, Note};
 use tokio::time::{Instant, sleep, sleep_until};
 use tonic::{Request, Status, Streaming};
@@ -28,7 +28,8 @@ pub fn start(fleet: &Fleet, client: usize, script: Script) {
                 started,
                 deadline: started + terms.timeout,
                 generation: current.generation,
-                max_attempts: terms.max_attempts,
+                max_attempts: terms.max_attempts as usize,
+                checks_health: current.policy.health_check.is_some(),
                 ended: None,
                 runs: Vec::new(),
             });
@@ -80,6 +81,9 @@ impl Caller {
     fn request<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
         request.metadata_mut().insert(CALL_ID, self.id.into());
+        if let Some(attempts) = self.script.max_attempts {
+            request.extensions_mut().insert(MaxAttempts(attempts));
+        }
         if self.sets_timeout {
             request.set_timeout(self.script.timeout);
         }

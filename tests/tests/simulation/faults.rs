@@ -12,6 +12,7 @@ use crate::fleet::{Fleet, KEEPALIVE};
 use crate::handler::Sickness;
 use crate::invariants::TIMER_SLACK;
 use crate::link::Link;
+use crate::overload;
 use crate::traffic::{burst, insist, pause};
 
 /// How soon the manual has calls succeed again, once a server can be reached.
@@ -21,11 +22,12 @@ pub async fn run(fleet: &Fleet, mut rng: Rng) {
     pause(&mut rng, 200..8_000).await;
     let (client, count) = (fleet.any_client(&mut rng), rng.usize(1..=fleet.hosts.len()));
     let (servers, began) = (fleet.any_servers(&mut rng, count), fleet.ledger.now());
-    let kind = rng.u8(..6);
+    let kind = rng.u8(..7);
     match kind {
         0 | 1 => partition(fleet, &mut rng, client, &servers).await,
         2 => silence(fleet, client, &servers).await,
         3 => sickness(fleet, &mut rng, &servers).await,
+        4 => return overload::run(fleet, &mut rng, &servers).await,
         _ => return,
     }
     fleet.ledger.excuse((kind != 3).then_some(client), began, RECOVERY);

@@ -13,8 +13,10 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic_health::pb::health_server::HealthServer;
 
 use crate::handler::Handler;
+use crate::health::Health;
 use crate::ledger::Ledger;
 use crate::network::Network;
 
@@ -46,6 +48,7 @@ pub struct Client {
 /// A place where one server after another runs.
 pub struct Host {
     pub handler: Handler,
+    pub health: Health,
     pub addresses: Mutex<Vec<String>>,
     server: Mutex<Option<Server>>,
 }
@@ -69,6 +72,7 @@ impl Fleet {
             addresses: Mutex::new(
                 (0..rng.choice([1, 1, 2]).unwrap()).map(|_| network.new_address(server)).collect(),
             ),
+            health: Health::default(),
             server: Mutex::default(),
         });
         let hosts: Vec<_> = hosts.collect();
@@ -85,8 +89,10 @@ impl Fleet {
 
     pub fn start_server(&self, server: usize) {
         let host = &self.hosts[server];
-        let mut builder =
-            Server::builder().methods(methods()).add_service(EchoServer::new(host.handler.clone()));
+        let mut builder = Server::builder()
+            .methods(methods())
+            .add_service(EchoServer::new(host.handler.clone()))
+            .add_service(HealthServer::new(host.health.clone()));
         if let Some(streams) = self.options.max_concurrent_streams {
             builder = builder.max_concurrent_streams(streams);
         }
@@ -135,22 +141,30 @@ impl Fleet {
         servers
     }
 
-    pub fn check_counts_are_zero(&self) {
-        for control in self.clients.iter().map(|client| client.channel.control()) {
-            let counts = (control.in_flight(), control.retired().len(), control.replay_bytes());
-            let what = || format!("a quiet channel has (calls, generations, bytes) = {counts:?}");
-            self.ledger.require(counts == (0, 0, 0), what);
+    /// Call it once every call has ended.
+    pub async fn check_counts_are_zero(&self) {
+        let channels = || self.clients.iter().map(|client| client.channel.control());
+        // To a server, a health watch is a call.
+        channels().for_each(|it| _ = it.update(|policy| policy.health_check = None).unwrap());
+        sleep(millis(100)).await;
+
+        for held in channels().map(|control| control.replay_bytes()) {
+            self.ledger.require(held == 0, || format!("{held} bytes are still held for replay"));
         }
-        for control in self.controls.lock().unwrap().iter() {
-            let counts = (control.in_flight(), control.retired().len());
-            let what = || format!("a quiet server has (calls, generations) = {counts:?}");
-            self.ledger.require(counts == (0, 0), what);
+        let servers = self.controls.lock().unwrap();
+        for report in channels().map(|it| it.report()).chain(servers.iter().map(|it| it.report())) {
+            let is_quiet = report.in_flight == 0
+                && report.retired.is_empty()
+                && report.limits.iter().all(|limit| limit.running == 0 && limit.waiting == 0)
+                && report.endpoints.iter().all(|endpoint| endpoint.load == 0);
+            self.ledger.require(is_quiet, || format!("a count is not back at zero: {report:?}"));
         }
     }
 
     /// Stops both sides, in either order.
     pub async fn stop(&self, rng: &mut Rng) {
-        let grace = secs(1);
+        let grace = millis(rng.choice([0, 20, 1_000]).unwrap());
+        self.ledger.excuse(None, self.ledger.now(), Duration::ZERO);
         let channels = self.clients.iter().map(|client| client.channel.stop(grace));
         let channels = keeps_its_bound(&self.ledger, grace, join_all(channels));
         let servers = async {
@@ -165,7 +179,8 @@ impl Fleet {
             servers.await;
             channels.await;
         }
-        sleep(millis(1)).await;
+        // Slow readers have yet to find that their calls have ended.
+        sleep(secs(1)).await;
         let links = self.network.open_links();
         self.ledger.require(links == 0, || format!("{links} links outlived every stop"));
     }

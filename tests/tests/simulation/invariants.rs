@@ -5,7 +5,7 @@ use std::time::Duration;
 use retune_tests::millis;
 use tonic::Code;
 
-use crate::ledger::{Call, Ending, Excuse, Ledger};
+use crate::ledger::{Call, Ending, Entries, Excuse, Ledger};
 use crate::script::Method;
 
 /// Timers fire on whole milliseconds.
@@ -22,10 +22,13 @@ pub fn judge(ledger: &Ledger) {
     let entries = &mut *ledger.entries();
     for id in 0..entries.calls.len() {
         let call = &entries.calls[id];
-        let is_excused = entries.excuses.iter().any(|excuse| overlaps(excuse, call));
-        let verdict = runs_no_more_than_it_may(call)
-            .and_then(|()| ends_by_its_deadline(call))
-            .and_then(|()| if is_excused { fails_plainly(call) } else { is_served_promptly(call) });
+        let excuses: Vec<_> = entries.excuses.iter().filter(|it| overlaps(it, call)).collect();
+        let is_excused = !excuses.is_empty();
+        let verdict =
+            runs_no_more_than_it_may(call).and(ends_by_its_deadline(call)).and(match is_excused {
+                true => fails_plainly(call, &excuses),
+                false => is_served_promptly(call).and(avoids_the_unwell(call, entries)),
+            });
         if let Err(what) = verdict {
             entries.violation(call.started, format!("call {id} {what}: {call}"));
         }
@@ -73,9 +76,26 @@ fn ends_by_its_deadline(call: &Call) -> Verdict {
     require(is_punctual, "has a handler that outlived its timeout")
 }
 
-fn fails_plainly(call: &Call) -> Verdict {
-    let Some((_, Ending::Failed(code, _))) = &call.ended else { return Ok(()) };
-    require(matches!(code, Code::Unavailable | Code::DeadlineExceeded), "failed with a wrong code")
+fn fails_plainly(call: &Call, excuses: &[&Excuse]) -> Verdict {
+    let Some((_, Ending::Failed(code, _))) = call.ended else { return Ok(()) };
+    let is_plain = matches!(code, Code::Unavailable | Code::DeadlineExceeded);
+    require(
+        is_plain || excuses.iter().any(|it| it.also == Some(code)),
+        "failed with a wrong code",
+    )?;
+    let was_refused = code == Code::ResourceExhausted && call.script.method != Method::Get;
+    require(!was_refused || call.runs.is_empty(), "was refused, and yet ran")
+}
+
+/// An update can end the watches, so it holds only for a call that none came between.
+fn avoids_the_unwell(call: &Call, entries: &Entries) -> Verdict {
+    let Some(run) = call.runs.first().filter(|_| call.checks_health) else { return Ok(()) };
+    let is_unwell = entries.unwell.iter().any(|(server, during)| {
+        *server == run.server && during.contains(&call.started) && during.contains(&run.started)
+    });
+    let was_updated =
+        entries.client_updates.iter().any(|at| (call.started..=run.started).contains(at));
+    require(!is_unwell || was_updated, "went to a server that was not serving")
 }
 
 /// Neither a graceful stop, an update, another call nor a fault that has healed is an excuse.

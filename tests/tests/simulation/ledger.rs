@@ -28,6 +28,7 @@ pub struct Call {
     /// The channel's generation as it started, and what that allows.
     pub generation: u64,
     pub max_attempts: usize,
+    pub checks_health: bool,
     pub ended: Option<(Duration, Ending)>,
     pub runs: Vec<Run>,
 }
@@ -78,12 +79,17 @@ pub struct Excuse {
     /// `None` is every client.
     pub client: Option<usize>,
     pub during: RangeInclusive<Duration>,
+    /// What they may fail with, besides UNAVAILABLE and DEADLINE_EXCEEDED.
+    pub also: Option<Code>,
 }
 
 #[derive(Default)]
 pub struct Entries {
     pub calls: Vec<Call>,
     pub excuses: Vec<Excuse>,
+    /// Servers, and when they were known to report NOT_SERVING.
+    pub unwell: Vec<(usize, RangeInclusive<Duration>)>,
+    pub client_updates: Vec<Duration>,
     story: Vec<(Duration, String)>,
     violations: Vec<(Duration, String)>,
     counts: BTreeMap<&'static str, usize>,
@@ -127,7 +133,11 @@ impl Ledger {
 
     /// Excuses the calls that are open at any time from `since` until `more` from now.
     pub fn excuse(&self, client: Option<usize>, since: Duration, more: Duration) {
-        self.entries().excuses.push(Excuse { client, during: since..=self.now() + more });
+        self.entries().excuses.push(Excuse {
+            client,
+            during: since..=self.now() + more,
+            also: None,
+        });
     }
 
     pub fn require(&self, holds: bool, otherwise: impl FnOnce() -> String) -> bool {

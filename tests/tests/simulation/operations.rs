@@ -20,10 +20,11 @@ const NEWS: Duration = millis(10);
 pub async fn run(fleet: &Fleet, mut rng: Rng) {
     for _ in 0..rng.u8(1..=3) {
         pause(&mut rng, 200..5_000).await;
-        match (rng.u8(..7), fleet.hosts.len()) {
+        match (rng.u8(..8), fleet.hosts.len()) {
             (0, 2..) => rolling_restart(fleet, &mut rng).await,
             (1 | 2, 2..) => restart_all_but_one(fleet, &mut rng).await,
             (3, 2..) => hasty_restart(fleet, &mut rng).await,
+            (6, 2..) => report_unwell(fleet, &mut rng).await,
             (4 | 5, _) => crash(fleet, &mut rng).await,
             _ => change_address(fleet, &mut rng).await,
         }
@@ -89,6 +90,17 @@ async fn crash(fleet: &Fleet, rng: &mut Rng) {
         sleep(recovery + millis(1)).await;
     }
     burst(fleet, rng.fork(), 3, millis(10)).await;
+}
+
+/// The server goes on serving whoever does not ask.
+async fn report_unwell(fleet: &Fleet, rng: &mut Rng) {
+    let server = rng.usize(..fleet.hosts.len());
+    fleet.ledger.tell("unwell", format_args!("server {server}"));
+    fleet.hosts[server].health.set_unwell(true);
+    let known = fleet.ledger.now() + millis(100);
+    burst(fleet, rng.fork(), 12, secs(1)).await;
+    fleet.hosts[server].health.set_unwell(false);
+    fleet.ledger.entries().unwell.push((server, known..=fleet.ledger.now()));
 }
 
 async fn change_address(fleet: &Fleet, rng: &mut Rng) {

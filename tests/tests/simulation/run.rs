@@ -119,6 +119,8 @@ async fn live(fleet: Arc<Fleet>, mut rng: Rng) {
     }
     // Every deadline passes, even that of a call which a healed link has only now delivered.
     sleep(traffic::LONGEST_TIMEOUT + secs(1)).await;
-    fleet.check_counts_are_zero();
+    fleet.check_counts_are_zero().await;
+    traffic::burst(&fleet, rng.fork(), 4, millis(20)).await;
+    sleep(millis(1)).await;
     fleet.stop(&mut rng).await;
 }

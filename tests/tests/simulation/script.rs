@@ -32,6 +32,8 @@ pub struct Script {
     pub timeout: Duration,
     /// Whether the caller leaves the timeout to its policy, if that has one for the call.
     pub trusts_policy: bool,
+    /// The fewer attempts that the caller asks for.
+    pub max_attempts: Option<u32>,
     /// When the caller drops the call, unless it has ended.
     pub patience: Option<Duration>,
 }
@@ -39,8 +41,19 @@ pub struct Script {
 impl Script {
     pub fn new(method: Method, timeout: Duration) -> Self {
         let [work, absence, pace] = [Duration::ZERO; 3];
-        let (messages, bytes, trusts_policy, patience) = (1, 10, false, None);
-        Self { method, messages, bytes, work, absence, pace, timeout, trusts_policy, patience }
+        let (messages, bytes, trusts_policy, max_attempts, patience) = (1, 10, false, None, None);
+        Self {
+            method,
+            messages,
+            bytes,
+            work,
+            absence,
+            pace,
+            timeout,
+            trusts_policy,
+            max_attempts,
+            patience,
+        }
     }
 
     /// The most that its own waits add up to.

@@ -27,6 +27,7 @@ fn any_method(rng: &mut Rng) -> Method {
 fn healthy(rng: &mut Rng) -> Script {
     let mut script = Script::new(any_method(rng), millis(rng.u64(2_000..4_000)));
     script.trusts_policy = rng.bool();
+    script.max_attempts = (rng.u8(..8) == 0).then(|| rng.u32(1..=2));
     script.work = millis(rng.choice([0, 0, 0, 3, 40, 200]).unwrap());
     script.bytes = rng.choice([0, 10, 10, 10, 300, 300, 5_000, 70_000]).unwrap();
     if matches!(script.method, Upload | Download | Chat) {
