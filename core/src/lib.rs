@@ -2,19 +2,20 @@
 //!
 //! - [`cell`] publishes numbered, immutable generations to wait-free readers.
 //! - [`gate`] counts calls in flight, refuses new ones after stop and reports the drain.
-//! - [`chain`] decides the order in which interceptors enter and unwind.
 //! - [`completion`] lets exactly one of a call's possible endings win.
 //! - [`budget`] and [`throttle`] decide whether and when a failed attempt is retried.
 //!
-//! The `models` crate mounts these files under loom and shuttle with its own `sync` module. They
-//! therefore take every primitive from `crate::sync` and hold no inline tests.
+//! `retune-models` builds these modules again on loom and on shuttle, with its own `sync` module.
+//! They therefore take every primitive from `crate::sync`, and hold no inline tests.
 
 pub mod budget;
 #[allow(unsafe_code)]
 pub mod cell;
-pub mod chain;
 pub mod completion;
 pub mod gate;
 pub mod lanes;
+#[cfg(feature = "source")]
+#[doc(hidden)]
+pub mod source;
 mod sync;
 pub mod throttle;

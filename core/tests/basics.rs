@@ -6,7 +6,6 @@ use std::panic::{self, AssertUnwindSafe};
 use std::{ptr, thread};
 
 use retune_core::cell::{Capture, Cell};
-use retune_core::chain::{MAX_INTERCEPTORS, Walk};
 use retune_core::completion::{Completion, Ending};
 use retune_core::gate::{Gate, Pass};
 use retune_core::lanes::Lanes;
@@ -65,12 +64,6 @@ fn the_first_ending_is_the_one_that_stays() {
         assert!(!endings.into_iter().any(|later| completion.settle(later)));
         assert_eq!(completion.ending(), Some(first));
     }
-}
-
-#[test]
-#[should_panic = "the chain is too long"]
-fn a_walk_refuses_a_chain_past_its_limit() {
-    Walk::new(MAX_INTERCEPTORS + 1);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 #![no_main]
 
-use retune_models::checks::cell::{Script, check};
+use retune_core_checks::cell::{Script, check};
 
 libfuzzer_sys::fuzz_target!(|script: Script| check(&script));

@@ -1,5 +1,5 @@
 #![no_main]
 
-use retune_models::checks::throttle::{Script, check};
+use retune_core_checks::throttle::{Script, check};
 
 libfuzzer_sys::fuzz_target!(|script: Script| check(&script));

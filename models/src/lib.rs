@@ -1,7 +1,23 @@
-//! Checks of `retune-core` that proptest and the fuzz targets share, and their oracle.
+//! Model testing for programs that use Retune. Add it as a dev-dependency.
 //!
-//! The loom and shuttle models are in `tests/`. `VERIFICATION.md` says what each one covers.
+//! - `calls` runs your interceptors and retry policies in the real engine, under every order of a
+//!   few calls' replies, failures, cancellations and deadlines, an update and a stop.
+//! - `loom` and `shuttle`, with the feature `loom`, are `retune-core` built on each of those
+//!   checkers, for protocols of your own that use it.
 
-pub mod checks;
-pub mod locked;
-pub mod script;
+#[cfg(feature = "calls")]
+pub mod calls;
+#[cfg(feature = "loom")]
+pub mod loom;
+#[cfg(feature = "loom")]
+pub mod outcomes;
+#[cfg(feature = "loom")]
+mod quarantine;
+#[cfg(feature = "loom")]
+pub mod shuttle;
+
+/// Makes a doctest of each snippet in the manual.
+#[cfg(all(doctest, feature = "calls", feature = "loom"))]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../../docs/model-testing.md")]
+struct Manual;

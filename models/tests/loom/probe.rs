@@ -3,9 +3,8 @@
 use std::sync::{Arc, Mutex};
 
 use loom::cell::UnsafeCell;
-
-use crate::cell::{Capture, Cell};
-use crate::lanes::Lanes;
+use retune_models::loom::cell::{Capture, Cell};
+use retune_models::loom::lanes::Lanes;
 
 /// A location with no content. loom fails the model if a write to it is unordered with any access.
 #[derive(Default)]

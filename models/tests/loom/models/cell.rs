@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use loom::sync::atomic::{AtomicBool, Ordering};
+use retune_models::loom::cell::{Cell, Refused};
+use retune_models::loom::lanes::Lanes;
+use retune_models::loom::{explore, explore_within, spawn};
 
-use crate::cell::{Cell, Refused};
-use crate::explore::{explore, explore_within, spawn};
-use crate::lanes::Lanes;
 use crate::probe::{Ledger, look, probed_cell};
-use crate::sync::COUNTER_START;
 
 const A: (u64, char) = (1, 'a');
 const B: (u64, char) = (2, 'b');
@@ -137,10 +136,9 @@ fn a_capture_after_publish_returns_never_sees_the_old_value() {
     }
 }
 
-/// The flip may find the counters before, at or past their wrap.
+/// A lane's first capture wraps its counters, so the flip may find them before, at or past that.
 #[test]
 fn captures_never_go_back_while_the_counters_wrap() {
-    assert_eq!(COUNTER_START.wrapping_add(2), 0);
     explore([(A, A), (A, B), (B, B)], || {
         let (cell, ledger) = probed_cell(1);
         let reader = spawn(0, &cell, |cell| (look(cell), look(cell)));

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::completion::Completion;
-use crate::completion::Ending::{Cancelled, Deadline, Reply, Stopped};
-use crate::explore::{explore, spawn};
+use retune_models::loom::completion::Completion;
+use retune_models::loom::completion::Ending::{Cancelled, Deadline, Reply, Stopped};
+use retune_models::loom::{explore, spawn};
 
 #[test]
 fn reply_cancellation_deadline_and_stop_complete_a_call_once() {

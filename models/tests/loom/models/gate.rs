@@ -6,10 +6,10 @@ use std::task::{Context, Waker};
 
 use loom::future::block_on;
 use loom::thread;
+use retune_models::loom::gate::{Gate, Pass};
+use retune_models::loom::lanes::Lanes;
+use retune_models::loom::{explore, explore_within, spawn};
 
-use crate::explore::{explore, explore_within, spawn};
-use crate::gate::{Gate, Pass};
-use crate::lanes::Lanes;
 use crate::probe::Memory;
 
 fn gate(lanes: usize) -> Arc<Gate<Memory>> {

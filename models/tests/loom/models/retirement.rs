@@ -3,10 +3,10 @@
 use std::sync::{Arc, Weak};
 
 use loom::thread;
+use retune_models::loom::cell::{Cell, Refused};
+use retune_models::loom::lanes::Lanes;
+use retune_models::loom::{explore, spawn};
 
-use crate::cell::{Cell, Refused};
-use crate::explore::{explore, spawn};
-use crate::lanes::Lanes;
 use crate::probe::{Probe, probed_cell, read};
 
 /// Has another thread read and drop a handle to `a` while `retire` runs. The outcome is whether

@@ -1,12 +1,23 @@
 //! Stop closes the cell and then the gate; a call passes the gate and then captures.
 
-use crate::cell::Refused;
-use crate::completion::Completion;
-use crate::explore::{explore, spawn};
-use crate::probe::{look, probed_cell};
-use crate::shared::call::{self, Channel, Policy, Script};
+use std::sync::Arc;
 
-const GUARDED: Policy = Policy { interceptors: 1, max_attempts: 1 };
+use retune_models::loom::cell::{Cell, Refused};
+use retune_models::loom::gate::Gate;
+use retune_models::loom::lanes::Lanes;
+use retune_models::loom::{explore, spawn};
+
+use crate::probe::{Probe, look, probed_cell};
+
+/// Runs `user` against a stop, on a cell that holds probe `a`.
+fn against_stop<R: Send + 'static>(user: fn(&Cell<Probe>, &Gate<()>) -> R) -> R {
+    let shared = Arc::new((probed_cell(1).0, Gate::new(Lanes::at_least(1), || ())));
+    let user = spawn(0, &shared, move |(cell, gate)| user(cell, gate));
+    let (cell, gate) = &*shared;
+    cell.close();
+    gate.close();
+    user.join().unwrap()
+}
 
 #[test]
 fn nothing_is_published_once_close_has_returned() {
@@ -26,25 +37,15 @@ fn nothing_is_published_once_close_has_returned() {
 }
 
 #[test]
-fn an_admitted_call_keeps_its_interceptors_through_stop() {
-    explore([None, Some(1)], || {
-        let channel = Channel::new(1, GUARDED);
-        let caller = spawn(0, &channel, |channel| {
-            call::run(channel, &Completion::default(), Script::default())
-        });
-        channel.stop();
-        caller.join().unwrap().admitted.map(|(_, policy)| policy.interceptors)
+fn an_admitted_call_captures_its_generation_through_stop() {
+    explore([None, Some((1, 'a'))], || {
+        against_stop(|cell, gate| gate.enter().map(|_pass| look(cell)))
     });
 }
 
 #[test]
 fn whoever_is_refused_a_call_is_refused_an_update() {
     explore([(true, true), (true, false), (false, false)], || {
-        let channel = Channel::new(1, GUARDED);
-        let user = spawn(0, &channel, |channel| {
-            (channel.gate.enter().is_some(), channel.cell.publish(None).is_ok())
-        });
-        channel.stop();
-        user.join().unwrap()
+        against_stop(|cell, gate| (gate.enter().is_some(), cell.publish(None).is_ok()))
     });
 }

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::budget::{Budget, Decision};
-use crate::explore::{exhaust, spawn};
-use crate::shared::call::UNAVAILABLE;
-use crate::throttle::{Throttle, Tokens};
+use retune_models::shuttle::budget::{Budget, Decision, Failure, Pushback};
+use retune_models::shuttle::throttle::{Throttle, Tokens};
+use retune_models::shuttle::{exhaust, spawn};
+
+const UNAVAILABLE: Failure = Failure { transient: true, pushback: Pushback::Absent };
 
 /// Seven tokens allow three retries: at six, five and four.
 const THROTTLE: Throttle = Throttle { max_tokens: 7, token_ratio: 1.0 };

@@ -4,11 +4,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use retune_models::shuttle::gate::Gate;
+use retune_models::shuttle::lanes::Lanes;
+use retune_models::shuttle::{exhaust, spawn};
 use shuttle::future::block_on;
-
-use crate::explore::{exhaust, spawn};
-use crate::gate::Gate;
-use crate::lanes::Lanes;
 
 /// Each lane counts its admitted calls in a `std` atomic, which adds no schedules.
 type CountingGate = Gate<AtomicUsize>;

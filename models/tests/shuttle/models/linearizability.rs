@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use retune_core::cell::Refused as LockedRefused;
-use retune_models::locked::LockedCell;
+use retune_core_checks::locked::{LockedCell, Refused as LockedRefused};
+use retune_models::shuttle::cell::{Cell, Refused};
+use retune_models::shuttle::lanes::Lanes;
+use retune_models::shuttle::{sample, spawn};
 use shuttle::rand::{Rng, thread_rng};
-
-use crate::cell::{Cell, Refused};
-use crate::explore::{sample, spawn};
-use crate::lanes::Lanes;
 
 #[derive(Clone, Copy, Debug)]
 enum Request {

@@ -1,0 +1,5 @@
+#![no_main]
+
+use retune_core_checks::hedging::{Script, check};
+
+libfuzzer_sys::fuzz_target!(|script: Script| check(&script));

@@ -1,0 +1,173 @@
+//! What a user describes: a policy, the calls, what may happen to them, and what must hold.
+
+use std::fmt;
+use std::time::Duration;
+
+use bytes::Bytes;
+use retune::{AnyPolicy, Methods, Policy, ServerPolicy};
+use tonic::{Code, Request};
+
+use super::history::History;
+use super::layer::{self, Build};
+
+/// The method of the calls that [`Scenario::calls`] makes.
+const PATH: &str = "/retune.Model/Call";
+
+/// A policy, and what must hold under every schedule.
+///
+/// By default there are two calls. Each may carry a deadline, be cancelled, and be answered with OK
+/// or UNAVAILABLE, and stop may begin at any point. Turn off what does not matter to you, since
+/// each multiplies the schedules.
+#[must_use]
+pub struct Scenario<P> {
+    pub(super) build: Build<P>,
+    pub(super) policy: P,
+    pub(super) methods: Option<Methods>,
+    pub(super) calls: Vec<(String, Request<Bytes>)>,
+    /// Calls that are alike start in one order only, since any other is the same but for names.
+    pub(super) calls_are_alike: bool,
+    pub(super) reply: Bytes,
+    pub(super) events: Events,
+    pub(super) updates: Vec<Update<P>>,
+    pub(super) always: Vec<Invariant>,
+    pub(super) finally: Vec<Invariant>,
+}
+
+/// What may happen to a call, besides a reply.
+#[derive(Debug)]
+pub(super) struct Events {
+    pub(super) failures: Vec<Code>,
+    pub(super) cancellation: bool,
+    pub(super) deadline: Option<Duration>,
+    pub(super) grace: Option<Duration>,
+}
+
+pub(super) type Update<P> = Box<dyn FnMut(&mut P)>;
+
+pub(super) struct Invariant {
+    pub(super) claim: String,
+    pub(super) holds: Box<dyn Fn(&History) -> bool>,
+}
+
+impl Scenario<Policy> {
+    /// Calls through a client, whose policy is the empty one after `edit`.
+    pub fn client(edit: impl FnOnce(&mut Policy)) -> Self {
+        Self::new(layer::client, edit)
+    }
+}
+
+impl Scenario<ServerPolicy> {
+    /// Calls to a server, whose policy is the empty one after `edit`.
+    pub fn server(edit: impl FnOnce(&mut ServerPolicy)) -> Self {
+        Self::new(layer::server, edit)
+    }
+}
+
+impl<P: AnyPolicy> Scenario<P> {
+    fn new(build: Build<P>, edit: impl FnOnce(&mut P)) -> Self {
+        let mut policy = P::default();
+        edit(&mut policy);
+        let events = Events {
+            failures: vec![Code::Unavailable],
+            cancellation: true,
+            deadline: Some(Duration::from_secs(10)),
+            // Longer, so that a call can reach its deadline during the grace.
+            grace: Some(Duration::from_secs(30)),
+        };
+        let scenario = Self {
+            build,
+            policy,
+            methods: None,
+            calls: Vec::new(),
+            calls_are_alike: true,
+            reply: Bytes::new(),
+            events,
+            updates: Vec::new(),
+            always: Vec::new(),
+            finally: Vec::new(),
+        };
+        scenario.calls(2)
+    }
+
+    /// Requires `holds` after every step. `claim` says what that means, for the report.
+    pub fn always(mut self, claim: &str, holds: impl Fn(&History) -> bool + 'static) -> Self {
+        self.always.push(Invariant { claim: claim.to_owned(), holds: Box::new(holds) });
+        self
+    }
+
+    /// Requires `holds` once every call has ended and its interceptors have unwound.
+    pub fn finally(mut self, claim: &str, holds: impl Fn(&History) -> bool + 'static) -> Self {
+        self.finally.push(Invariant { claim: claim.to_owned(), holds: Box::new(holds) });
+        self
+    }
+
+    /// Publishes `edit` at some point, after any updates that were added before it.
+    pub fn update(mut self, edit: impl FnMut(&mut P) + 'static) -> Self {
+        self.updates.push(Box::new(edit));
+        self
+    }
+
+    /// Makes `count` calls to `/retune.Model/Call`, with no metadata and an empty message.
+    pub fn calls(mut self, count: usize) -> Self {
+        self.calls = (0..count).map(|_| (PATH.to_owned(), Request::new(Bytes::new()))).collect();
+        self.calls_are_alike = true;
+        self
+    }
+
+    /// Adds a call of your own, with one encoded message. The first replaces those of
+    /// [`calls`](Self::calls). They start in every order.
+    pub fn call(mut self, path: &str, request: Request<impl Into<Bytes>>) -> Self {
+        if std::mem::take(&mut self.calls_are_alike) {
+            self.calls.clear();
+        }
+        self.calls.push((path.to_owned(), request.map(Into::into)));
+        self
+    }
+
+    /// Declares the methods. By default each one that is called is unary and idempotent.
+    pub fn methods(mut self, methods: Methods) -> Self {
+        self.methods = Some(methods);
+        self
+    }
+
+    /// The encoded message with which the service replies. The default is an empty one.
+    pub fn reply(mut self, message: impl Into<Bytes>) -> Self {
+        self.reply = message.into();
+        self
+    }
+
+    /// The codes with which the service may fail an attempt. The default is UNAVAILABLE alone.
+    pub fn failures(mut self, codes: impl IntoIterator<Item = Code>) -> Self {
+        self.events.failures = codes.into_iter().collect();
+        self
+    }
+
+    /// Whether a caller may drop its call. The default is that it may.
+    pub fn cancellation(mut self, may_cancel: bool) -> Self {
+        self.events.cancellation = may_cancel;
+        self
+    }
+
+    /// The timeout that a call may carry, or `None` for no such calls. The default is 10 s.
+    pub fn deadline(mut self, timeout: Option<Duration>) -> Self {
+        self.events.deadline = timeout;
+        self
+    }
+
+    /// The grace with which stop may begin, or `None` for no stop. The default is 30 s.
+    pub fn stop(mut self, grace: Option<Duration>) -> Self {
+        self.events.grace = grace;
+        self
+    }
+}
+
+impl<P: AnyPolicy> fmt::Debug for Scenario<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scenario")
+            .field("policy", &self.policy)
+            .field("calls", &self.calls.len())
+            .field("updates", &self.updates.len())
+            .field("events", &self.events)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,54 @@
+//! The steps that schedules are made of.
+
+use std::fmt;
+
+use tonic::Code;
+
+use super::history::AttemptId;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Step {
+    Start { call: usize, with_deadline: bool },
+    Continue(usize),
+    Answer(AttemptId, Code),
+    Cancel(usize),
+    Update,
+    Stop,
+    Wait,
+}
+
+impl Step {
+    /// Its name in a schedule to replay.
+    pub(super) fn word(self) -> String {
+        match self {
+            Self::Start { call, with_deadline: false } => format!("start:{}", call + 1),
+            Self::Start { call, with_deadline: true } => format!("start:{}:deadline", call + 1),
+            Self::Continue(call) => format!("continue:{}", call + 1),
+            Self::Answer(AttemptId { call, attempt }, code) => {
+                format!("answer:{}.{}:{code:?}", call + 1, attempt + 1)
+            }
+            Self::Cancel(call) => format!("cancel:{}", call + 1),
+            Self::Update => "update".to_owned(),
+            Self::Stop => "stop".to_owned(),
+            Self::Wait => "wait".to_owned(),
+        }
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Start { call, with_deadline } => {
+                let deadline = if *with_deadline { " with a deadline" } else { "" };
+                write!(f, "call {} starts{deadline}", call + 1)
+            }
+            Self::Continue(call) => write!(f, "call {} continues", call + 1),
+            Self::Answer(id, Code::Ok) => write!(f, "the service replies to {id}"),
+            Self::Answer(id, code) => write!(f, "the service fails {id} with {code:?}"),
+            Self::Cancel(call) => write!(f, "call {} is cancelled", call + 1),
+            Self::Update => f.write_str("an update is published"),
+            Self::Stop => f.write_str("stop begins"),
+            Self::Wait => f.write_str("time passes"),
+        }
+    }
+}

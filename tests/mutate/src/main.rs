@@ -1,0 +1,78 @@
+//! Checks the checks: breaks core in a temporary copy, one way at a time, and requires a model to
+//! fail each time.
+//!
+//! ```text
+//! cargo run -p retune-mutate
+//! ```
+
+mod mutants;
+mod sandbox;
+mod suite;
+
+use std::process::ExitCode;
+
+use mutants::Mutant;
+use sandbox::Sandbox;
+use suite::{Model, Suite, TARGETS, Verdict};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    let Err(error) = run() else { return ExitCode::SUCCESS };
+    eprintln!("error: {error}");
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<()> {
+    let sandbox = Sandbox::new()?;
+    let mutants = mutants::all(&sandbox)?;
+    let models = pass_unmodified(&sandbox)?;
+
+    let mut survivors = 0;
+    for mutant in &mutants {
+        println!("\n{}", mutant.name);
+        survivors += usize::from(!is_caught(&sandbox, mutant, &models)?);
+    }
+    println!("\n{} of {} mutants caught", mutants.len() - survivors, mutants.len());
+    if survivors > 0 {
+        return Err("give each survivor a model, or make its ordering Relaxed".into());
+    }
+    Ok(())
+}
+
+/// Requires every model to pass. Returns them smallest first, which finds most catches at once.
+fn pass_unmodified(sandbox: &Sandbox) -> Result<Vec<Model>> {
+    let suite = Suite::build(sandbox, TARGETS)?;
+    let mut models = Vec::new();
+    println!("executions  model");
+    for model in suite.models()? {
+        match suite.run(&model)? {
+            Verdict::Passed { executions } => {
+                println!("{executions:>10}  {model}");
+                models.push((executions, model));
+            }
+            Verdict::Failed { reason } => {
+                return Err(format!("{model} fails with no mutation: {reason}").into());
+            }
+        }
+    }
+    models.sort();
+    Ok(models.into_iter().map(|(_, model)| model).collect())
+}
+
+/// A compile error or a timeout is an error, not a catch.
+fn is_caught(sandbox: &Sandbox, mutant: &Mutant, models: &[Model]) -> Result<bool> {
+    let build = || Suite::build(sandbox, mutant.targets);
+    let suite = sandbox.with_file(&mutant.file, &mutant.source, build)?;
+    'targets: for &target in mutant.targets {
+        for model in models.iter().filter(|model| model.target == target) {
+            if let Verdict::Failed { reason } = suite.run(model)? {
+                println!("  caught by {model}\n    {reason}");
+                continue 'targets;
+            }
+        }
+        println!("  SURVIVED {target}");
+        return Ok(false);
+    }
+    Ok(true)
+}

@@ -1,0 +1,111 @@
+//! The ways to break core: each ordering weakened, and four faults in the protocols.
+
+use std::path::{Path, PathBuf};
+
+use crate::Result;
+use crate::sandbox::{Sandbox, files};
+use crate::suite::TARGETS;
+
+/// One file with one fault in it.
+pub struct Mutant {
+    pub name: String,
+    pub file: PathBuf,
+    pub source: String,
+    /// Each of these targets must have a model that fails.
+    pub targets: &'static [&'static str],
+}
+
+const WEAKER: [(&str, &[&str]); 4] = [
+    ("Acquire", &["Relaxed"]),
+    ("Release", &["Relaxed"]),
+    ("AcqRel", &["Acquire", "Release", "Relaxed"]),
+    ("SeqCst", &["Relaxed"]),
+];
+
+struct Fault {
+    name: &'static str,
+    file: &'static str,
+    /// Each text to replace must occur exactly once, so a fault cannot quietly stop applying.
+    edits: &'static [(&'static str, &'static str)],
+}
+
+const FAULTS: [Fault; 4] = [
+    Fault {
+        name: "no grace wait",
+        file: "core/src/cell/epoch.rs",
+        edits: &[("sync::pause(round);", "break;")],
+    },
+    Fault {
+        name: "flip before swap",
+        file: "core/src/cell/mod.rs",
+        edits: &[
+            ("let old = Word(self.current.swap(", "let swap = || Word(self.current.swap("),
+            ("drop(writer);", "let old = swap(); drop(writer);"),
+        ],
+    },
+    Fault {
+        name: "publish after stop",
+        file: "core/src/cell/mod.rs",
+        edits: &[("if writer.closed ||", "if")],
+    },
+    Fault {
+        name: "a lost wake-up: unlock between checking for the drain and registering",
+        file: "core/src/gate.rs",
+        edits: &[(
+            "if !state.waiters.iter()",
+            "drop(state); state = self.drain.lock(); if !state.waiters.iter()",
+        )],
+    },
+];
+
+pub fn all(sandbox: &Sandbox) -> Result<Vec<Mutant>> {
+    let mut mutants = Vec::new();
+    for file in files(sandbox.root(), "core/src".as_ref())? {
+        mutants.extend(weakened_orderings(&file, &sandbox.read(&file)?));
+    }
+    if mutants.is_empty() {
+        return Err("found no orderings in core/src".into());
+    }
+    for fault in &FAULTS {
+        mutants.push(fault.apply(sandbox)?);
+    }
+    Ok(mutants)
+}
+
+/// Looks for bare names outside comments, so importing an ordering does not hide it.
+fn weakened_orderings(file: &Path, source: &str) -> Vec<Mutant> {
+    let in_word = |c: char| c.is_alphanumeric() || c == '_';
+    let mut mutants = Vec::new();
+    for (ordering, weaker) in WEAKER {
+        for (at, _) in source.match_indices(ordering) {
+            let (before, after) = (&source[..at], &source[at + ordering.len()..]);
+            let commented = before.rsplit('\n').next().is_some_and(|line| line.contains("//"));
+            if commented || before.ends_with(in_word) || after.starts_with(in_word) {
+                continue;
+            }
+            let line = before.split('\n').count();
+            mutants.extend(weaker.iter().map(|weaker| Mutant {
+                name: format!("{}:{line}: {ordering} to {weaker}", file.display()),
+                file: file.into(),
+                source: [before, weaker, after].concat(),
+                // shuttle runs every ordering as `SeqCst`.
+                targets: &["loom"],
+            }));
+        }
+    }
+    mutants
+}
+
+impl Fault {
+    fn apply(&self, sandbox: &Sandbox) -> Result<Mutant> {
+        let Self { name, file, edits } = self;
+        let mut source = sandbox.read(file.as_ref())?;
+        for (old, new) in *edits {
+            if source.matches(old).count() != 1 {
+                return Err(format!("{name}: {file} must contain `{old}` exactly once").into());
+            }
+            source = source.replace(old, new);
+        }
+        Ok(Mutant { name: format!("{file}: {name}"), file: file.into(), source, targets: TARGETS })
+    }
+}

@@ -1,0 +1,105 @@
+//! Builds the loom and shuttle targets, and runs their models.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use serde_json::Value;
+
+use crate::Result;
+use crate::sandbox::Sandbox;
+
+pub const TARGETS: &[&str] = &["loom", "shuttle"];
+const TIME_LIMIT: Duration = Duration::from_secs(180);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Model {
+    pub target: &'static str,
+    name: String,
+}
+
+impl fmt::Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.target, self.name)
+    }
+}
+
+pub enum Verdict {
+    Passed { executions: u64 },
+    Failed { reason: String },
+}
+
+/// The test binaries of one build.
+pub struct Suite {
+    binaries: BTreeMap<&'static str, PathBuf>,
+    log: PathBuf,
+}
+
+impl Suite {
+    pub fn build(sandbox: &Sandbox, targets: &[&'static str]) -> Result<Self> {
+        let build = Command::new("cargo")
+            .args(["test", "--no-run", "--package=retune-models"])
+            .args(["--no-default-features", "--features=loom"])
+            .args(targets.iter().map(|target| format!("--test={target}")))
+            .args(["--target-dir=target", "--message-format=json-render-diagnostics"])
+            .env("RUSTFLAGS", "--cap-lints=allow")
+            .current_dir(sandbox.root())
+            .output()?;
+        if !build.status.success() {
+            let errors = String::from_utf8_lossy(&build.stderr);
+            return Err(format!("the models do not compile:\n{errors}").into());
+        }
+        let messages: Vec<Value> = serde_json::Deserializer::from_slice(&build.stdout)
+            .into_iter()
+            .collect::<serde_json::Result<_>>()?;
+        let mut binaries = BTreeMap::new();
+        for &target in targets {
+            let mut artifacts = messages.iter().filter(|it| it["target"]["name"] == target);
+            let binary = artifacts.find_map(|artifact| artifact["executable"].as_str());
+            binaries.insert(target, binary.ok_or(format!("cargo built no {target}"))?.into());
+        }
+        Ok(Self { binaries, log: sandbox.root().join("model.log") })
+    }
+
+    pub fn models(&self) -> Result<Vec<Model>> {
+        let mut models = Vec::new();
+        for (&target, binary) in &self.binaries {
+            let list = String::from_utf8(Command::new(binary).arg("--list").output()?.stdout)?;
+            let names = list.lines().filter_map(|line| line.strip_suffix(": test"));
+            models.extend(names.map(|name| Model { target, name: name.into() }));
+        }
+        Ok(models)
+    }
+
+    /// Each model gets a process, because a failure under loom often ends in an abort.
+    pub fn run(&self, model: &Model) -> Result<Verdict> {
+        let log = File::create(&self.log)?;
+        let mut child = Command::new(&self.binaries[model.target])
+            .args(["--exact", &model.name, "--nocapture", "--quiet"])
+            .env("RUST_BACKTRACE", "0")
+            .stdout(log.try_clone()?)
+            .stderr(log)
+            .spawn()?;
+        let deadline = Instant::now() + TIME_LIMIT;
+        while child.try_wait()?.is_none() {
+            if Instant::now() > deadline {
+                child.kill()?;
+                return Err(format!("{model} ran for more than {TIME_LIMIT:?}").into());
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+        let (status, log) = (child.wait()?, fs::read_to_string(&self.log)?);
+        if status.success() {
+            let counts = log.lines().filter_map(|line| line.strip_suffix(" executions"));
+            let executions = counts.filter_map(|count| count.parse::<u64>().ok()).sum();
+            return Ok(Verdict::Passed { executions });
+        }
+        match log.lines().skip_while(|line| !line.contains(" panicked at ")).nth(1) {
+            Some(reason) => Ok(Verdict::Failed { reason: reason.into() }),
+            None => Err(format!("{model} ended with {status} but did not panic:\n{log}").into()),
+        }
+    }
+}
