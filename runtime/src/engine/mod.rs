@@ -2,6 +2,7 @@
 //! state that outlives generations.
 
 pub(crate) mod control;
+pub(crate) mod counts;
 pub(crate) mod deadline;
 pub(crate) mod handles;
 mod limits;
@@ -21,6 +22,7 @@ use retune_core::lanes::Lanes;
 use retune_core::throttle::{HedgeTokens, Tokens};
 use tokio::sync::watch;
 
+use self::counts::SourceCounts;
 use self::publish::{Generation, Ledger};
 use self::replay::ReplayBudget;
 use self::shutdown::Shutdown;
@@ -51,6 +53,7 @@ pub(crate) struct Shared {
     /// Counts the calls that have a driver, which stop waits for even after the cut.
     pub(crate) drivers: Gate<()>,
     pub(crate) cut_at: OnceLock<Instant>,
+    pub(crate) sources: Arc<SourceCounts>,
 }
 
 /// What an engine shares with its carrier. The default is for someone else's transport.
@@ -106,6 +109,7 @@ impl Engine {
             hedge_tokens: HedgeTokens::full(),
             drivers: Gate::new(lanes, || ()),
             cut_at: OnceLock::new(),
+            sources: Arc::default(),
         });
         let lane = || Lane {
             shared: Arc::clone(&shared),
