@@ -51,6 +51,7 @@ mod channel;
 #[cfg(feature = "config")]
 pub mod config;
 mod contain;
+mod context;
 mod engine;
 mod error;
 mod interceptor;
@@ -62,7 +63,6 @@ mod policy;
 mod rt;
 mod server;
 mod setup;
-#[cfg(feature = "config")]
 pub mod stock;
 mod telemetry;
 mod transport;
@@ -71,6 +71,7 @@ mod wire;
 pub use retune_core::throttle::Throttle;
 
 pub use self::channel::{Channel, ChannelBuilder};
+pub use self::context::Context;
 pub use self::engine::control::{Control, ServerControl, Snapshot};
 pub use self::engine::handles::{Subscription, WeakControl};
 pub use self::engine::report::{LimitReport, Report, ScopeReport};

@@ -14,6 +14,7 @@ use super::scope::{Admitted, Scope};
 use super::seat::Driver;
 use super::terminal::Terminal;
 use crate::attempt::Answer;
+use crate::engine::deadline::Deadline;
 use crate::engine::plan::Around;
 use crate::interceptor::{Call, Completed};
 use crate::policy::sealed::Side;
@@ -52,10 +53,9 @@ impl Caller {
         let Admitted { ticket, around, deadline, attempt, .. } = &admitted;
         let (traits, generation, deadline, attempt) =
             (ticket.traits, ticket.number(), *deadline, *attempt);
+        let side = ticket.shared().side;
         let habit = match traits.shape {
-            _ if traits.has_one_reply() && ticket.shared().side == Side::Client => {
-                Habit::ReadsToTheEnd
-            }
+            _ if traits.has_one_reply() && side == Side::Client => Habit::ReadsToTheEnd,
             None => Habit::WaitsIfUnary,
             Some(_) => Habit::MayLeave,
         };
@@ -64,8 +64,9 @@ impl Caller {
             && (has_stages(Around::Call) || has_stages(Around::Attempt));
         ticket.home().settle();
         let call = Joint::new(Exchange::new(ticket.lane().home.clone()), |exchange| {
+            let Deadline { until_headers, whole } = deadline;
             let mut call =
-                Call::new(request(&exchange), traits, deadline.until_headers, generation);
+                Call::new(request(&exchange), traits, side, until_headers, whole, generation);
             call.attempt = attempt;
             driver::drive(Scope::new(admitted, exchange), call, terminal)
         });

@@ -16,7 +16,7 @@ use super::request;
 use super::scope::Scope;
 use crate::attempt::Answer;
 use crate::engine::deadline::has_passed;
-use crate::interceptor::hooks::Taps;
+use crate::interceptor::hooks::ResponseHooks;
 use crate::interceptor::{Call, Completed, Outcome};
 use crate::policy::sealed::Side;
 use crate::telemetry::Surroundings;
@@ -64,10 +64,10 @@ pub(super) fn run(
                 scope.progress.borrow().is_answered = true;
                 return outcome_of(Ok(Some(response.into_parts().0.headers)), &Framing::default());
             }
-            let taps = take_headers(scope, &mut response)?;
+            let hooks = take_headers(scope, &mut response)?;
             let mut framing = Framing::default();
             poll_fn(|cx| poll_first_frames(scope, response.body_mut(), &mut framing, cx)).await?;
-            if let Some(outcome) = offer(scope, response, framing, taps) {
+            if let Some(outcome) = offer(scope, response, framing, hooks) {
                 return outcome;
             }
         }
@@ -93,7 +93,7 @@ fn count_messages(scope: &Scope, call: &mut Call) {
 fn take_headers<B>(
     scope: &Scope,
     response: &mut Response<B>,
-) -> Result<Option<Box<(Taps, Decoding)>>, Status> {
+) -> Result<Option<Box<(ResponseHooks, Decoding)>>, Status> {
     if scope.ticket.shared().side == Side::Server && !response.status().is_success() {
         return Err(status::from_http(response.status(), mem::take(response.headers_mut())));
     }
@@ -102,7 +102,8 @@ fn take_headers<B>(
     let Some(mut hooks) = progress.hooks.take() else { return Ok(None) };
     let decoding = Decoding::new(response.headers(), hooks.limit);
     hooks.edit(response.headers_mut())?;
-    Ok((!hooks.taps.is_empty()).then(|| Box::new((hooks.taps, decoding))))
+    let has_more = !hooks.taps.is_empty() || hooks.wrap_stream.is_some();
+    Ok(has_more.then(|| Box::new((*hooks, decoding))))
 }
 
 /// Buffers what has come with the headers. A server waits for the whole of a single reply, where
@@ -138,10 +139,10 @@ fn offer<B: Messages>(
     scope: &Scope,
     response: Response<Buffered<B>>,
     framing: Framing,
-    mut taps: Option<Box<(Taps, Decoding)>>,
+    mut hooks: Option<Box<(ResponseHooks, Decoding)>>,
 ) -> Option<Outcome> {
     let (parts, Buffered { frames, rest }) = response.into_parts();
-    if let Some((taps, decoding)) = taps.as_deref_mut()
+    if let Some((ResponseHooks { taps, .. }, decoding)) = hooks.as_deref_mut()
         && let Err(panic) = frames.iter().try_for_each(|frame| taps.feed(frame, *decoding))
     {
         return Some(Err(panic));
@@ -150,7 +151,11 @@ fn offer<B: Messages>(
         Rest::Ended(end) => (None, Some(ended(scope, end, &framing))),
         Rest::Open(body) => {
             let surroundings = scope.probe.as_ref().map(|probe| probe.surroundings().clone());
-            (Some(Box::new(OpenBody { body: Body::new(body), taps, surroundings })), None)
+            let mut body = Body::new(body);
+            if let Some(wrap) = hooks.as_mut().and_then(|hooks| hooks.0.wrap_stream.take()) {
+                body = wrap(body);
+            }
+            (Some(Box::new(OpenBody { body, hooks, surroundings })), None)
         }
     };
     let is_withheld = outcome.is_some() && scope.ticket.traits.has_one_reply();
@@ -184,7 +189,7 @@ fn reply_with<B>(message: &[u8]) -> Answer<B> {
 /// The rest of a response, on its way past interceptors' hooks.
 pub(super) struct OpenBody {
     body: Body,
-    taps: Option<Box<(Taps, Decoding)>>,
+    hooks: Option<Box<(ResponseHooks, Decoding)>>,
     surroundings: Option<Surroundings>,
 }
 
@@ -192,8 +197,8 @@ impl OpenBody {
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Item> {
         let _observed = self.surroundings.as_ref().map(Surroundings::enter);
         let item = ready!(poll_item(&mut self.body, cx));
-        if let (Item::Data(data), Some((taps, decoding))) = (&item, self.taps.as_deref_mut())
-            && let Err(panic) = taps.feed(data, *decoding)
+        if let (Item::Data(data), Some((hooks, decoding))) = (&item, self.hooks.as_deref_mut())
+            && let Err(panic) = hooks.taps.feed(data, *decoding)
         {
             return Poll::Ready(Item::End(Err(panic)));
         }

@@ -12,6 +12,7 @@ use tonic::transport::server::TcpConnectInfo;
 use super::hooks::{ResponseHooks, Taps};
 use super::messages::Checks;
 use super::method::{Method, Traits};
+use crate::policy::sealed::Side;
 use crate::rt::Instant;
 use crate::wire::buffered::Buffered;
 use crate::wire::decoding;
@@ -38,8 +39,11 @@ pub struct Call {
     pub(super) metadata: MetadataMap,
     pub(super) extensions: Extensions,
     pub(crate) body: SyncWrapper<Body>,
-    pub(super) traits: Traits,
+    pub(crate) traits: Traits,
+    pub(crate) side: Side,
     deadline: Option<Instant>,
+    /// Later than `deadline` where that lasts only until the response's headers.
+    pub(crate) whole_deadline: Option<Instant>,
     generation: u64,
     pub(crate) attempt: u32,
     pub(super) max_message_size: usize,
@@ -62,7 +66,9 @@ impl Call {
     pub(crate) fn new(
         request: Request<Body>,
         traits: Traits,
+        side: Side,
         deadline: Option<Instant>,
+        whole_deadline: Option<Instant>,
         generation: u64,
     ) -> Self {
         let (parts, body) = request.into_parts();
@@ -74,7 +80,9 @@ impl Call {
             extensions: parts.extensions,
             body: body.into(),
             traits,
+            side,
             deadline,
+            whole_deadline,
             generation,
             attempt: 0,
             max_message_size: decoding::DEFAULT_LIMIT,
@@ -137,6 +145,7 @@ impl Call {
         let shorten =
             |old: &mut Option<Instant>| *old = Some(old.map_or(limit, |it| it.min(limit)));
         shorten(&mut self.deadline);
+        shorten(&mut self.whole_deadline);
         shorten(&mut self.wishes().deadline);
     }
 

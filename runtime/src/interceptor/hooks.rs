@@ -4,6 +4,7 @@ use std::mem;
 
 use http::HeaderMap;
 use tonic::Status;
+use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 
 use crate::contain::contain;
@@ -11,6 +12,7 @@ use crate::wire::decoding::Decoding;
 
 type Tap = Box<dyn FnMut(&[u8], Decoding) + Send + Sync>;
 type HeaderEdit = Box<dyn FnOnce(&mut MetadataMap) + Send + Sync>;
+type Wrap = Box<dyn FnOnce(Body) -> Body + Send + Sync>;
 
 /// Callbacks that see each data frame of one direction, in order.
 #[derive(Default)]
@@ -35,6 +37,8 @@ impl Taps {
 pub(crate) struct ResponseHooks {
     pub(crate) taps: Taps,
     pub(crate) header_edits: Vec<HeaderEdit>,
+    /// Wraps the part of a response that the caller reads, outside `next.run`. The innermost wins.
+    pub(crate) wrap_stream: Option<Wrap>,
     /// The largest message that the taps decode.
     pub(crate) limit: usize,
 }
@@ -44,6 +48,7 @@ impl ResponseHooks {
     pub(crate) fn nest(&mut self, inner: Self) {
         self.taps.0.splice(..0, inner.taps.0);
         self.header_edits.splice(..0, inner.header_edits);
+        self.wrap_stream = inner.wrap_stream.or(self.wrap_stream.take());
         self.limit = self.limit.max(inner.limit);
     }
 

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use super::key::Key;
-use crate::{Call, Error, Interceptor, Next, Outcome};
+use crate::error::Error;
+use crate::interceptor::{Call, Interceptor, Next, Outcome};
 
 /// Logs each call as it ends, at INFO with the target `retune::audit`: its method, generation,
 /// peer, status code and duration.

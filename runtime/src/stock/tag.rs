@@ -7,7 +7,8 @@ use serde::Deserialize;
 use tonic::metadata::AsciiMetadataValue;
 
 use super::key::{CustomKey, Key};
-use crate::{Call, Error, Interceptor, Next, Outcome};
+use crate::error::Error;
+use crate::interceptor::{Call, Interceptor, Next, Outcome};
 
 /// Sets fixed metadata on each request, and can give each an ID. On a server, inner interceptors
 /// and the handler see the result.
