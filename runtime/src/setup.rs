@@ -20,6 +20,9 @@ pub(crate) struct Setup {
 impl Setup {
     pub(crate) fn build(self, side: Side, carrier: CarrierFacts) -> Result<Arc<Entrance>, Error> {
         let engine = Engine::new(side, self.policy, self.methods, carrier)?;
+        if let Some(telemetry) = &self.telemetry {
+            telemetry.observe(&engine);
+        }
         Ok(Entrance::new(engine, self.telemetry, self.one_way_calls))
     }
 }

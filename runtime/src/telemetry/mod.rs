@@ -2,11 +2,16 @@
 
 #[cfg(feature = "opentelemetry")]
 mod metrics;
+#[cfg(feature = "opentelemetry")]
+mod observed;
 mod probe;
 #[cfg(feature = "opentelemetry")]
 mod propagation;
 
+use std::sync::Arc;
+
 pub(crate) use self::probe::{Probe, Surroundings};
+use crate::engine::Engine;
 
 /// Turns on a `tracing` span for each call and each attempt. Give it to a builder; without it,
 /// calls pay nothing for telemetry.
@@ -23,7 +28,9 @@ pub(crate) use self::probe::{Probe, Surroundings};
 #[non_exhaustive]
 pub struct Telemetry {
     #[cfg(feature = "opentelemetry")]
-    instruments: Option<std::sync::Arc<metrics::Instruments>>,
+    instruments: Option<Arc<metrics::Instruments>>,
+    #[cfg(feature = "opentelemetry")]
+    observed: Option<Arc<observed::Observed>>,
 }
 
 impl Telemetry {
@@ -32,11 +39,22 @@ impl Telemetry {
         Self::default()
     }
 
-    /// Also records the call, attempt and retry metrics of gRFC A66 and A96 on `meter`.
+    /// Also records metrics on `meter`: those of gRFC A66 and A96 for calls, attempts and retries,
+    /// and Retune's own for generations, sources and limits.
+    ///
+    /// It adds callbacks that the meter keeps for good, so call it once and clone the result.
     #[cfg(feature = "opentelemetry")]
     #[must_use]
     pub fn metrics(mut self, meter: &opentelemetry::metrics::Meter) -> Self {
         self.instruments = Some(metrics::Instruments::new(meter).into());
+        self.observed = Some(observed::Observed::new(meter));
         self
+    }
+
+    /// Reports on `engine` for as long as that lives, if metrics are on.
+    #[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
+    pub(crate) fn observe(&self, engine: &Arc<Engine>) {
+        #[cfg(feature = "opentelemetry")]
+        self.observed.iter().for_each(|observed| observed.add(engine));
     }
 }

@@ -14,10 +14,11 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 /// Makes the caller's span, if the request names one, the parent of `span`. If OpenTelemetry does
 /// not see `span`, returns the caller's context to stand in for it.
 pub(super) fn continue_trace(span: &Span, headers: &HeaderMap) -> Option<Context> {
-    // The standard lets a sender split `tracestate` over several fields.
+    // The standard lets a sender split `tracestate` over several fields, with blanks between members.
     let fields = ["traceparent", "tracestate"].map(|name| {
         let values = headers.get_all(name).iter().filter_map(|value| value.to_str().ok());
-        (name.to_owned(), values.collect::<Vec<_>>().join(","))
+        let members = values.flat_map(|value| value.split(',')).map(str::trim);
+        (name.to_owned(), members.filter(|it| !it.is_empty()).collect::<Vec<_>>().join(","))
     });
     let caller = TraceContextPropagator::new().extract(&HashMap::from(fields));
     if !caller.span().span_context().is_remote() {

@@ -1,6 +1,7 @@
-//! The metrics of gRFC A66 and A96.
+//! The metrics of gRFC A66 and A96, and Retune's own.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use opentelemetry::KeyValue;
@@ -8,8 +9,8 @@ use opentelemetry::metrics::MeterProvider;
 use opentelemetry_sdk::metrics::data::{AggregatedMetrics, MetricData};
 use opentelemetry_sdk::metrics::{InMemoryMetricExporter, SdkMeterProvider};
 use prost::Message;
-use retune::{Methods, Shape, Telemetry};
-use retune_tests::{EchoClient, Note, Rig, call, note, raw};
+use retune::{Chain, HedgeOptions, Limits, Methods, Retry, Shape, Telemetry};
+use retune_tests::{EchoClient, GET, HOLD, Note, Rig, call, idle, note, raw};
 use tonic::Status;
 
 use crate::steady;
@@ -40,14 +41,19 @@ impl Metrics {
             pairs.map(|pair| (pair.key.to_string(), pair.value.to_string())).collect()
         }
 
+        self.exporter.reset();
         self.provider.force_flush().unwrap();
         let exports = self.exporter.get_finished_metrics().unwrap();
-        let mut metrics = exports.last().unwrap().scope_metrics().flat_map(|scope| scope.metrics());
+        let mut metrics =
+            exports.iter().flat_map(|it| it.scope_metrics()).flat_map(|it| it.metrics());
         let mut series: Vec<Series> = match metrics.find(|it| it.name() == name).map(|it| it.data())
         {
             None => Vec::new(),
             Some(AggregatedMetrics::U64(MetricData::Sum(sum))) => {
                 sum.data_points().map(|it| (labels(it.attributes()), it.value(), 0.0)).collect()
+            }
+            Some(AggregatedMetrics::U64(MetricData::Gauge(gauge))) => {
+                gauge.data_points().map(|it| (labels(it.attributes()), it.value(), 0.0)).collect()
             }
             Some(AggregatedMetrics::U64(MetricData::Histogram(values))) => values
                 .data_points()
@@ -69,6 +75,14 @@ impl Metrics {
 
     pub fn statuses(&self, name: &str) -> Vec<String> {
         self.label(name, "grpc.status")
+    }
+
+    /// Each series as `label=value`, in order.
+    fn by(&self, name: &str, label: &str) -> Vec<String> {
+        let series = self.series(name).into_iter();
+        let mut values = Vec::from_iter(series.map(|it| format!("{}={}", it.0[label], it.1)));
+        values.sort();
+        values
     }
 
     fn totals(&self, name: &str) -> Vec<(u64, f64)> {
@@ -159,4 +173,91 @@ async fn a_resend_is_a_transparent_retry_and_no_attempt() {
     assert_eq!(metrics.totals("grpc.client.call.transparent_retries"), [(1, 1.0)]);
     assert_eq!(metrics.totals("grpc.client.attempt.started"), [(1, 0.0)]);
     assert_eq!(metrics.label("grpc.client.attempt.started", "grpc.target"), ["dns:///raw:80"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_is_an_attempt_and_no_retry() {
+    let metrics = Metrics::new();
+    let rig = measured(&metrics);
+    let hedged = Retry::Hedged(HedgeOptions { max_attempts: 3, ..Default::default() });
+    rig.channel.control().set_retry(hedged).unwrap();
+    rig.get().await.unwrap();
+    let call = rig.spawn(Shape::Unary, HOLD);
+    for _ in 0..3 {
+        rig.service.hold.reached().await;
+    }
+    rig.service.hold.release();
+    call.await.unwrap().unwrap();
+
+    assert_eq!(metrics.totals("grpc.client.call.hedges"), [(1, 2.0)]);
+    assert_eq!(metrics.totals("grpc.client.call.retries"), []);
+    assert_eq!(metrics.totals("grpc.client.call.retry_delay"), [(2, 0.0)]);
+    assert_eq!(metrics.by("grpc.client.attempt.duration", "grpc.status"), ["CANCELLED=2", "OK=2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_generation_is_reported_with_its_label() {
+    let metrics = Metrics::new();
+    let rig = measured(&metrics);
+    assert_eq!(metrics.by("retune.generation", "retune.side"), ["client=1", "server=1"]);
+    rig.server.control().update(|policy| policy.label = Some("old".to_owned())).unwrap();
+    for label in ["first", "second"] {
+        rig.channel.control().update(|policy| policy.label = Some(label.to_owned())).unwrap();
+        metrics.series("retune.generation");
+    }
+    assert_eq!(metrics.by("retune.generation", "retune.label"), ["old=2", "second=3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn like_channels_are_reported_apart_and_only_while_they_live() {
+    let (metrics, witness) = (Metrics::new(), Arc::new(retune::stock::Audit::new()));
+    let telemetry = metrics.telemetry();
+    let channel = || Rig::with(|it| it, |it| it.telemetry(telemetry.clone()));
+    let (kept, dropped) = (channel(), channel());
+    dropped.channel.control().set_interceptors(Chain::new().with(witness.clone())).unwrap();
+    assert_eq!(metrics.by("retune.generation", "grpc.target"), ["memory:80=1", "memory:80=2"]);
+    assert_eq!(metrics.series("retune.client.retries.lost").len(), 2);
+
+    drop(dropped);
+    idle().await;
+    assert_eq!(Arc::strong_count(&witness), 1);
+    assert_eq!(metrics.by("retune.generation", "grpc.target"), ["memory:80=1"]);
+    assert_eq!(metrics.series("retune.client.retries.lost").len(), 1);
+    drop(kept);
+    idle().await;
+    assert_eq!(metrics.series("retune.generation"), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn refusals_are_counted_by_scope_and_outlast_their_limit() {
+    let metrics = Metrics::new();
+    let (rig, one) = (measured(&metrics), Limits { concurrency: Some(1), ..Default::default() });
+    let control = rig.server.control();
+    control.set_limits(Limits { concurrency: Some(9), ..one }).unwrap();
+    control.update(|policy| policy.rule(GET).set_limits(one)).unwrap();
+    let held = rig.hold(Shape::Unary).await;
+    for _ in 0..2 {
+        rig.get().await.unwrap_err();
+    }
+    let refused = || metrics.by("retune.server.calls.refused", "retune.scope");
+    assert_eq!(refused(), ["*=0", "/echo.Echo/Get=2"]);
+
+    rig.get().await.unwrap_err();
+    held.abort();
+    rig.drained().await;
+    for _ in 0..2 {
+        control.update(|policy| *policy = Default::default()).unwrap();
+    }
+    assert_eq!(refused(), ["/echo.Echo/Get=3"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_too_large_to_hold_is_a_lost_retry() {
+    let metrics = Metrics::new();
+    let rig = measured(&metrics);
+    rig.channel.control().set_retry(steady(3)).unwrap();
+    rig.get().await.unwrap();
+    assert_eq!(metrics.by("retune.client.retries.lost", "retune.side"), ["client=0"]);
+    rig.client().get(Note { payload: vec![0; 5 << 20], ..Note::default() }).await.unwrap_err();
+    assert_eq!(metrics.by("retune.client.retries.lost", "retune.side"), ["client=1"]);
 }

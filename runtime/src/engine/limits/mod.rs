@@ -31,6 +31,11 @@ impl Limiter {
     pub(super) fn admit_waiters(&self) {
         self.places.admit_waiters();
     }
+
+    fn refused(&self) -> u64 {
+        // Relaxed: a statistic that orders nothing.
+        self.refused.load(Ordering::Relaxed)
+    }
 }
 
 /// A limiter, with one generation's settings for it.
@@ -51,9 +56,22 @@ impl Limit {
         self.earnings.map_or(0.0, |earnings| self.limiter.spending.debt(&earnings, rt::now()))
     }
 
-    /// Whether forgetting it would forget a running call or a spent token.
+    /// Whether forgetting it would forget a running call, a spent token or a refusal.
     fn is_in_use(&self) -> bool {
-        !self.settings.is_none() || Arc::strong_count(&self.limiter) > 1 || self.debt() > 0.0
+        !self.settings.is_none()
+            || Arc::strong_count(&self.limiter) > 1
+            || self.debt() > 0.0
+            || self.limiter.refused() > 0
+    }
+}
+
+#[cfg(feature = "opentelemetry")]
+impl super::Engine {
+    /// How many calls each scope has refused, even if its limits have been lifted since.
+    pub(crate) fn refusals(&self) -> Vec<(Arc<str>, u64)> {
+        let count =
+            |(scope, limit): (&Arc<str>, &Limit)| (Arc::clone(scope), limit.limiter.refused());
+        rt::lock(&self.ledger).limiters.by_scope.iter().map(count).collect()
     }
 }
 
@@ -109,8 +127,7 @@ impl Limiters {
                 waiting: usage.1,
                 rate: settings.rate,
                 tokens: limit.burst().map(|burst| (f64::from(burst) - limit.debt()).max(0.0)),
-                // Relaxed: a statistic that orders nothing.
-                refused: limiter.refused.load(Ordering::Relaxed),
+                refused: limiter.refused(),
             }
         };
         self.by_scope.values().filter(|limit| !limit.settings.is_none()).map(report).collect()

@@ -1,0 +1,138 @@
+//! Retune's own metrics. They read what an engine counts anyway, when the meter collects, so calls
+//! pay nothing for them.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+
+use opentelemetry::KeyValue;
+use opentelemetry::metrics::{AsyncInstrument, Meter};
+
+use crate::engine::Engine;
+use crate::policy::sealed::Side;
+use crate::rt::{Mutex, lock};
+
+/// Records a value, with any labels beyond its engine's.
+type Record<'a> = &'a dyn Fn(u64, &[KeyValue]);
+
+struct Metric {
+    name: &'static str,
+    unit: &'static str,
+    description: &'static str,
+    read: fn(&Engine, Record<'_>),
+}
+
+const GAUGES: [Metric; 3] = [
+    Metric {
+        name: "retune.generation",
+        unit: "{generation}",
+        description: "The current generation's number.",
+        read: |engine, record| {
+            let report = engine.report();
+            let label = report.label.map(|label| KeyValue::new("retune.label", label));
+            record(report.generation, label.as_slice());
+        },
+    },
+    Metric {
+        name: "retune.sources.stale",
+        unit: "{source}",
+        description: "Sources whose latest document was rejected.",
+        read: |engine, record| record(engine.shared.sources.stale(), &[]),
+    },
+    Metric {
+        name: "retune.sources.unreachable",
+        unit: "{source}",
+        description: "Sources that cannot be read.",
+        read: |engine, record| record(engine.shared.sources.unreachable(), &[]),
+    },
+];
+
+const COUNTERS: [Metric; 3] = [
+    Metric {
+        name: "retune.documents.rejected",
+        unit: "{document}",
+        description: "Documents that a source read and did not apply.",
+        read: |engine, record| record(engine.shared.sources.rejected_documents(), &[]),
+    },
+    Metric {
+        name: "retune.server.calls.refused",
+        unit: "{call}",
+        description: "Calls that a limit refused.",
+        read: |engine, record| {
+            for (scope, refused) in engine.refusals() {
+                record(refused, &[KeyValue::new("retune.scope", scope)]);
+            }
+        },
+    },
+    Metric {
+        name: "retune.client.retries.lost",
+        unit: "{call}",
+        description: "Calls that were not sent again because a replay cap kept them from being held.",
+        read: |engine, record| {
+            if engine.shared.side == Side::Client {
+                record(engine.shared.carrier.replay.lost(), &[]);
+            }
+        },
+    },
+];
+
+/// The engines that report to one meter. A meter never forgets a callback, so they share one for
+/// each metric, and are held weakly.
+#[derive(Debug, Default)]
+pub(super) struct Observed(Mutex<Vec<Member>>);
+
+#[derive(Clone, Debug)]
+struct Member {
+    engine: Weak<Engine>,
+    labels: Arc<[KeyValue]>,
+}
+
+impl Observed {
+    pub(super) fn new(meter: &Meter) -> Arc<Self> {
+        let observed = Arc::new(Self::default());
+        let callback = |read| {
+            let observed = Arc::clone(&observed);
+            move |instrument: &dyn AsyncInstrument<u64>| observed.collect(read, instrument)
+        };
+        for Metric { name, unit, description, read } in GAUGES {
+            let gauge = meter.u64_observable_gauge(name).with_unit(unit);
+            gauge.with_description(description).with_callback(callback(read)).build();
+        }
+        for Metric { name, unit, description, read } in COUNTERS {
+            let counter = meter.u64_observable_counter(name).with_unit(unit);
+            counter.with_description(description).with_callback(callback(read)).build();
+        }
+        observed
+    }
+
+    pub(super) fn add(&self, engine: &Arc<Engine>) {
+        // Two engines with the same labels would overwrite each other's values.
+        static BUILT: AtomicU64 = AtomicU64::new(0);
+        // Relaxed: the numbers need only differ.
+        let instance = BUILT.fetch_add(1, Ordering::Relaxed) + 1;
+        let mut labels = vec![
+            KeyValue::new("retune.side", engine.shared.side.name()),
+            KeyValue::new("retune.instance", instance.to_string()),
+        ];
+        if engine.shared.side == Side::Client {
+            labels.push(KeyValue::new("grpc.target", Arc::clone(&engine.shared.carrier.target)));
+        }
+        let mut members = lock(&self.0);
+        // Sweeping only a full list keeps this cost the same however many there are.
+        if members.len() == members.capacity() {
+            members.retain(|member| member.engine.strong_count() > 0);
+            let living = members.len();
+            members.reserve(living);
+        }
+        members.push(Member { engine: Arc::downgrade(engine), labels: labels.into() });
+    }
+
+    fn collect(&self, read: fn(&Engine, Record<'_>), instrument: &dyn AsyncInstrument<u64>) {
+        // A copy, since letting go of an engine may drop its interceptors.
+        let members = lock(&self.0).clone();
+        for Member { engine, labels } in members {
+            if let Some(engine) = engine.upgrade() {
+                read(&engine, &|value, own| instrument.observe(value, &[&labels, own].concat()));
+            }
+        }
+    }
+}
