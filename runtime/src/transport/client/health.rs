@@ -20,7 +20,7 @@ use super::link::Link;
 use super::send::end_upload;
 use crate::balance::health::{self, Health};
 use crate::balance::redial::Backoff;
-use crate::wire::buffered::{Buffered, Frames, Item, poll_item};
+use crate::wire::buffered::{Buffered, End, Frames, Item, poll_item};
 use crate::wire::framing::{self, Reassembler};
 use crate::wire::{headers, reply, status};
 
@@ -46,33 +46,28 @@ pub(super) async fn watch(
             slot = link.connection.slot().await;
         }
         let Some(slot) = slot else { break };
-        let Err(status) = async {
-            let started = timeout(settings.connect_timeout, start(link, slot, service, settings));
-            let silent = || format!("no answer within {:?}", settings.connect_timeout);
-            let (mut replies, first) =
-                started.await.map_err(|_| Status::deadline_exceeded(silent()))??;
-            tell(first);
-            // A watch that worked keeps its last word until the next one has spoken.
-            while let Ok(health) = replies.next().await {
-                tell(health);
+        let limit = settings.connect_timeout;
+        let silent = |_| Err(Status::deadline_exceeded(format!("no answer within {limit:?}")));
+        match timeout(limit, start(link, slot, service, settings)).await.unwrap_or_else(silent) {
+            Ok((mut replies, first)) => {
+                tell(first);
+                // When it ends, its last word stands until the next watch has spoken.
+                while let Ok(health) = replies.next().await {
+                    tell(health);
+                }
+                backoff = REWATCH;
             }
-            Ok::<_, Status>(())
+            Err(_) if link.connection.is_retired() => break,
+            Err(status) if status.code() == Code::Unimplemented => {
+                tracing::info!(service, "a server has no health service, so it counts as healthy");
+                tell(Health::Serving);
+                break;
+            }
+            Err(status) => {
+                let failure = status::summary(&status);
+                tell(Health::Unwell(format!("its health check failed with {failure}")));
+            }
         }
-        .await
-        else {
-            backoff = REWATCH;
-            sleep(backoff.next()).await;
-            continue;
-        };
-        if link.connection.is_retired() {
-            break;
-        }
-        if status.code() == Code::Unimplemented {
-            tracing::info!(service, "a server has no health service, so it counts as healthy");
-            tell(Health::Serving);
-            break;
-        }
-        tell(Health::Unwell(format!("its health check failed with {}", status::summary(&status))));
         sleep(backoff.next()).await;
     }
     std::future::pending().await
@@ -136,6 +131,6 @@ impl Replies {
     }
 }
 
-fn end_of_watch(end: crate::wire::buffered::End) -> Status {
+fn end_of_watch(end: End) -> Status {
     status::from_end(end).err().unwrap_or_else(|| Status::unknown("the watch ended"))
 }
