@@ -9,8 +9,8 @@ use tonic::Status;
 use crate::network::Network;
 use crate::node::{Node, put, put_request};
 
-/// Stops `stopping` a few milliseconds apart, which is less than a round trip, under 40 callers.
-async fn stop_under_load(nodes: &[Node], stopping: usize, channel: &Channel) {
+/// Stops the first `stopping` of `nodes`, `gap` milliseconds apart, under 40 callers.
+async fn stop_under_load(nodes: &[Node], stopping: usize, gap: u64, channel: &Channel) {
     sleep(secs(1)).await;
     let callers = join_all((0..40).map(|caller| async move {
         sleep(millis(caller)).await;
@@ -19,7 +19,7 @@ async fn stop_under_load(nodes: &[Node], stopping: usize, channel: &Channel) {
         }
     }));
     let stops = join_all(nodes[..stopping].iter().zip(0..).map(|(node, turn)| async move {
-        sleep(millis(100 + 7 * turn)).await;
+        sleep(millis(100 + gap * turn)).await;
         node.server.stop(secs(60)).await;
     }));
     tokio::join!(callers, stops);
@@ -28,10 +28,13 @@ async fn stop_under_load(nodes: &[Node], stopping: usize, channel: &Channel) {
 
 #[tokio::test(start_paused = true)]
 async fn half_of_the_servers_stop_at_once() {
-    let (network, hosts) = (Network::default(), ["a", "b", "c", "d", "e", "f"]);
-    network.delay(millis(20));
-    let nodes = hosts.map(|host| network.serve(host));
-    stop_under_load(&nodes, 3, &network.connected(&hosts, |it| it).await).await;
+    // A round trip takes 40 ms or more.
+    for gap in [0, 10, 20, 30, 40] {
+        let (network, hosts) = (Network::default(), ["a", "b", "c", "d", "e", "f"]);
+        network.delay(millis(20));
+        let nodes = hosts.map(|host| network.serve(host));
+        stop_under_load(&nodes, 3, gap, &network.connected(&hosts, |it| it).await).await;
+    }
 }
 
 #[tokio::test(start_paused = true)]
@@ -41,7 +44,7 @@ async fn servers_with_two_addresses_stop() {
     let nodes = ["a", "b", "c"].map(|host| network.serve(host));
     let channel = network.channel("a:1,a:2,b:1,b:2,c:1,c:2");
     channel.connect().await.unwrap();
-    stop_under_load(&nodes, 2, &channel).await;
+    stop_under_load(&nodes, 2, 7, &channel).await;
 }
 
 /// Starts `calls`, and replaces `old` before they reach it. Returns how many its successor ran.
