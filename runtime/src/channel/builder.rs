@@ -43,9 +43,10 @@ impl ChannelBuilder {
         self.parse_options()?;
         self.setup.one_way_calls = Some(self.max_one_way_calls as usize);
         let target = self.target.canonical_name();
-        let facts = CarrierFacts { is_own: true, target, ..CarrierFacts::default() };
+        let mut facts = CarrierFacts { is_own: true, target, ..CarrierFacts::default() };
         let (replay, home) = (Arc::clone(&facts.replay), Arc::clone(&facts.home));
         let transport = Transport::new(self.target, self.settings, replay, home)?;
+        facts.endpoints = Some(transport.endpoints());
         Ok(Channel { entrance: self.setup.build(Side::Client, facts)?, transport })
     }
 }

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use retune::{Channel, Listener, Server, ServerBuilder, Shape};
+use retune::{Call, Channel, Interceptor, Listener, Next, Outcome, Server, ServerBuilder, Shape};
 use retune_tests::{EchoServer, HOLD, Note, Service, call, note};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::task::JoinHandle;
@@ -51,6 +51,15 @@ impl Node {
     pub async fn finish(&self, held: Running) {
         self.service.hold.release();
         held.await.unwrap().unwrap();
+    }
+}
+
+/// An interceptor that only takes its calls off the direct path.
+pub struct Pass;
+
+impl Interceptor for Pass {
+    async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
+        next.run(call).await
     }
 }
 

@@ -74,3 +74,29 @@ fn a_bound_of_zero_is_rejected() {
     assert_invalid(builder().max_waiting_calls(0).build(), "max_waiting_calls");
     assert_invalid(builder().max_connections_per_endpoint(0).build(), "max_connections_per");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_that_passes_before_the_request_has_left_says_what_it_waited_for() {
+    let network = Network::default();
+    let _silent = network.listen("silent");
+    let full = network.serve_with("full", |it| it.max_concurrent_streams(1).max_connections(1));
+    let no_sets = futures_util::stream::pending::<std::io::Result<Vec<String>>>;
+    let cases = [
+        (Target::from("down:1"), "waiting for a connection: cannot connect to down:1"),
+        (Target::from("silent:1"), "waiting for a connection: silent:1 has not answered"),
+        (Target::stream("fleet", no_sets()), "still being resolved"),
+        (Target::from("full:1"), "waiting for a stream: full:1 has none free"),
+    ];
+    for (target, cause) in cases {
+        let channel = network.builder(target).wait_for_ready(true).build().unwrap();
+        let held = match cause.contains("full") {
+            true => Some(full.hold(&channel, retune::Shape::Unary).await),
+            false => None,
+        };
+        let outcome = put_request(&channel, within(secs(2), note(""))).await;
+        assert_fails(outcome, Code::DeadlineExceeded, cause);
+        if let Some(held) = held {
+            full.finish(held).await;
+        }
+    }
+}

@@ -22,7 +22,7 @@ mod settings;
 pub(crate) mod target;
 mod watches;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use http::{Extensions, Request};
 use tonic::body::Body;
@@ -35,9 +35,10 @@ pub(crate) use self::settings::{Settings, USER_AGENT};
 pub use self::target::Target;
 use crate::attempt::carrier::{Attempt, Carrier};
 use crate::attempt::history::History;
+use crate::engine::Endpoints;
 use crate::engine::replay::ReplayBudget;
 use crate::error::Error;
-use crate::policy::balancing::{EndpointReport, Steering};
+use crate::policy::balancing::Steering;
 use crate::rt::Home;
 use crate::wire::buffered::Buffered;
 
@@ -81,19 +82,9 @@ impl Transport {
         Arc::clone(pool).lease(wish, pool.settings.wait_for_ready).await.map(drop)
     }
 
-    /// Sets the service whose health is watched on each endpoint. The same again changes nothing.
-    pub(crate) fn set_health_check(&self, service: Option<Arc<str>>) {
-        self.pool().tell(|roster| roster.set_health_check(service));
-    }
-
-    /// The target's addresses, oldest first. There are none before the first call.
-    pub(crate) fn endpoints(&self) -> Vec<EndpointReport> {
-        self.pool().state().roster.report()
-    }
-
-    /// What an attempt that has no stream yet is waiting for, as in "waiting for a connection: ..".
-    pub(crate) fn why_waiting(attempt: &Sending) -> Option<String> {
-        attempt.why_waiting()
+    /// What updates and reports use. It keeps no connection open.
+    pub(crate) fn endpoints(&self) -> Weak<dyn Endpoints> {
+        Arc::<Pool>::downgrade(self.pool())
     }
 
     /// Closes every connection, which fails the calls on them, and waits for the tasks to end.
@@ -113,6 +104,11 @@ impl Carrier<Buffered<Body>> for Transport {
 
     fn history(attempt: &Sending) -> History {
         attempt.history()
+    }
+
+    #[inline]
+    fn why_waiting(attempt: &Sending) -> Option<String> {
+        attempt.why_waiting()
     }
 
     fn blame(attempt: &Sending) {

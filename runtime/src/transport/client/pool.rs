@@ -22,7 +22,9 @@ use super::resolve::Resolution;
 use super::target::Source;
 use crate::balance::pick::{Picker, Wish};
 use crate::balance::roster::{EndpointId, Roster};
+use crate::engine::Endpoints;
 use crate::engine::replay::ReplayBudget;
+use crate::policy::balancing::EndpointReport;
 use crate::rt::{Home, Latch, Mutex, MutexGuard, lock};
 use crate::wire::status;
 
@@ -185,6 +187,16 @@ impl Pool {
         self.opener.cut();
         self.tasks.close();
         self.tasks.wait().await;
+    }
+}
+
+impl Endpoints for Pool {
+    fn check_health(&self, service: Option<&str>) {
+        self.tell(|roster| roster.set_health_check(service.map(Arc::from)));
+    }
+
+    fn report(&self) -> Vec<EndpointReport> {
+        self.state().roster.report()
     }
 }
 

@@ -95,6 +95,7 @@ impl Sending {
         Some(&sent.lease)
     }
 
+    #[inline]
     pub(super) fn why_waiting(&self) -> Option<String> {
         let hold_up = || self.pool().state().roster.hold_up(self.attempt.steering.checks_health);
         matches!(self.state, State::Waiting(_)).then(hold_up)
