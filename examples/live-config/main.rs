@@ -46,7 +46,8 @@ fn main() -> ExitCode {
 }
 
 fn print_policy(file: &OsStr) -> Result<(), Box<dyn Error>> {
-    println!("{}", check_file::<Policy>(&registry(), file)?);
+    let methods = Methods::from_descriptors(DESCRIPTORS)?;
+    println!("{}", check_file::<Policy>(&registry(), file)?.against(&methods)?);
     Ok(())
 }
 

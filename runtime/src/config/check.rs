@@ -2,16 +2,17 @@
 
 use std::fmt::{self, Debug, Display};
 use std::path::Path;
+use std::sync::Arc;
 
-use super::compile::Compiled;
+use super::compile::{Compiled, explain_refusal};
 use super::document::Document;
-use super::{Error, Registry, disk};
-use crate::AnyPolicy;
+use super::{Error, Registry, disk, summary};
+use crate::{AnyPolicy, Methods};
 
 /// Checks a document as a source would, for a client's [`Policy`](crate::Policy) or a
 /// [`ServerPolicy`](crate::ServerPolicy), and publishes nothing. The factories do run.
 ///
-/// It cannot know whether the channel was given the [`Methods`](crate::Methods) that retry needs.
+/// [`Checked::against`] adds the checks that need the application's [`Methods`].
 ///
 /// ```
 /// use retune::Policy;
@@ -22,11 +23,9 @@ use crate::AnyPolicy;
 /// assert!(checked.policy.interceptors.names().eq(["audit"]));
 ///
 /// let error = check::<Policy>(&registry, "version = 1\ninterceptors = ['adit']").unwrap_err();
-/// assert_eq!(
-///     error.to_string(),
-///     "line 2, column 17, at `interceptors[0]`: \
-///      unknown interceptor `adit`; the choices are `audit`, `tag`",
-/// );
+/// assert!(error.to_string().starts_with(
+///     "line 2, column 17, at `interceptors[0]`: unknown interceptor `adit`; the choices are `audit`",
+/// ));
 /// # Ok::<(), retune::config::Error>(())
 /// ```
 pub fn check<P: AnyPolicy>(
@@ -35,7 +34,8 @@ pub fn check<P: AnyPolicy>(
 ) -> Result<Checked<P>, Error> {
     let document = Document::parse(document.as_ref())?;
     let compiled = Compiled::new(&document, registry, P::SIDE, &Compiled::default())?;
-    Ok(Checked { summary: compiled.to_string(), policy: P::from_stored(compiled.policy) })
+    let summary = summary::of_document(&document.root, &compiled);
+    Ok(Checked { summary, policy: P::from_stored(compiled.policy), document: Arc::new(document) })
 }
 
 /// [`check`] for a file. One that is too large is not read.
@@ -53,6 +53,18 @@ pub struct Checked<P> {
     /// The policy that a source would publish.
     pub policy: P,
     summary: String,
+    document: Arc<Document>,
+}
+
+impl<P: AnyPolicy> Checked<P> {
+    /// Makes the checks that publication would, on a channel or server with these `methods`: that
+    /// each rule matches one, and that retry is for those that are idempotent.
+    pub fn against(self, methods: &Methods) -> Result<Self, Error> {
+        match self.policy.clone().into_stored().validate_for(methods) {
+            Ok(_) => Ok(self),
+            Err(refusal) => Err(explain_refusal(&self.document, refusal)),
+        }
+    }
 }
 
 impl<P> Display for Checked<P> {

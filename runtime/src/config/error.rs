@@ -1,56 +1,125 @@
 //! Why a document was rejected or a source could not be attached.
 
-use std::fmt::{self, Display};
+use std::error::Error as StdError;
+use std::fmt::{self, Debug, Display};
+use std::ops::Deref;
+use std::sync::Arc;
+
+use crate::error::BoxError;
 
 /// Why a document was not applied. The running policy stays as it was.
 ///
-/// It displays as one line, with any control character from the document escaped.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// It displays as one line, with any control character from the document escaped. Its `source()`
+/// is the error of the factory, the operating system or etcd, if one of them refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Error {
     /// The document is empty or malformed, or has a bad key, name or value.
-    #[error("{place}: {reason}")]
     Invalid {
         /// Where the fault is.
         place: Place,
         /// What is wrong, and the valid choices.
-        reason: String,
+        reason: Reason,
     },
 
     /// The document is larger than [`MAX_DOCUMENT_BYTES`](super::MAX_DOCUMENT_BYTES).
-    #[error("the document is over 1 MiB")]
     TooLarge,
 
     /// The file or key does not exist.
-    #[error("{origin} does not exist")]
     Missing {
         /// The file or key.
         origin: String,
     },
 
     /// The file or key could not be read.
-    #[error("cannot read {origin}: {cause}")]
     Unreachable {
         /// The file or key.
         origin: String,
         /// The operating system's or etcd's answer.
-        cause: String,
+        cause: Reason,
     },
 
     /// The document would replace interceptors that code installed, and the application has not
     /// called [`Registry::require`](super::Registry::require).
-    #[error(
-        "a document would replace {installed:?}, which code installed: first say which \
-         interceptors are required, with `Registry::require(..)` or `Registry::require([])`"
-    )]
     RequiredUndeclared {
         /// The names of those interceptors.
         installed: Vec<String>,
     },
 
     /// Stop has begun, so nothing more can be published.
-    #[error("stopped: the policy can no longer change")]
     Stopped,
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid { place, reason } => write!(f, "{place}: {reason}"),
+            Self::TooLarge => f.write_str("the document is over 1 MiB"),
+            Self::Missing { origin } => write!(f, "{origin} does not exist"),
+            Self::Unreachable { origin, cause } => write!(f, "cannot read {origin}: {cause}"),
+            Self::RequiredUndeclared { installed } => write!(
+                f,
+                "a document would replace {installed:?}, which code installed: first say which \
+                 interceptors are required, with `Registry::require(..)` or `Registry::require([])`"
+            ),
+            Self::Stopped => Display::fmt(&crate::Error::Stopped, f),
+        }
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        match self {
+            Self::Invalid { reason, .. } | Self::Unreachable { cause: reason, .. } => {
+                Some(reason.source.as_deref()?)
+            }
+            _ => None,
+        }
+    }
+}
+
+/// One line of text that explains an [`Error`]. It reads and compares as a `str`.
+#[derive(Clone)]
+pub struct Reason {
+    text: String,
+    source: Option<Cause>,
+}
+
+/// Shared, since a [`Status`](super::Status) is cloned with its errors.
+pub(super) type Cause = Arc<dyn StdError + Send + Sync>;
+
+impl Deref for Reason {
+    type Target = String;
+
+    fn deref(&self) -> &String {
+        &self.text
+    }
+}
+
+impl<T: AsRef<str> + ?Sized> PartialEq<T> for Reason {
+    fn eq(&self, other: &T) -> bool {
+        self.text == other.as_ref()
+    }
+}
+
+impl Eq for Reason {}
+
+impl AsRef<str> for Reason {
+    fn as_ref(&self) -> &str {
+        &self.text
+    }
+}
+
+impl Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl Debug for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Debug::fmt(&self.text, f)
+    }
 }
 
 /// A place in a document.
@@ -76,13 +145,18 @@ impl Display for Place {
 }
 
 impl Error {
-    pub(super) fn invalid(place: Place, reason: &str) -> Self {
+    pub(super) fn invalid(place: Place, reason: &str, source: Option<Cause>) -> Self {
         let place = Place { key: one_line(&place.key), ..place };
-        Self::Invalid { place, reason: one_line(reason) }
+        Self::Invalid { place, reason: Reason { text: one_line(reason), source } }
     }
 
-    pub(super) fn unreachable(origin: &str, cause: impl Display) -> Self {
-        Self::Unreachable { origin: origin.to_owned(), cause: one_line(&cause.to_string()) }
+    pub(super) fn unreachable(origin: &str, cause: impl Into<BoxError>) -> Self {
+        let cause = cause.into();
+        // A status displays all of its fields.
+        let status = cause.downcast_ref::<tonic::Status>();
+        let text = status.map_or_else(|| cause.to_string(), |status| status.message().to_owned());
+        let cause = Reason { text: one_line(&text), source: Some(cause.into()) };
+        Self::Unreachable { origin: origin.to_owned(), cause }
     }
 }
 

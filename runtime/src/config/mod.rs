@@ -24,10 +24,11 @@ mod registry;
 #[cfg(any(feature = "file", feature = "etcd"))]
 mod source;
 mod status;
+mod summary;
 
 pub use self::check::{Checked, check, check_file};
 pub use self::compile::{Part, Parts};
-pub use self::error::{Error, Place};
+pub use self::error::{Error, Place, Reason};
 pub use self::registry::{FactoryError, Registry};
 #[cfg(any(feature = "file", feature = "etcd"))]
 pub use self::source::Attached;

@@ -1,5 +1,6 @@
 //! The names that a document may use, and the factories behind them.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -48,10 +49,24 @@ pub struct Registry {
     interceptors: BTreeMap<String, InterceptorFactory>,
     retry_policies: BTreeMap<String, Arc<MakeRetry>>,
     /// `None` until the application has said, which is not the same as none.
-    pub(super) required: Option<Vec<String>>,
+    pub(super) required: Option<Required>,
 }
 
-type MakeChain = dyn Fn(&Node, &mut Parts<'_>) -> Result<Chain, Fault> + Send + Sync;
+/// The names that each top-level list must have.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Required {
+    pub(super) interceptors: Vec<String>,
+    pub(super) attempt_interceptors: Vec<String>,
+}
+
+/// What an interceptor's factory returns.
+pub(super) struct Made {
+    pub(super) chain: Chain,
+    /// The interceptor in its own type, for the factory's next run. A composite has none.
+    interceptor: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+type MakeChain = dyn Fn(&Node, Option<&Made>, &mut Parts<'_>) -> Result<Made, Fault> + Send + Sync;
 type MakeRetry = dyn Fn(&Node) -> Result<Retry, Fault> + Send + Sync;
 
 #[derive(Clone)]
@@ -80,25 +95,62 @@ impl Registry {
         name: &str,
         factory: impl Fn(S) -> Result<I, FactoryError> + Send + Sync + 'static,
     ) -> Self {
+        self.stateful_interceptor(name, move |settings, _| factory(settings))
+    }
+
+    /// Names an interceptor whose factory is also given the instance that it replaces, if the
+    /// last document had one, so that state can outlast an edit of its settings.
+    ///
+    /// Share that state, and do not take or change it: calls still run on the old instance, and
+    /// the document may yet be rejected.
+    ///
+    /// ```
+    /// # use std::sync::{Arc, atomic::{AtomicU64, Ordering}};
+    /// # use retune::{Call, Interceptor, Next, Outcome};
+    /// #[derive(serde::Deserialize)]
+    /// struct Sample {
+    ///     every: std::num::NonZeroU64,
+    ///     #[serde(skip)]
+    ///     seen: Arc<AtomicU64>,
+    /// }
+    /// # impl Interceptor for Sample {
+    /// #     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
+    /// #         if self.seen.fetch_add(1, Ordering::Relaxed) % self.every == 0 { println!("{call:?}") }
+    /// #         next.run(call).await
+    /// #     }
+    /// # }
+    ///
+    /// let registry = retune::config::Registry::new().stateful_interceptor(
+    ///     "sample",
+    ///     |new: Sample, old: Option<&Sample>| {
+    ///         Ok(Sample { seen: old.map_or(new.seen, |old| Arc::clone(&old.seen)), ..new })
+    ///     },
+    /// );
+    /// ```
+    pub fn stateful_interceptor<S: DeserializeOwned, I: Interceptor>(
+        self,
+        name: &str,
+        factory: impl Fn(S, Option<&I>) -> Result<I, FactoryError> + Send + Sync + 'static,
+    ) -> Self {
         let label = name.to_owned();
-        self.composite(name, move |settings, _| {
-            Ok(Chain::new().with(Named(label.clone(), factory(settings)?)))
+        self.register(name, move |settings, replaced, _| {
+            let replaced = replaced.and_then(|made| made.interceptor.as_deref()?.downcast_ref());
+            let interceptor = Arc::new(factory(settings, replaced)?);
+            let chain = Chain::new().with(Named(label.clone(), Arc::clone(&interceptor)));
+            Ok(Made { chain, interceptor: Some(interceptor) })
         })
     }
 
     /// Names a stretch of chain that is made from other registered interceptors, as a canary is.
     /// It is made again when its own settings change, or those of a part that it took.
     pub fn composite<S: DeserializeOwned>(
-        mut self,
+        self,
         name: &str,
         factory: impl Fn(S, &mut Parts<'_>) -> Result<Chain, FactoryError> + Send + Sync + 'static,
     ) -> Self {
-        let factory = InterceptorFactory {
-            check: |settings| run(settings, |_: S| Ok(())),
-            make: Arc::new(move |settings, parts| run(settings, |typed| factory(typed, parts))),
-        };
-        self.interceptors.insert(name.to_owned(), factory);
-        self
+        self.register(name, move |settings, _, parts| {
+            Ok(Made { chain: factory(settings, parts)?, interceptor: None })
+        })
     }
 
     /// Names a custom retry policy.
@@ -115,13 +167,36 @@ impl Registry {
         self
     }
 
-    /// Rejects any document whose `interceptors` list lacks one of these names. Being a part of
-    /// a composite does not count.
+    /// Rejects any document whose top-level `interceptors` list lacks one of these names, so they
+    /// run for every method. Being in a rule, or a part of a composite, does not count.
     ///
     /// Until this is called, even as `require([])`, no document replaces an interceptor that
-    /// code installed.
+    /// code installed, in any chain.
     pub fn require<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
-        self.required.get_or_insert_default().extend(names.into_iter().map(str::to_owned));
+        let required = &mut self.required.get_or_insert_default().interceptors;
+        required.extend(names.into_iter().map(str::to_owned));
+        self
+    }
+
+    /// [`require`](Self::require) for a client's top-level `attempt_interceptors`.
+    pub fn require_per_attempt<'a>(mut self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        let required = &mut self.required.get_or_insert_default().attempt_interceptors;
+        required.extend(names.into_iter().map(str::to_owned));
+        self
+    }
+
+    fn register<S: DeserializeOwned, F>(mut self, name: &str, factory: F) -> Self
+    where
+        F: Fn(S, Option<&Made>, &mut Parts<'_>) -> Result<Made, FactoryError>,
+        F: Send + Sync + 'static,
+    {
+        let factory = InterceptorFactory {
+            check: |settings| run(settings, |_: S| Ok(())),
+            make: Arc::new(move |settings, replaced, parts| {
+                run(settings, |typed| factory(typed, replaced, parts))
+            }),
+        };
+        self.interceptors.insert(name.to_owned(), factory);
         self
     }
 
@@ -144,7 +219,10 @@ fn run<S: DeserializeOwned, T>(
     let made = contain("its factory", || {
         factory(settings.decode()?).map_err(|error| match error.downcast::<Fault>() {
             Ok(of_a_part) => of_a_part.or_at(settings.offset),
-            Err(refusal) => settings.fault(refusal),
+            Err(refusal) => {
+                let fault = settings.fault(&refusal);
+                Fault { cause: Some(refusal.into()), ..fault }
+            }
         })
     });
     made.map_err(|panic| settings.fault(panic.message()))?
@@ -163,7 +241,7 @@ impl fmt::Debug for Registry {
 /// An interceptor or retry policy under its registered name.
 struct Named<T>(String, T);
 
-impl<I: Interceptor> Interceptor for Named<I> {
+impl<I: Interceptor> Interceptor for Named<Arc<I>> {
     fn intercept(&self, call: Call, next: Next<'_>) -> impl Future<Output = Outcome> + Send {
         self.1.intercept(call, next)
     }

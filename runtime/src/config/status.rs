@@ -19,7 +19,7 @@ pub struct Status {
     pub stale: bool,
     /// Why the source cannot be read, for as long as it cannot.
     pub outage: Option<Outage>,
-    /// Whether something else has published since `generation`. It is noticed within a second.
+    /// Whether something else has published since `generation`.
     pub overridden: bool,
     /// Whether the source has stopped, for good.
     pub stopped: bool,

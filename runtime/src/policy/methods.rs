@@ -6,6 +6,7 @@ use prost_types::{DescriptorProto, FileDescriptorSet, MethodDescriptorProto};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::rule::Pattern;
+use super::validate::HEALTH_SERVICE;
 use crate::error::Error;
 use crate::interceptor::method::{Method, Shape, Traits};
 
@@ -133,16 +134,17 @@ impl Methods {
         self.declared.values().any(|declared| declared.traits.shape == Some(Shape::OneWay))
     }
 
-    pub(super) fn is_described(&self) -> bool {
-        self.described
-    }
-
-    pub(super) fn paths(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &str> {
         self.declared.keys().map(|path| &**path)
     }
 
-    pub(super) fn has_service(&self, service: &str) -> bool {
-        self.retryable.contains_key(service)
+    /// Whether descriptors show that a rule for `pattern` would match no method.
+    pub(crate) fn rules_out(&self, pattern: &str) -> bool {
+        match Pattern::parse(pattern) {
+            Some(parsed) if !self.described || parsed.service() == HEALTH_SERVICE => false,
+            Some(Pattern::Service(service)) => !self.retryable.contains_key(service),
+            _ => !self.declared.contains_key(pattern),
+        }
     }
 
     /// Whether any method of `service`, or of any service, may be retried.

@@ -7,7 +7,7 @@ use super::methods::Methods;
 use super::retry::Retry;
 use super::rule::{Pattern, Rule, service_pattern};
 use super::{Policy, check_timeout};
-use crate::error::{Error, require};
+use crate::error::{Error, positive, require};
 use crate::interceptor::Chain;
 
 /// Each interceptor adds to the depth of the stack.
@@ -44,7 +44,8 @@ impl Policy {
         check_timeout("timeout", self.timeout)?;
         check_timeout("max_timeout", self.max_timeout)?;
         if let Some(Breaker::On(breaker)) = &self.breaker {
-            breaker.validate()?;
+            positive("breaker.failures", breaker.failures)?;
+            positive("breaker.cool_down", breaker.cool_down)?;
         }
         self.limits.validate()?;
         self.retry.validate()?;
@@ -102,16 +103,14 @@ fn parse(pattern: &str) -> Result<Pattern<'_>, Error> {
 /// Checks that a rule is for something that exists, and may be retried if the rule says so.
 fn check_target(text: &str, rule: &Rule, methods: &Methods) -> Result<(), Error> {
     let pattern = parse(text)?;
-    let exists = match pattern {
-        Pattern::Service(service) => methods.has_service(service),
-        Pattern::Method { .. } => methods.get(text).is_some(),
-    };
-    if methods.is_described() && !exists && pattern.service() != HEALTH_SERVICE {
+    if methods.rules_out(text) {
         let candidates = methods.paths().map(|path| match (pattern, Pattern::parse(path)) {
             (Pattern::Service(_), Some(known)) => service_pattern(known.service()),
             _ => path.to_owned(),
         });
-        let nearest = candidates.map(|it| (strsim::levenshtein(&it, text), it)).min();
+        // The distance costs the product of the lengths, and a document's key can be huge.
+        let start = &text[..text.floor_char_boundary(256)];
+        let nearest = candidates.map(|it| (strsim::levenshtein(&it, start), it)).min();
         let (_, nearest) = nearest.unwrap_or_default();
         return Err(invalid(text, format!("it matches no method; the nearest is {nearest}")));
     }

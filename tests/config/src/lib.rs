@@ -16,3 +16,7 @@ pub use self::registry::registry;
 pub const SAMPLE: &str = include_str!("../../../examples/policy.toml");
 /// The same policy in JSON.
 pub const JSON_SAMPLE: &str = include_str!("../policy.json");
+/// Every key of a client's document, in TOML and in JSON.
+pub const CLIENT: [&str; 2] = [include_str!("../client.toml"), include_str!("../client.json")];
+/// Every key of a server's document, in TOML and in JSON.
+pub const SERVER: [&str; 2] = [include_str!("../server.toml"), include_str!("../server.json")];

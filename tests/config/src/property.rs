@@ -1,42 +1,44 @@
 //! What holds for any bytes that are offered as a document.
 
-use retune::config::{Checked, Error, Registry, check};
-use retune::{Policy, ServerPolicy};
+use retune::config::{Error, Registry, check};
+use retune::{AnyPolicy, Chain, Policy, ServerPolicy};
 
 /// Panics unless `bytes` are either rejected in one clean line, with a place that exists, or
-/// accepted in a way that does not depend on the side, a byte-order mark or a cut.
+/// accepted in a way that does not depend on a byte-order mark or a cut, nor on the side unless a
+/// key is for one side only.
 pub fn check_document(bytes: &[u8]) {
     let registry = crate::registry();
-    let on_a_server = check::<ServerPolicy>(&registry, bytes);
-    match check::<Policy>(&registry, bytes) {
-        Ok(checked) => {
-            match on_a_server {
-                Ok(same) => assert_eq!(same.to_string(), checked.to_string()),
-                Err(error) => assert!(error.to_string().contains("never retries"), "{error}"),
-            }
-            check_accepted(&registry, bytes, &checked);
-        }
-        Err(error) => {
-            assert!(on_a_server.is_err());
-            check_rejected(bytes, &error);
-        }
+    let client = check_side::<Policy>(&registry, bytes, |policy| &policy.interceptors);
+    let server = check_side::<ServerPolicy>(&registry, bytes, |policy| &policy.interceptors);
+    match (client, server) {
+        (Ok(client), Ok(server)) => assert_eq!(client, server),
+        (Ok(_), Err(error)) => assert!(error.to_string().contains("for clients only"), "{error}"),
+        (Err(error), Ok(_)) => assert!(error.to_string().contains("for servers only"), "{error}"),
+        (Err(_), Err(_)) => {}
     }
 }
 
-fn check_accepted(registry: &Registry, bytes: &[u8], checked: &Checked<Policy>) {
-    let chain = &checked.policy.interceptors;
+/// Returns the summary.
+fn check_side<P: AnyPolicy>(
+    registry: &Registry,
+    bytes: &[u8],
+    chain: fn(&P) -> &Chain,
+) -> Result<String, Error> {
+    let checked = check::<P>(registry, bytes).inspect_err(|error| check_rejected(bytes, error))?;
+    let (summary, names) = (checked.to_string(), || chain(&checked.policy).names());
     if let Ok(text) = str::from_utf8(bytes) {
         let marked = format!("\u{feff}{}\r\n", text.trim_start_matches('\u{feff}'));
-        assert_eq!(check::<Policy>(registry, marked).unwrap().to_string(), checked.to_string());
+        assert_eq!(check::<P>(registry, marked).unwrap().to_string(), summary);
     }
     for cut in (0..bytes.len()).step_by(bytes.len() / 16 + 1) {
-        if let Ok(part) = check::<Policy>(registry, &bytes[..cut]) {
-            assert!(part.policy.interceptors.names().eq(chain.names()), "cut at {cut}");
+        if let Ok(part) = check::<P>(registry, &bytes[..cut]) {
+            assert!(chain(&part.policy).names().eq(names()), "cut at {cut}");
         }
     }
-    if !chain.names().any(|name| name == "tenant") {
-        assert!(check::<Policy>(&registry.clone().require(["tenant"]), bytes).is_err());
+    if !names().any(|name| name == "tenant") {
+        assert!(check::<P>(&registry.clone().require(["tenant"]), bytes).is_err());
     }
+    Ok(summary)
 }
 
 fn check_rejected(bytes: &[u8], error: &Error) {

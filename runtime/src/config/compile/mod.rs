@@ -1,42 +1,34 @@
 //! From a document to a validated policy.
 
+mod keys;
 mod parts;
 mod retry;
 
-use std::collections::BTreeMap;
-use std::fmt::{self, Display};
 use std::time::Duration;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
+pub(super) use self::keys::explain_refusal;
 use self::parts::Instances;
 pub use self::parts::{Part, Parts};
-use self::retry::CustomInstance;
-use super::document::{Document, Fault, Node, Value};
+use self::retry::{CustomPolicies, Retries};
+use super::document::{Document, Fault, Node};
 use super::{Error, Registry};
 use crate::policy::sealed::Side;
-use crate::{Chain, Policy, Retry};
+use crate::{Balancer, Breaker, Chain, CircuitBreaker, Limits, Policy, Rule};
 
-/// The top level. `version` and `retry` are decoded on their own.
-#[derive(Deserialize)]
-struct Outline {
-    #[serde(rename = "version")]
-    _version: IgnoredAny,
-    interceptors: Vec<String>,
-    settings: Option<BTreeMap<String, IgnoredAny>>,
-    #[serde(rename = "retry")]
-    _retry: Option<IgnoredAny>,
-    timeout: Option<Duration>,
-}
+pub(super) const BALANCERS: &[(&str, Balancer)] = &[
+    ("least-loaded", Balancer::LeastLoaded),
+    ("round-robin", Balancer::RoundRobin),
+    ("pick-first", Balancer::PickFirst),
+];
 
 /// A document's policy, and the instances that the next document may keep.
 #[derive(Default)]
 pub(super) struct Compiled {
     pub(super) policy: Policy,
-    names: Vec<String>,
     instances: Instances,
-    custom_retry: Option<CustomInstance>,
+    custom_policies: CustomPolicies,
 }
 
 impl Compiled {
@@ -53,129 +45,143 @@ impl Compiled {
         Ok(compiled)
     }
 
+    /// Each interceptor that is in use, with its settings.
+    pub(super) fn settings(&self) -> impl Iterator<Item = (&String, &Node)> {
+        self.instances.iter().map(|(name, instance)| (name, &instance.settings))
+    }
+
     fn from_tree(
         root: &Node,
         registry: &Registry,
         side: Side,
         previous: &Self,
     ) -> Result<Self, Fault> {
-        check_preamble(root)?;
-        let outline: Outline = root.decode()?;
-        let (list, settings) = (root.child("interceptors"), root.child("settings"));
-        check_list(&outline.interceptors, list, registry)?;
+        keys::check_top(root, side)?;
+        check_lists(root, registry)?;
+        check_required(root, registry, side)?;
         // Settings may wait for their interceptor to be listed, but a fault in them shows now.
-        for name in outline.settings.iter().flat_map(BTreeMap::keys) {
+        let settings = root.child("settings");
+        for name in settings.entries()?.keys() {
             let settings = settings.child(name);
             (registry.find_interceptor(name).and_then(|factory| (factory.check)(settings)))
                 .map_err(|fault| fault.or_at(settings.offset))?;
         }
 
-        let (retry, custom_retry) = match (root.get("retry"), side) {
-            (None, _) => (Retry::Disabled, None),
-            (Some(table), Side::Client) => {
-                retry::compile(table, registry, previous.custom_retry.as_ref())?
-            }
-            (Some(table), Side::Server) => {
-                return Err(table.fault("a server never retries; `retry` is for clients only"));
-            }
-        };
-
         let mut parts = Parts::new(registry, settings, &previous.instances);
-        let mut interceptors = Chain::new();
-        for (name, item) in outline.interceptors.iter().zip(list.items()) {
-            let instance = parts.instance(name).map_err(|fault| fault.or_at(item.offset))?;
-            interceptors.append(&instance.chain);
+        let mut retries = Retries::new(registry, &previous.custom_policies);
+        let top = scope(root, &mut parts, &mut retries)?;
+        let mut policy = Policy {
+            label: root.field("label")?,
+            interceptors: top.interceptors,
+            attempt_interceptors: top.attempt_interceptors,
+            retry: top.retry.unwrap_or_default(),
+            timeout: top.timeout.flatten(),
+            max_timeout: top.max_timeout.flatten(),
+            wait_for_ready: top.wait_for_ready,
+            limits: top.limits,
+            balancer: root.get("balancer").map(|word| word.choice(BALANCERS)).transpose()?,
+            breaker: root.get("breaker").map(breaker).transpose()?,
+            health_check: root.field("health_check")?,
+            ..Policy::default()
+        };
+        let rules = root.child("methods");
+        for pattern in rules.entries()?.keys() {
+            let Some(rule) = rules.get(pattern) else { continue };
+            keys::check_rule(rule, side)?;
+            check_lists(rule, registry)?;
+            *policy.rule(pattern) = scope(rule, &mut parts, &mut retries)?;
         }
-        Ok(Self {
-            policy: Policy { interceptors, retry, timeout: outline.timeout, ..Policy::default() },
-            names: outline.interceptors,
-            instances: parts.into_instances(),
-            custom_retry,
-        })
+        Ok(Self { policy, instances: parts.into_instances(), custom_policies: retries.into_made() })
     }
 }
 
-/// The faults that deserve more than "unknown key" or "missing key". The version comes first,
-/// since another version may have other keys.
-fn check_preamble(root: &Node) -> Result<(), Fault> {
-    if !matches!(&root.value, Value::Table(entries) if !entries.is_empty()) {
-        return Err(root.fault("it is empty; the least is `version = 1` and `interceptors = []`"));
-    }
-    match root.get("version") {
-        Some(Node { value: Value::Integer(1), .. }) => {}
-        Some(other) => return Err(other.fault("the only version is 1, without quotes")),
-        None => return Err(root.fault("`version = 1` is missing from the top level")),
-    }
-    if root.get("interceptors").is_none() && root.child("retry").get("interceptors").is_some() {
-        let key = root.child("retry").child("interceptors");
-        return Err(key.fault("`interceptors` is a top-level key, so it goes above any `[table]`"));
-    }
-    let declaration = [root, root.child("retry")]
-        .into_iter()
-        .find_map(|table| table.get("idempotent").or(table.get("methods")));
-    if let Some(key) = declaration {
-        return Err(
-            key.fault("no document can declare methods idempotent; `Methods` does, in code")
-        );
+/// Reads the keys that the top level and a rule have in common.
+fn scope(table: &Node, parts: &mut Parts<'_>, retries: &mut Retries<'_>) -> Result<Rule, Fault> {
+    Ok(Rule {
+        timeout: table.timeout("timeout")?,
+        max_timeout: table.timeout("max_timeout")?,
+        wait_for_ready: table.field("wait_for_ready")?,
+        limits: limits(table.child("limits"))?,
+        retry: table.get("retry").map(|retry| retries.compile(retry)).transpose()?,
+        interceptors: chain(table, "interceptors", parts)?,
+        attempt_interceptors: chain(table, "attempt_interceptors", parts)?,
+        ..Rule::default()
+    })
+}
+
+/// The names in the list at `key`, each with its place.
+fn names<'a>(table: &'a Node, key: &str) -> Result<Vec<(&'a str, &'a Node)>, Fault> {
+    let items = table.get(key).map_or(Ok(&[][..]), Node::list)?;
+    items.iter().map(|item| Ok((item.decode()?, item))).collect()
+}
+
+fn check_lists(table: &Node, registry: &Registry) -> Result<(), Fault> {
+    for names in [names(table, "interceptors")?, names(table, "attempt_interceptors")?] {
+        for (index, (name, item)) in names.iter().enumerate() {
+            registry.find_interceptor(name).map_err(|fault| fault.or_at(item.offset))?;
+            if names[..index].iter().any(|(earlier, _)| earlier == name) {
+                return Err(item.fault(format_args!("`{name}` is listed twice")));
+            }
+        }
     }
     Ok(())
 }
 
-fn check_list(names: &[String], list: &Node, registry: &Registry) -> Result<(), Fault> {
-    for (index, (name, item)) in names.iter().zip(list.items()).enumerate() {
-        registry.find_interceptor(name).map_err(|fault| fault.or_at(item.offset))?;
-        if names[..index].contains(name) {
-            return Err(item.fault(format_args!("`{name}` is listed twice")));
-        }
-    }
-    match registry.required.iter().flatten().find(|name| !names.contains(name)) {
-        Some(name) => Err(list.fault(format_args!("`{name}` is required by the application"))),
-        None => Ok(()),
-    }
-}
-
-/// Finds the key behind the runtime's refusal of a policy.
-pub(super) fn explain_refusal(document: &Document, refusal: crate::Error) -> Error {
-    let (root, retry) = (&document.root, document.root.child("retry"));
-    let key = match refusal {
-        crate::Error::Stopped => return Error::Stopped,
-        crate::Error::Invalid { field, .. } => {
-            [root, retry, retry.child("throttle")].into_iter().find_map(|table| table.get(field))
-        }
-        _ => None,
+fn check_required(root: &Node, registry: &Registry, side: Side) -> Result<(), Fault> {
+    let Some(required) = &registry.required else { return Ok(()) };
+    let check = |key: &str, required: &[String], remark: &str| {
+        let listed = names(root, key)?;
+        let missing = required.iter().find(|name| !listed.iter().any(|(it, _)| it == name));
+        missing.map_or(Ok(()), |name| {
+            let reason = format_args!("`{name}` is required by the application{remark}");
+            Err(root.child(key).fault(reason))
+        })
     };
-    document.explain(&key.unwrap_or(retry).fault(refusal))
+    check("interceptors", &required.interceptors, "")?;
+    // One registry may serve both sides.
+    let per_attempt = if side == Side::Client { &required.attempt_interceptors[..] } else { &[] };
+    check("attempt_interceptors", per_attempt, ", in `attempt_interceptors`")
 }
 
-/// The policy with the settings of all that it uses, one item to a line.
-impl Display for Compiled {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "interceptors: {:?}", self.names)?;
-        for (name, instance) in &self.instances {
-            writeln!(f, "settings.{name}: {}", instance.settings)?;
-        }
-        match (&self.policy.retry, &self.custom_retry) {
-            (Retry::BuiltIn(options), _) => writeln!(
-                f,
-                "retry: built-in, {} attempts, backoff from {:?} to {:?}, jitter ratio {}",
-                options.max_attempts,
-                options.initial_backoff,
-                options.max_backoff,
-                options.jitter_ratio
-            )?,
-            (Retry::Custom(custom), Some(CustomInstance { name, settings, .. })) => {
-                writeln!(f, "retry: custom {name:?}, {} attempts", custom.max_attempts)?;
-                writeln!(f, "retry.settings: {settings}")?;
-            }
-            _ => writeln!(f, "retry: disabled")?,
-        }
-        if let Some(throttle) = self.policy.retry.bounds().throttle {
-            let (tokens, ratio) = (throttle.max_tokens, throttle.token_ratio);
-            writeln!(f, "retry.throttle: {tokens} tokens, {ratio} back per success")?;
-        }
-        match self.policy.timeout {
-            Some(timeout) => write!(f, "timeout: {timeout:?}"),
-            None => f.write_str("timeout: none"),
-        }
+fn chain(table: &Node, key: &str, parts: &mut Parts<'_>) -> Result<Chain, Fault> {
+    let mut chain = Chain::new();
+    for (name, item) in names(table, key)? {
+        let instance = parts.instance(name).map_err(|fault| fault.or_at(item.offset))?;
+        chain.append(&instance.made.chain);
     }
+    Ok(chain)
+}
+
+fn limits(node: &Node) -> Result<Limits, Fault> {
+    #[derive(Deserialize)]
+    struct Table {
+        concurrency: Option<u32>,
+        queue: Option<u32>,
+        #[serde(rename = "queue_timeout")]
+        _queue_timeout: Option<serde::de::IgnoredAny>,
+        rate: Option<f64>,
+        burst: Option<u32>,
+    }
+    let Table { concurrency, queue, rate, burst, .. } = node.decode()?;
+    let queue_timeout = node.timeout("queue_timeout")?.flatten();
+    Ok(Limits { concurrency, queue: queue.unwrap_or(0), queue_timeout, rate, burst })
+}
+
+fn breaker(node: &Node) -> Result<Breaker, Fault> {
+    #[derive(Deserialize)]
+    struct Table {
+        failures: Option<u32>,
+        cool_down: Option<Duration>,
+    }
+    if node.is_word("off") {
+        return Ok(Breaker::Off);
+    }
+    if node.entries().is_err() {
+        return Err(node.fault("expected \"off\", or a table with `failures` and `cool_down`"));
+    }
+    let (table, default) = (node.decode::<Table>()?, CircuitBreaker::default());
+    Ok(Breaker::On(CircuitBreaker {
+        failures: table.failures.unwrap_or(default.failures),
+        cool_down: table.cool_down.unwrap_or(default.cool_down),
+    }))
 }

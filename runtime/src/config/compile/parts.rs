@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::{fmt, mem};
 
 use crate::config::document::{Fault, Node};
+use crate::config::registry::Made;
 use crate::config::{FactoryError, Registry};
 use crate::interceptor::stage::Erased;
-use crate::{Call, Chain, Interceptor, Next, Outcome};
+use crate::{Call, Interceptor, Next, Outcome};
 
 pub(super) type Instances = BTreeMap<String, Arc<Instance>>;
 
@@ -15,7 +16,7 @@ pub(super) type Instances = BTreeMap<String, Arc<Instance>>;
 pub(super) struct Instance {
     pub(super) settings: Node,
     parts: Vec<(String, Arc<Instance>)>,
-    pub(super) chain: Chain,
+    pub(super) made: Made,
 }
 
 /// The other interceptors of a document, for the factory of a
@@ -39,7 +40,7 @@ impl<'a> Parts<'a> {
         let mut parts = Vec::new();
         for name in names.iter().map(AsRef::as_ref) {
             let instance = self.instance(name)?;
-            parts.extend(instance.chain.stages().iter().cloned().map(Part));
+            parts.extend(instance.made.chain.stages().iter().cloned().map(Part));
             self.taken.push((name.to_owned(), instance));
         }
         Ok(parts)
@@ -84,9 +85,10 @@ impl<'a> Parts<'a> {
             })?;
         }
         let outer = mem::take(&mut self.taken);
-        let chain = (factory.make)(settings, self);
+        let replaced = self.previous.get(name).map(|old| &old.made);
+        let made = (factory.make)(settings, replaced, self);
         let parts = mem::replace(&mut self.taken, outer);
-        Ok(Arc::new(Instance { settings: settings.clone(), parts, chain: chain? }))
+        Ok(Arc::new(Instance { settings: settings.clone(), parts, made: made? }))
     }
 }
 

@@ -20,13 +20,21 @@ impl Node {
         self.feed(std::marker::PhantomData)
     }
 
+    /// The decoded value of `key`, if it has one.
+    pub(crate) fn field<'de, T: Deserialize<'de>>(
+        &'de self,
+        key: &str,
+    ) -> Result<Option<T>, Fault> {
+        self.get(key).map(Self::decode).transpose()
+    }
+
     /// Errors get their place here, so that those of a `try_from` have one too.
     fn feed<'de, S: DeserializeSeed<'de>>(&'de self, seed: S) -> Result<S::Value, Fault> {
         seed.deserialize(self).map_err(|fault| fault.or_at(self.offset))
     }
 
     fn table_of(&self, keys: &'static [&'static str]) -> Result<Entries<'_>, Fault> {
-        let Value::Table(entries) = &self.value else { return Err(self.fault("expected a table")) };
+        let entries = self.entries()?;
         match entries.iter().find(|(key, _)| !keys.contains(&key.as_str())) {
             Some((key, node)) => Err(Fault::unknown_field(key, keys).or_at(node.offset)),
             None => Ok(Entries::new(entries)),

@@ -20,15 +20,7 @@ fn sum_of_terms(mut text: &str) -> Option<Duration> {
     loop {
         let (count, rest) = text.split_at(text.find(|character| !is_numeric(character))?);
         let (unit, rest) = rest.split_at(rest.find(is_numeric).unwrap_or(rest.len()));
-        let seconds = match unit.trim() {
-            "ns" => 1e-9,
-            "us" | "µs" => 1e-6,
-            "ms" => 1e-3,
-            "s" => 1.0,
-            "m" => 60.0,
-            "h" => 3600.0,
-            _ => return None,
-        };
+        let seconds = seconds_in(unit.trim())?;
         let term = Duration::try_from_secs_f64(count.parse::<f64>().ok()? * seconds).ok()?;
         total = total.checked_add(term)?;
         if rest.is_empty() {
@@ -36,4 +28,18 @@ fn sum_of_terms(mut text: &str) -> Option<Duration> {
         }
         text = rest;
     }
+}
+
+fn seconds_in(unit: &str) -> Option<f64> {
+    Some(match unit.to_ascii_lowercase().as_str() {
+        // Some tools read it as months.
+        _ if unit == "M" => return None,
+        "ns" | "nsec" | "nanosecond" | "nanoseconds" => 1e-9,
+        "us" | "µs" | "μs" | "usec" | "microsecond" | "microseconds" => 1e-6,
+        "ms" | "msec" | "millis" | "millisecond" | "milliseconds" => 1e-3,
+        "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+        "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
+        _ => return None,
+    })
 }

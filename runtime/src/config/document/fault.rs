@@ -4,24 +4,33 @@ use std::fmt::Display;
 
 use serde::de::{self, Expected, Unexpected};
 
+use crate::config::error::Cause;
+
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
 pub(crate) struct Fault {
     /// A byte offset in the text. The whole document has none.
     pub(crate) offset: Option<usize>,
     pub(crate) reason: String,
+    #[source]
+    pub(crate) cause: Option<Cause>,
 }
 
 impl Fault {
     pub(crate) fn new(offset: impl Into<Option<usize>>, reason: impl Display) -> Self {
-        Self { offset: offset.into(), reason: reason.to_string() }
+        Self { offset: offset.into(), reason: reason.to_string(), cause: None }
     }
 
     /// `name` is not one of `choices`.
     pub(crate) fn unknown(kind: &str, name: &str, choices: impl Iterator<Item: Display>) -> Self {
+        Self::new(None, format_args!("unknown {kind} `{name}`")).offering(choices)
+    }
+
+    /// Adds what would have been valid.
+    pub(crate) fn offering(self, choices: impl Iterator<Item: Display>) -> Self {
         let choices: Vec<_> = choices.map(|choice| format!("`{choice}`")).collect();
         let choices = if choices.is_empty() { "none".to_owned() } else { choices.join(", ") };
-        Self::new(None, format_args!("unknown {kind} `{name}`; the choices are {choices}"))
+        Self { reason: format!("{}; the choices are {choices}", self.reason), ..self }
     }
 
     /// Gives it a place, unless it has a more exact one.
@@ -51,6 +60,7 @@ impl de::Error for Fault {
             }
             "i8" | "i16" | "i32" | "i64" | "isize" => format!("a whole number ({expected})"),
             "f32" | "f64" => "a number".to_owned(),
+            "a borrowed string" => "a string".to_owned(),
             "a sequence" => "a list".to_owned(),
             "a map" => "a table".to_owned(),
             other => other.to_owned(),

@@ -3,11 +3,12 @@
 mod decode;
 mod duration;
 mod fault;
+mod spelling;
 mod syntax;
 mod tree;
 
 pub(super) use self::fault::Fault;
-pub(super) use self::tree::{Node, Value};
+pub(super) use self::tree::{ABSENT, Node, Value};
 use super::{Error, MAX_DOCUMENT_BYTES, Place};
 
 pub(super) struct Document {
@@ -45,5 +46,5 @@ fn explain(fault: &Fault, text: &str, key: &str) -> Error {
         let column = before.chars().rev().take_while(|&character| character != '\n').count();
         (before.matches('\n').count() + 1, column + 1)
     });
-    Error::invalid(Place { position, key: key.to_owned() }, &fault.reason)
+    Error::invalid(Place { position, key: key.to_owned() }, &fault.reason, fault.cause.clone())
 }

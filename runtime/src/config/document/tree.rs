@@ -25,7 +25,7 @@ pub(crate) enum Value {
 }
 
 /// Stands for a table that the document leaves out.
-static ABSENT: Node = Node { offset: None, value: Value::Table(BTreeMap::new()) };
+pub(crate) static ABSENT: Node = Node { offset: None, value: Value::Table(BTreeMap::new()) };
 
 impl Node {
     /// The value of `key`. A null is the same as none.
@@ -39,9 +39,16 @@ impl Node {
         self.get(key).unwrap_or(&ABSENT)
     }
 
-    /// A list's items. Any other value has none.
-    pub(crate) fn items(&self) -> &[Node] {
-        if let Value::List(items) = &self.value { items } else { &[] }
+    /// A table's keys and values, nulls included.
+    pub(crate) fn entries(&self) -> Result<&BTreeMap<String, Node>, Fault> {
+        let Value::Table(entries) = &self.value else { return Err(self.fault("expected a table")) };
+        Ok(entries)
+    }
+
+    /// A list's items.
+    pub(crate) fn list(&self) -> Result<&[Node], Fault> {
+        let Value::List(items) = &self.value else { return Err(self.fault("expected a list")) };
+        Ok(items)
     }
 
     pub(crate) fn fault(&self, reason: impl Display) -> Fault {
@@ -53,8 +60,11 @@ impl Node {
         let inner = match &self.value {
             Value::List(items) => (items.iter().enumerate())
                 .find_map(|(index, item)| item.path_to(offset).map(|to| format!("[{index}]{to}"))),
-            Value::Table(entries) => (entries.iter())
-                .find_map(|(key, node)| node.path_to(offset).map(|to| format!(".{key}{to}"))),
+            Value::Table(entries) => entries.iter().find_map(|(key, node)| {
+                let to = node.path_to(offset)?;
+                let is_bare = key.chars().all(|it| it.is_alphanumeric() || "-_".contains(it));
+                Some(if is_bare { format!(".{key}{to}") } else { format!(".\"{key}\"{to}") })
+            }),
             _ => None,
         };
         inner.or_else(|| (self.offset == Some(offset)).then(String::new))

@@ -237,7 +237,7 @@ impl Key {
     }
 
     fn unreachable(&self, status: &Status) -> Error {
-        Error::unreachable(&self.origin, status.message())
+        Error::unreachable(&self.origin, status.clone())
     }
 }
 

@@ -4,13 +4,10 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 
-use crate::config::compile::{Compiled, explain_refusal};
-use crate::config::document::Document;
-use crate::config::{Error, Outage, Place, Registry, Rejection, Revision, Status};
-use crate::contain::contain;
-use crate::{AnyPolicy, Chain, Control};
+use super::publisher::Publisher;
+use crate::config::{Error, Outage, Registry, Rejection, Revision, Status};
+use crate::{AnyPolicy, Control};
 
 /// What a source holds, or why there is nothing to parse.
 pub(super) type Reading = Result<Contents, Error>;
@@ -37,8 +34,7 @@ impl<P: AnyPolicy> Follower<P> {
         origin: String,
         first: Contents,
     ) -> Result<Self, Error> {
-        let (control, registry) = (control.clone(), Arc::new(registry.clone()));
-        let mut publisher = Publisher { control, registry, applied: Arc::default() };
+        let mut publisher = Publisher::new(control, registry);
         let status = watch::Sender::new(Status {
             generation: publisher.publish(&first, &origin).await?,
             revision: first.revision,
@@ -106,71 +102,5 @@ impl<P: AnyPolicy> Follower<P> {
             }
         };
         self.status.send_modify(|status| status.outage = Some(Outage { since, error }));
-    }
-}
-
-struct Publisher<P> {
-    control: Control<P>,
-    registry: Arc<Registry>,
-    applied: Arc<Compiled>,
-}
-
-impl<P: AnyPolicy> Publisher<P> {
-    async fn publish(&mut self, contents: &Contents, origin: &str) -> Result<u64, Error> {
-        if self.control.is_stopped() {
-            return Err(Error::Stopped);
-        }
-        let (bytes, revision) = (Arc::clone(&contents.bytes), contents.revision);
-        let (registry, previous) = (Arc::clone(&self.registry), Arc::clone(&self.applied));
-        let compiling = spawn_blocking(move || {
-            let document = Document::parse(&bytes)?;
-            Ok((Compiled::new(&document, &registry, P::SIDE, &previous)?, document))
-        });
-        let (compiled, document) = compiling
-            .await
-            .map_err(|_| Error::invalid(Place::default(), "a destructor panicked"))??;
-
-        let compiled = Arc::new(compiled);
-        let published = self.replace_policy(&compiled, &document);
-        let unused = match published {
-            Ok(_) => std::mem::replace(&mut self.applied, compiled),
-            Err(_) => compiled,
-        };
-        _ = contain("an interceptor's destructor", || drop(unused));
-        published.inspect(|generation| {
-            tracing::info!(source = %origin, %revision, generation, "applied a document");
-        })
-    }
-
-    fn replace_policy(&self, compiled: &Compiled, document: &Document) -> Result<u64, Error> {
-        let chain = |policy: P| policy.into_stored().interceptors;
-        // Held past the update, so that the destructors of what code installed run contained.
-        let replaced = chain(self.control.current().policy);
-        let published = self.may_replace(&replaced).and_then(|()| {
-            // Code may install a chain at any moment, so the edit itself has to ask again.
-            let mut allowed = Ok(());
-            let generation = self.control.update(|policy| {
-                allowed = self.may_replace(&chain(policy.clone()));
-                if allowed.is_ok() {
-                    *policy = P::from_stored(compiled.policy.clone());
-                }
-            });
-            allowed.and(generation.map_err(|refusal| explain_refusal(document, refusal)))
-        });
-        _ = contain("an interceptor's destructor", || drop(replaced));
-        published
-    }
-
-    /// A document drops what code installed only if the application has said what is required.
-    fn may_replace(&self, current: &Chain) -> Result<(), Error> {
-        let ours = self.applied.policy.interceptors.stages();
-        let installed: Vec<_> = (current.stages().iter())
-            .filter(|stage| !ours.iter().any(|our| Arc::ptr_eq(our, stage)))
-            .map(|stage| stage.label().to_owned())
-            .collect();
-        if installed.is_empty() || self.registry.required.is_some() {
-            return Ok(());
-        }
-        Err(Error::RequiredUndeclared { installed })
     }
 }

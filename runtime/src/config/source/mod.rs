@@ -5,8 +5,7 @@ mod etcd;
 #[cfg(feature = "file")]
 mod file;
 mod follower;
-
-use std::time::Duration;
+mod publisher;
 
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
@@ -18,9 +17,6 @@ pub use self::file::FileSource;
 use self::follower::Follower;
 use super::Status;
 use crate::{AnyPolicy, Control};
-
-/// How often a source looks whether its control was stopped or changed by something else.
-const SUPERVISION: Duration = Duration::from_millis(250);
 
 /// A source that is attached to a [`Control`].
 ///
@@ -114,7 +110,8 @@ async fn supervise<P: AnyPolicy>(
     status: &watch::Sender<Status>,
     origin: &str,
 ) {
-    while !control.is_stopped() {
+    let mut generations = control.subscribe();
+    loop {
         let generation = control.generation();
         let noticed = status.send_if_modified(|status| {
             let was = std::mem::replace(&mut status.overridden, generation != status.generation);
@@ -123,6 +120,8 @@ async fn supervise<P: AnyPolicy>(
         if noticed {
             tracing::warn!(source = %origin, generation, "overridden until the next document");
         }
-        tokio::time::sleep(SUPERVISION).await;
+        if generations.next().await.is_none() {
+            return;
+        }
     }
 }

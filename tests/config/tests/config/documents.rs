@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use retune::config::check;
 use retune::{Policy, Retry, RetryOptions, ServerPolicy, Throttle};
-use retune_config_tests::{JSON_SAMPLE, SAMPLE, registry};
+use retune_config_tests::{CLIENT, JSON_SAMPLE, SAMPLE, registry};
 use retune_tests::{millis, secs};
 
 fn summary(document: impl AsRef<[u8]>) -> Option<String> {
@@ -82,6 +82,10 @@ fn durations_read_with_their_units() {
         ("250us", Duration::from_micros(250)),
         ("7ns", Duration::from_nanos(7)),
         ("24h", secs(86_400)),
+        ("5min", secs(300)),
+        ("2S", secs(2)),
+        ("50MS", millis(50)),
+        ("1 hour 30 Minutes", secs(5400)),
     ];
     for (text, expected) in cases {
         assert_eq!(policy(&format!("timeout = '{text}'")).timeout, Some(expected), "{text}");
@@ -112,6 +116,7 @@ fn every_retry_key_reaches_its_field() {
         max_backoff: secs(3),
         jitter_ratio: 1.0,
         throttle: Some(Throttle { max_tokens: 20, token_ratio: 0.5 }),
+        ..RetryOptions::default()
     };
     assert_eq!(options, expected);
 }
@@ -120,6 +125,47 @@ fn every_retry_key_reaches_its_field() {
 fn changing_one_word_turns_retry_off() {
     let off = summary(SAMPLE.replace("mode = \"built-in\"", "mode = \"disabled\"")).unwrap();
     assert!(off.contains("retry: disabled"));
+}
+
+#[test]
+fn a_fixed_word_reads_in_any_case_and_with_any_separator() {
+    let clean = summary(CLIENT[0]).unwrap();
+    let respellings = [
+        ("built-in", "Built-In"),
+        ("built-in", "built_in"),
+        ("built-in", "builtin"),
+        ("round-robin", "ROUND_ROBIN"),
+        ("\"none", "\"None"),
+        ("resource_exhausted", "ResourceExhausted"),
+        ("\"UNAVAILABLE\"", "14"),
+    ];
+    for (word, respelt) in respellings {
+        assert!(CLIENT[0].contains(word));
+        assert_eq!(summary(CLIENT[0].replace(word, respelt)).unwrap(), clean, "{respelt}");
+    }
+}
+
+#[test]
+fn a_document_with_none_of_the_newer_keys_sets_none_of_them() {
+    let documents = [
+        "",
+        "retry = { mode = 'built-in', max_attempts = 2 }",
+        "retry = { mode = 'custom', policy = 'linear', settings.step = '1s' }",
+        "retry = { mode = 'disabled', max_attempts = 99, policy = 'gone', settings.x = 1 }",
+    ];
+    for lines in documents {
+        let (read, mut expected) = (policy(&format!("timeout = '1s'\n{lines}")), Policy::default());
+        (expected.timeout, expected.retry) = (Some(secs(1)), read.retry.clone());
+        assert_eq!(format!("{read:?}"), format!("{expected:?}"));
+        match read.retry {
+            Retry::BuiltIn(options) => {
+                assert!(options.codes.iter().eq([tonic::Code::Unavailable]));
+                assert_eq!((options.multiplier, options.attempt_timeout), (2.0, None));
+            }
+            Retry::Custom(it) => assert_eq!((it.max_attempts, it.attempt_timeout), (3, None)),
+            other => assert!(matches!(other, Retry::Disabled)),
+        }
+    }
 }
 
 #[test]

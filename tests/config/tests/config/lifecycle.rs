@@ -3,8 +3,10 @@
 use std::sync::{Mutex, mpsc};
 
 use retune::config::{Error, Registry};
-use retune::{Channel, Server};
-use retune_tests::{EchoClient, EchoServer, Journal, Logs, Rig, Service, Side, note, secs, until};
+use retune::{Channel, Policy, Server};
+use retune_tests::{
+    EchoClient, EchoServer, GET, Journal, Logs, Rig, Service, Side, note, secs, until,
+};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 
@@ -105,7 +107,45 @@ async fn a_later_document_does_not_silently_drop_what_code_has_added() {
 
     let (_, error) = rejected(&source, || file.save(&listing("B"))).await;
     assert_eq!(error, Error::RequiredUndeclared { installed: vec!["auth".into()] });
-    assert_eq!(chain(&rig), "A auth");
+    assert_eq!((control.generation(), chain(&rig)), (3, "A auth".into()));
+}
+
+#[tokio::test]
+async fn no_document_silently_drops_an_attempt_interceptor_or_a_rules_from_code() {
+    let (rig, file) = (Rig::new(), PolicyFile::new(&listing("")));
+    let control = rig.channel.control();
+    let install = |policy: &mut Policy| {
+        policy.attempt_interceptors = rig.journal.chain("bearer");
+        policy.rule(GET).set_interceptors(rig.journal.chain("auth"));
+    };
+    control.update(install).unwrap();
+
+    let error = watching(&file.path).attach(&control, &Registry::new()).await.unwrap_err();
+    let installed = vec!["bearer".into(), "auth".into()];
+    assert_eq!((error, control.generation()), (Error::RequiredUndeclared { installed }, 2));
+}
+
+#[tokio::test]
+async fn a_document_follows_a_restored_snapshot_of_an_earlier_one() {
+    let (rig, file, source) = following("A").await;
+    let control = rig.channel.control();
+    let earlier = control.current();
+    applied(&source, || file.save(&listing("B"))).await;
+    control.restore(&earlier).unwrap();
+    when(&source, |status| status.overridden).await;
+
+    assert!(applied(&source, || file.save(&listing("C"))).await.is_current());
+    assert_eq!(chain(&rig), "C");
+}
+
+#[tokio::test]
+async fn a_source_learns_of_an_override_and_of_stop_with_no_time_passing() {
+    let (rig, _file, source) = following("A").await;
+    tokio::time::pause();
+    rig.set_timeout(Side::Client, Some(secs(1))).unwrap();
+    until(|| source.status().overridden).await;
+    rig.channel.stop(secs(0)).await;
+    until(|| source.status().stopped).await;
 }
 
 #[tokio::test]

@@ -9,4 +9,5 @@ mod lifecycle;
 mod properties;
 mod registry;
 mod rejections;
+mod rules;
 mod stage;

@@ -8,7 +8,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{RngSeed, TestRunner};
 use retune::Policy;
 use retune::config::check;
-use retune_config_tests::{JSON_SAMPLE, SAMPLE, check_document, registry};
+use retune_config_tests::{CLIENT, JSON_SAMPLE, SAMPLE, SERVER, check_document, registry};
 
 const WITH_HEADERS: &str = "version = 1\ninterceptors = ['audit']\n[settings.audit]\n\
     metadata = ['a']\n[retry]\nmode = 'custom'\npolicy = 'linear'\nsettings.step = '1m30s'\n";
@@ -44,7 +44,8 @@ fn an_edited_document_is_rejected_cleanly_or_read_consistently() {
         1 => vec(any::<u8>(), 1..3),
     ];
     let edits = vec((any::<Index>(), 0..4usize, insertion), 1..3);
-    let documents = (select(&[SAMPLE, JSON_SAMPLE, WITH_HEADERS]), edits);
+    let documents =
+        (select(&[SAMPLE, JSON_SAMPLE, WITH_HEADERS, CLIENT[0], CLIENT[1], SERVER[0]]), edits);
     let rng_seed = RngSeed::Fixed(1);
     let config =
         ProptestConfig { cases: 600, rng_seed, failure_persistence: None, ..Default::default() };

@@ -60,6 +60,41 @@ async fn an_interceptor_keeps_its_state_until_its_own_settings_change() {
 }
 
 #[tokio::test]
+async fn a_name_has_one_instance_in_every_chain() {
+    let elsewhere =
+        "\nattempt_interceptors = ['count']\nmethods.'/echo.Echo/*'.interceptors = ['count']";
+    let (rig, file) = (Rig::new(), PolicyFile::new(&weighing("count", "1")));
+    let source = file.attach(&rig.channel.control(), &with_counter(&rig.journal)).await;
+    rig.get().await.unwrap();
+    applied(&source, || file.save(&(weighing("", "1") + elsewhere))).await;
+    rig.get().await.unwrap();
+    assert_eq!(rig.journal.take(), "1 2 3");
+}
+
+#[tokio::test]
+async fn a_stateful_factory_is_given_the_instance_that_was_last_applied() {
+    let (rig, file) = (Rig::new(), PolicyFile::new(&weighing("count", "1")));
+    let journal = rig.journal.clone();
+    let make = move |Weight { weight }, old: Option<&Counter>| {
+        let count = old.map_or(0, |old| old.0.load(Ordering::Relaxed));
+        Ok(Counter(AtomicU32::new(count * weight as u32), journal.clone()))
+    };
+    let registry = Registry::new().stateful_interceptor("count", make);
+    let source = file.attach(&rig.channel.control(), &registry).await;
+    rig.get().await.unwrap();
+
+    rejected(&source, || file.save(&(weighing("count", "7") + "\ntimeout = '0s'"))).await;
+    applied(&source, || file.save(&weighing("count", "10"))).await;
+    rig.get().await.unwrap();
+
+    for names in ["", "count"] {
+        applied(&source, || file.save(&weighing(names, "10"))).await;
+    }
+    rig.get().await.unwrap();
+    assert_eq!(rig.journal.take(), "1 11 1");
+}
+
+#[tokio::test]
 async fn a_composite_is_made_again_only_when_a_part_changes() {
     let (rig, file) = (Rig::new(), PolicyFile::new(&weighing("group", "1")));
     let journal = rig.journal.clone();

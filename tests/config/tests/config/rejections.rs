@@ -1,7 +1,7 @@
 //! Each fault is named, with its place and the valid choices.
 
 use retune::config::{Error, MAX_DOCUMENT_BYTES, check, check_file};
-use retune::{Policy, ServerPolicy};
+use retune::{AnyPolicy, Policy, ServerPolicy};
 use retune_config_tests::{SAMPLE, registry};
 
 use crate::stage::{PolicyFile, listing};
@@ -24,7 +24,9 @@ fn a_misspelt_key_is_shown_with_the_valid_ones_at_every_depth() {
         (
             "timout = '1s'",
             "column 1, at `timout`: unknown key `timout`; \
-             the choices are `version`, `interceptors`, `settings`, `retry`, `timeout`",
+             the choices are `version`, `interceptors`, `settings`, `retry`, `timeout`, \
+             `max_timeout`, `attempt_interceptors`, `methods`, `wait_for_ready`, `balancer`, \
+             `breaker`, `health_check`, `label`",
         ),
         (
             "retry = { mode = 'built-in', throttle.tokens = 1 }",
@@ -53,7 +55,7 @@ fn an_unknown_name_is_shown_with_the_registered_ones() {
         (
             "retry.mode = 'on'",
             "column 7, at `retry.mode`: unknown value `on`; \
-             the choices are `disabled`, `built-in`, `custom`",
+             the choices are `disabled`, `built-in`, `custom`, `hedged`",
         ),
         (
             "retry = { policy = 'x', mode = 'custom' }",
@@ -80,7 +82,8 @@ fn a_bad_value_is_shown_with_its_range() {
         ),
         (
             "retry = { jitter_ratio = 0, mode = 'custom' }",
-            "column 11, at `retry.jitter_ratio`: needs `mode = \"built-in\"`",
+            "column 11, at `retry.jitter_ratio`: needs `mode = \"built-in\"`; the choices are \
+             `mode`, `max_attempts`, `attempt_timeout`, `throttle`, `policy`, `settings`",
         ),
         ("retry = ['built-in']", "column 1, at `retry`: expected a table"),
         ("timeout = nan", "column 1: expected a finite number"),
@@ -134,6 +137,159 @@ fn a_server_refuses_a_retry_table() {
         check::<ServerPolicy>(&registry(), listing("") + "[retry]").unwrap_err().to_string(),
         "line 3, column 2, at `retry`: a server never retries; `retry` is for clients only",
     );
+}
+
+#[test]
+fn one_sides_key_is_refused_in_the_others_document() {
+    let on_a_server = |line: &str| {
+        check::<ServerPolicy>(&registry(), listing("") + line).unwrap_err().to_string()
+    };
+    let lines = [
+        "attempt_interceptors = []",
+        "wait_for_ready = true",
+        "balancer = 'pick-first'",
+        "breaker = 'off'",
+        "health_check = ''",
+        "methods.'/a.B/C'.retry.mode = 'disabled'",
+    ];
+    for line in lines {
+        let error = on_a_server(line);
+        assert!(error.starts_with("line 3") && error.contains("is for clients only"), "{error}");
+    }
+    assert_eq!(
+        on_a_server("methods.'/a.B/*'.wait_for_ready = true"),
+        "line 3, column 18, at `methods.\"/a.B/*\".wait_for_ready`: `wait_for_ready` is for clients \
+         only; the choices are `interceptors`, `timeout`, `max_timeout`, `limits`",
+    );
+    for line in ["limits.rate = 1", "methods.'/a.B/C'.limits.rate = 1"] {
+        assert!(error(listing("") + line).contains("limits`: `limits` is for servers only"));
+    }
+}
+
+/// Checks the key and the start of the reason for these lines.
+#[track_caller]
+fn assert_faults<P: AnyPolicy>(cases: &[(&str, &str, &str)]) {
+    for (line, key, start) in cases {
+        let checked = check::<P>(&registry(), listing("") + line);
+        let error = checked.and_then(|it| it.against(&retune_tests::methods())).unwrap_err();
+        let Error::Invalid { place, reason } = &error else { panic!("{error}") };
+        assert_eq!((place.position.unwrap().0, place.key.as_str()), (3, *key), "{error}");
+        assert!(reason.starts_with(start), "{error}");
+    }
+}
+
+#[test]
+fn a_bad_limit_is_shown_at_its_key() {
+    assert_faults::<ServerPolicy>(&[
+        ("limits.concurrency = 0", "limits.concurrency", "`concurrency` must be from 1"),
+        ("limits.concurrency = -1", "limits.concurrency", "expected a whole number"),
+        ("limits.rate = 0", "limits.rate", "`rate` must be from 0.001"),
+        ("limits.rate = -5", "limits.rate", "`rate` must be from 0.001"),
+        ("limits.burst = 5", "limits.burst", "`burst` must be set only with `rate`"),
+        ("limits.queue = 5", "limits.queue", "`queue` must be set only with `concurrency`"),
+        ("limits.calls = 5", "limits.calls", "unknown key `calls`; the choices are `concurrency`"),
+        (
+            "methods.'/echo.Echo/*'.limits = { rate = 1, burst = 0 }",
+            "methods.\"/echo.Echo/*\".limits.burst",
+            "`burst` must be above zero",
+        ),
+    ]);
+}
+
+#[test]
+fn a_bad_code_mode_or_balancing_key_is_shown_at_its_key() {
+    assert_faults::<Policy>(&[
+        (
+            "retry = { mode = 'built-in', codes = ['ABORTED', 'BUSY'] }",
+            "retry.codes[1]",
+            "unknown code `BUSY`; the choices are `CANCELLED`, `UNKNOWN`",
+        ),
+        (
+            "retry = { mode = 'built-in', codes = ['OK'] }",
+            "retry.codes",
+            "`codes` must be failures",
+        ),
+        (
+            "retry = { mode = 'hedged', max_backoff = '1s' }",
+            "retry.max_backoff",
+            "needs `mode = \"built-in\"`; the choices are `mode`, `max_attempts`, \
+             `attempt_timeout`, `throttle`, `codes`, `delay`, `budget_ratio`",
+        ),
+        ("retry = { mode = 'built-in', delay = '1s' }", "retry.delay", "needs `mode = \"hedged\"`"),
+        ("retry = { mode = 'hedged', budget_ratio = 0 }", "retry.budget_ratio", "`budget_ratio`"),
+        ("retry = { mode = 'built-in', multiplier = 0 }", "retry.multiplier", "`multiplier` must"),
+        ("retry.max_attempts = 2", "retry", "the key `mode` is missing; the choices are"),
+        ("balancer = 'random'", "balancer", "unknown value `random`; the choices are `least-"),
+        ("breaker = true", "breaker", "expected \"off\", or a table"),
+        ("breaker.failures = 0", "breaker.failures", "`breaker.failures` must be above zero"),
+        ("max_timeout = '0s'", "max_timeout", "`max_timeout` must be above zero"),
+    ]);
+}
+
+#[test]
+fn a_bad_rule_is_shown_at_its_key() {
+    assert_faults::<Policy>(&[
+        ("methods.Get.timeout = '1s'", "methods.Get", "a rule is for /package.Service/Method or"),
+        (
+            "methods.'/echo.Echo/Got'.timeout = '1s'",
+            "methods.\"/echo.Echo/Got\"",
+            "it matches no method; the nearest is /echo.Echo/Get",
+        ),
+        (
+            "methods.'/echo.Echo/Put'.retry.mode = 'hedged'",
+            "methods.\"/echo.Echo/Put\"",
+            "retry is only for methods that are declared idempotent and unary, and those of \
+             echo.Echo are: Get",
+        ),
+        (
+            "methods.'/echo.Echo/*'.timeout = '0s'",
+            "methods.\"/echo.Echo/*\".timeout",
+            "`timeout` must be above zero",
+        ),
+        (
+            "methods.'/echo.Echo/*'.interceptors = ['adit']",
+            "methods.\"/echo.Echo/*\".interceptors[0]",
+            "unknown interceptor `adit`",
+        ),
+        (
+            "methods.'/echo.Echo/Put'.idempotent = true",
+            "methods.\"/echo.Echo/Put\".idempotent",
+            "no document can declare",
+        ),
+        (
+            "methods.'/echo.Echo/*'.balancer = 'pick-first'",
+            "methods.\"/echo.Echo/*\".balancer",
+            "unknown key `balancer`",
+        ),
+    ]);
+}
+
+#[test]
+fn a_rule_or_the_other_chain_does_not_stand_in_for_a_required_interceptor() {
+    let elsewhere = "attempt_interceptors = ['audit']\nmethods.'/a.B/*'.interceptors = ['audit']";
+    let (per_call, per_attempt) =
+        (registry().require(["audit"]), registry().require_per_attempt(["audit"]));
+    assert!(check::<Policy>(&per_call, listing("") + elsewhere).is_err());
+    assert!(check::<Policy>(&per_attempt, listing("") + elsewhere).is_ok());
+    let error = check::<Policy>(&per_attempt, listing("audit")).unwrap_err().to_string();
+    assert!(error.ends_with("is required by the application, in `attempt_interceptors`"));
+    assert!(check::<ServerPolicy>(&per_attempt, listing("")).is_ok());
+}
+
+#[test]
+fn an_error_keeps_what_the_factory_or_the_system_said() {
+    use std::error::Error as _;
+    use std::io;
+
+    let refuse = |()| Err::<retune::stock::Audit, _>(io::Error::other("no key").into());
+    let refused = check::<Policy>(&registry().interceptor("x", refuse), listing("x"));
+    let file = PolicyFile::new("");
+    let unread = check_file::<Policy>(&registry(), file.path.join("inside"));
+    for (result, kind) in [(refused, io::ErrorKind::Other), (unread, io::ErrorKind::NotADirectory)]
+    {
+        let error = result.unwrap_err();
+        assert_eq!(error.source().unwrap().downcast_ref::<io::Error>().unwrap().kind(), kind);
+    }
 }
 
 #[test]

@@ -1,0 +1,126 @@
+//! A policy in words, one item to a line.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use super::compile::{BALANCERS, Compiled};
+use super::document::{ABSENT, Node};
+use crate::{Breaker, Codes, Limits, Policy, Retry, RetryOptions};
+
+/// A document's policy, with the settings of all that it uses.
+pub(super) fn of_document(root: &Node, compiled: &Compiled) -> String {
+    let mut summary = Summary::default();
+    summary.chains(root);
+    for (name, settings) in compiled.settings() {
+        summary.line(&format!("settings.{name}"), settings);
+    }
+    summary.policy(&compiled.policy, root)
+}
+
+#[derive(Default)]
+struct Summary {
+    lines: Vec<String>,
+    /// The keys that lead to the rule that is being described.
+    prefix: String,
+}
+
+impl Summary {
+    /// `root` supplies what a policy forgets: composites' names, and a custom retry's settings.
+    fn policy(mut self, policy: &Policy, root: &Node) -> String {
+        self.retry(&policy.retry, root);
+        self.line("timeout", timeout(policy.timeout));
+        self.optional("max_timeout", policy.max_timeout.map(duration));
+        self.optional("wait_for_ready", policy.wait_for_ready);
+        self.limits(&policy.limits);
+        let balancer = BALANCERS.iter().find(|(_, balancer)| Some(*balancer) == policy.balancer);
+        self.optional("balancer", balancer.map(|(word, _)| word));
+        self.optional("breaker", policy.breaker.map(breaker));
+        self.optional("health_check", policy.health_check.as_ref().map(|it| format!("{it:?}")));
+        self.optional("label", policy.label.as_ref().map(|it| format!("{it:?}")));
+        for (pattern, rule) in &policy.methods {
+            let table = root.child("methods").get(pattern).unwrap_or(&ABSENT);
+            self.prefix = format!("methods.{pattern:?}.");
+            self.chains(table);
+            if let Some(retry) = &rule.retry {
+                self.retry(retry, table);
+            }
+            self.optional("timeout", rule.timeout.map(timeout));
+            self.optional("max_timeout", rule.max_timeout.map(timeout));
+            self.optional("wait_for_ready", rule.wait_for_ready);
+            self.limits(&rule.limits);
+        }
+        self.lines.join("\n")
+    }
+
+    fn chains(&mut self, table: &Node) {
+        for key in ["interceptors", "attempt_interceptors"] {
+            self.optional(key, table.get(key));
+        }
+    }
+
+    fn retry(&mut self, retry: &Retry, scope: &Node) {
+        let bounds = retry.bounds();
+        let attempts = format!("{} attempts", bounds.max_attempts);
+        let unusual = |codes: Codes| (codes != Codes::default()).then(|| format!("{codes:?}"));
+        match retry {
+            Retry::Disabled => self.line("retry", "disabled"),
+            Retry::BuiltIn(options) => {
+                let RetryOptions { initial_backoff, max_backoff, jitter_ratio, .. } = options;
+                let backoff = format!("backoff from {initial_backoff:?} to {max_backoff:?}");
+                let mode = format!("built-in, {attempts}, {backoff}, jitter ratio {jitter_ratio}");
+                self.line("retry", mode);
+                let is_unusual = options.multiplier != RetryOptions::default().multiplier;
+                self.optional("retry.multiplier", is_unusual.then_some(options.multiplier));
+                self.optional("retry.codes", unusual(options.codes));
+            }
+            Retry::Hedged(options) => {
+                let (delay, ratio) = (options.delay, options.budget_ratio);
+                let mode = format!("hedged, {attempts}, {delay:?} apart, budget ratio {ratio}");
+                self.line("retry", mode);
+                self.optional("retry.codes", unusual(options.codes));
+            }
+            Retry::Custom(custom) => {
+                self.line("retry", format_args!("custom {:?}, {attempts}", custom.policy.name()));
+                self.line("retry.settings", scope.child("retry").child("settings"));
+            }
+        }
+        self.optional("retry.attempt_timeout", bounds.attempt_timeout.map(duration));
+        if let Some(throttle) = bounds.throttle {
+            let (tokens, ratio) = (throttle.max_tokens, throttle.token_ratio);
+            self.line("retry.throttle", format_args!("{tokens} tokens, {ratio} back per success"));
+        }
+    }
+
+    fn limits(&mut self, limits: &Limits) {
+        self.optional("limits.concurrency", limits.concurrency);
+        self.optional("limits.queue", (limits.queue > 0).then_some(limits.queue));
+        self.optional("limits.queue_timeout", limits.queue_timeout.map(duration));
+        self.optional("limits.rate", limits.rate);
+        self.optional("limits.burst", limits.burst);
+    }
+
+    fn optional(&mut self, key: &str, value: Option<impl Display>) {
+        if let Some(value) = value {
+            self.line(key, value);
+        }
+    }
+
+    fn line(&mut self, key: &str, value: impl Display) {
+        self.lines.push(format!("{}{key}: {value}", self.prefix));
+    }
+}
+
+fn duration(length: Duration) -> String {
+    format!("{length:?}")
+}
+
+fn timeout(length: Option<Duration>) -> String {
+    length.map_or_else(|| "none".to_owned(), duration)
+}
+
+fn breaker(breaker: Breaker) -> String {
+    match breaker {
+        Breaker::Off => "off".to_owned(),
+        Breaker::On(on) => format!("{} failures, cool-down {:?}", on.failures, on.cool_down),
+    }
+}
