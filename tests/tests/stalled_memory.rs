@@ -1,144 +1,230 @@
-//! The memory that a connection holds for streams that nobody reads. It is measured as growth of
-//! the process's resident set, so each case runs in a process of its own.
+//! The heap that connections hold, for both their ends, counted by the allocator of one thread.
 
-#![cfg(target_os = "linux")]
+#[allow(dead_code, reason = "these tests need only part of it")]
+#[path = "connections/link.rs"]
+mod link;
 
+use std::any::Any;
 use std::convert::Infallible;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{env, fs, process};
+use std::future::ready;
+use std::io;
+use std::sync::Mutex;
+use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use retune::{Channel, Http2, Server};
-use retune_tests::{idle, secs};
+use retune::{Channel, Listener, Server, ServerBuilder};
+use retune_tests::{EchoClient, EchoServer, Service, idle, millis, note, secs};
+use tokio::io::duplex;
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
+use tonic::Code;
 use tonic::body::Body;
+use tonic::transport::Endpoint;
+use tonic::transport::server::TcpIncoming;
 use tower::{ServiceExt, service_fn};
 
-/// Runs the calling test again in a new process. Returns whether this is that process.
-fn is_alone() -> bool {
-    if env::var_os("RETUNE_ALONE").is_some() {
-        return true;
+use self::link::{Link, State, put};
+
+const KIB: i64 = 1 << 10;
+const MIB: i64 = 1 << 20;
+
+/// A runtime on paused time, and the bytes that its counted steps have left allocated.
+struct Heap {
+    runtime: Runtime,
+    held: i64,
+    peak: i64,
+}
+
+impl Heap {
+    fn new() -> Self {
+        let runtime = Builder::new_current_thread().enable_all().start_paused(true).build();
+        Self { runtime: runtime.unwrap(), held: 0, peak: 0 }
     }
-    let mut child = process::Command::new(env::current_exe().unwrap());
-    child.arg(std::thread::current().name().unwrap()).env("RETUNE_ALONE", "1");
-    let output = child.args(["--exact", "--include-ignored", "--nocapture"]).output().unwrap();
-    let report = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && report.contains("KiB held"), "{report}");
-    eprint!("{report}");
-    false
-}
 
-fn resident() -> usize {
-    let status = fs::read_to_string("/proc/self/status").unwrap();
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    kib.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
-}
+    fn uncounted<T>(&self, step: impl Future<Output = T>) -> T {
+        self.runtime.block_on(step)
+    }
 
-/// A server whose streams never end. The path gives the size of their frames, and whether each
-/// waits a millisecond.
-struct Source {
-    channel: Channel,
-    frames: Arc<AtomicUsize>,
-    resident_before: usize,
-    _server: Server,
-}
-
-impl Source {
-    async fn new(http2: Http2) -> Self {
-        let frames = Arc::new(AtomicUsize::new(0));
-        let made = Arc::clone(&frames);
-        let endless = service_fn(move |request: Request<Body>| {
-            let (size, paced) = request.uri().path()[1..].split_once('/').unwrap();
-            let (frame, paced) = (Bytes::from(vec![0; size.parse().unwrap()]), paced == "true");
-            let made = Arc::clone(&made);
-            let frames = stream::repeat(frame).then(move |frame| {
-                made.fetch_add(1, Ordering::Relaxed);
-                async move {
-                    if paced {
-                        idle().await;
-                    }
-                    Ok::<_, Infallible>(Frame::data(frame))
-                }
-            });
-            async { Ok::<_, Infallible>(Response::new(StreamBody::new(frames))) }
+    fn counted<T>(&mut self, name: &str, step: impl Future<Output = T>) -> T {
+        let mut output = None;
+        let counts = allocation_counter::measure(|| {
+            output = Some(self.uncounted(async { (step.await, idle().await).0 }));
         });
-        let (target, listener) = retune::memory::pair();
-        let _server = Server::builder().add_routes(endless).serve(listener).unwrap();
-        let channel = Channel::builder(target).http2(http2).build().unwrap();
-        channel.connect().await.unwrap();
-        Self { channel, frames, resident_before: resident(), _server }
-    }
-
-    async fn open(&self, size: usize, paced: bool) -> Body {
-        let request = Request::post(format!("/{size}/{paced}"));
-        let request = request.header("content-type", "application/grpc").body(Body::empty());
-        Body::new(self.channel.clone().oneshot(request.unwrap()).await.unwrap().into_body())
-    }
-
-    fn held(&self, case: &str) -> usize {
-        let held = resident() - self.resident_before;
-        eprintln!("{case}: {} KiB held", held >> 10);
-        held
+        self.peak = self.peak.max(self.held + counts.bytes_max as i64);
+        self.held += counts.bytes_current;
+        eprintln!("{name}: {} KiB held, {} KiB at the peak", self.held / KIB, self.peak / KIB);
+        output.unwrap()
     }
 }
 
-/// Fills the connection's window with unread frames of `size` bytes, and returns the memory held.
-async fn fill_window(http2: Http2, size: usize) -> usize {
-    let (source, mut unread) = (Source::new(http2).await, Vec::new());
-    for _ in 0..5 {
-        unread.push(source.open(size, false).await);
-    }
-    sleep(secs(4)).await;
-    let frames = source.frames.load(Ordering::Relaxed);
-    assert!(frames * size >= http2.connection_window as usize, "the window is not full");
-    let held = source.held(&format!("{frames} frames of {size} bytes"));
-    // The connection has survived if a stream outlasts what it had buffered.
-    let mut first = unread.swap_remove(0);
-    drop(unread);
-    for _ in 0..http2.stream_window as usize / size + 2 {
-        assert!(first.frame().await.unwrap().unwrap().is_data());
-    }
-    held
+/// Frames of `size` bytes without end, made without tonic's encoder, which would join them.
+fn endless(size: usize, pause: Duration) -> Body {
+    let frames = stream::repeat(Bytes::from(vec![0; size])).then(move |frame| async move {
+        if !pause.is_zero() {
+            sleep(pause).await;
+        }
+        Ok::<_, Infallible>(Frame::data(frame))
+    });
+    Body::new(StreamBody::new(frames))
 }
 
-#[tokio::test(start_paused = true)]
-async fn large_unread_messages_hold_about_the_window() {
-    if is_alone() {
-        assert!(fill_window(Http2::default(), 16 << 10).await < 12 << 20);
+/// A server that answers `/size/pause` with such frames, and keeps each request unread.
+async fn source() -> (Server, Channel) {
+    let answer = service_fn(|request: Request<Body>| async move {
+        let (size, pause) = request.uri().path()[1..].split_once('/').unwrap();
+        let frames = endless(size.parse().unwrap(), millis(pause.parse().unwrap()));
+        Ok::<_, Infallible>(Response::new(frames.map_frame(move |frame| (&request, frame).1)))
+    });
+    connect(Server::builder().add_routes(answer)).await
+}
+
+/// Through a pipe that is small, since its own buffer is counted too.
+async fn connect(server: ServerBuilder) -> (Server, Channel) {
+    let (near, far) = duplex(32 << 10);
+    let server = server.serve(Listener::from_stream(stream::iter([io::Result::Ok(far)]))).unwrap();
+    let near = Mutex::new(Some(near));
+    let dial = move |_| ready(near.lock().unwrap().take().ok_or(io::Error::other("dialled twice")));
+    let channel = Channel::builder("a:1").connector(dial).build().unwrap();
+    channel.connect().await.unwrap();
+    (server, channel)
+}
+
+async fn open(channel: &Channel, size: usize, pause: u64, body: Body) -> Body {
+    let request = Request::post(format!("/{size}/{pause}"));
+    let request = request.header("content-type", "application/grpc").body(body).unwrap();
+    Body::new(channel.clone().oneshot(request).await.unwrap().into_body())
+}
+
+/// Fills the windows of `count` streams, and then drops them.
+fn assert_follows_unread_bytes(name: &str, count: i64, open: impl AsyncFn(&Channel) -> Body) {
+    let mut heap = Heap::new();
+    let (_server, channel) = heap.uncounted(source());
+    let unread = heap.counted(name, join_all((0..count).map(|_| open(&channel))));
+    assert!(heap.held >= count * MIB, "the windows are not full");
+    assert!(heap.peak <= 2 * count * MIB + MIB);
+    heap.counted("once dropped", async { drop(unread) });
+    assert!(heap.held <= MIB);
+}
+
+#[test]
+fn unread_replies_hold_about_their_bytes_and_give_them_back() {
+    for (size, count) in [(5, 2), (300, 4), (16 << 10, 4), (40_000, 4)] {
+        let open = async |channel: &Channel| open(channel, size, 0, Body::empty()).await;
+        assert_follows_unread_bytes(&format!("{count} streams of {size}-byte frames"), count, open);
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn the_smallest_unread_messages_hold_a_bounded_multiple_of_the_window() {
-    if is_alone() {
-        let http2 =
-            Http2 { stream_window: 64 << 10, connection_window: 256 << 10, ..Http2::default() };
-        assert!(fill_window(http2, 5).await < 80 * (256 << 10));
-    }
+#[test]
+fn an_unread_request_of_empty_messages_holds_about_its_bytes_and_gives_them_back() {
+    let open = async |channel: &Channel| open(channel, 5, 60_000, endless(5, millis(0))).await;
+    assert_follows_unread_bytes("a request of 5-byte frames", 1, open);
 }
 
-#[tokio::test(start_paused = true)]
-#[ignore = "slow: it buffers over 800,000 frames"]
-async fn the_smallest_unread_messages_hold_the_same_multiple_of_the_default_window() {
-    if is_alone() {
-        assert!(fill_window(Http2::default(), 5).await < 80 * (4 << 20));
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn an_unread_message_amid_other_traffic_holds_at_most_one_read_buffer() {
-    const MESSAGES: usize = 2_000;
-    if is_alone() {
-        let source = Source::new(Http2::default()).await;
-        let (_unread, mut busy) = (source.open(5, true).await, source.open(60_000, true).await);
-        for _ in 0..MESSAGES {
+#[test]
+fn unread_messages_amid_other_traffic_keep_none_of_its_buffers() {
+    let mut heap = Heap::new();
+    let (_server, channel) = heap.uncounted(source());
+    let _streams = heap.counted("2,000 empty messages between large ones", async {
+        let unread = open(&channel, 5, 1, Body::empty()).await;
+        let mut busy = open(&channel, 60_000, 1, Body::empty()).await;
+        for _ in 0..2_000 {
             busy.frame().await.unwrap().unwrap();
         }
-        assert!(source.held(&format!("{MESSAGES} interleaved frames")) < MESSAGES * (64 << 10));
+        (unread, busy)
+    });
+    assert!(heap.peak < MIB);
+}
+
+#[test]
+fn calls_to_a_silent_peer_leave_nothing_behind_and_resume_when_it_does() {
+    let cases = [(1_000_000, 10, 10), (100, 100, 100)];
+    for (state, (bytes, callers, rounds)) in
+        [State::Frozen, State::Discarding].map(|state| cases.map(|case| (state, case))).concat()
+    {
+        let (mut heap, link) = (Heap::new(), Link::default());
+        let (_server, channel) = heap.uncounted(async { (link.serve(|it| it), link.channel()) });
+        heap.uncounted(put(&channel, 0, secs(1))).unwrap();
+        link.set(state);
+        let time_out = async || {
+            for _ in 0..rounds {
+                let calls = (0..callers).map(|_| put(&channel, bytes, millis(100)));
+                for outcome in join_all(calls).await {
+                    assert_eq!(outcome.unwrap_err().code(), Code::DeadlineExceeded);
+                }
+            }
+        };
+        heap.counted(&format!("{state:?}, {callers} callers of {bytes} bytes"), time_out());
+        let early = heap.held;
+        heap.counted("as long again", time_out());
+        assert!(heap.held < 12 * MIB && heap.held <= early + 64 * KIB);
+
+        if state == State::Frozen {
+            let heal = async { (sleep(secs(1)).await, link.set(State::Up)) };
+            heap.uncounted(async { tokio::join!(put(&channel, bytes, secs(2)), heal) }).0.unwrap();
+        }
     }
+}
+
+/// The heap for each of 100 connections over TCP, once each has carried one call.
+fn idle_connections<C>(
+    name: &str,
+    serve: impl FnOnce(TcpListener, EchoServer<Service>) -> Box<dyn Any>,
+    call: impl AsyncFn(String) -> C,
+) -> i64 {
+    let runtime = Builder::new_current_thread().enable_all().build().unwrap();
+    let (mut heap, service) = (Heap { runtime, held: 0, peak: 0 }, Service::default());
+    let (address, _server) = heap.uncounted(async {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        (listener.local_addr().unwrap(), serve(listener, EchoServer::new(service.clone())))
+    });
+    let _clients = heap.counted(&format!("100 idle connections of {name}"), async {
+        let mut clients = Vec::new();
+        for _ in 0..100 {
+            clients.push(call(format!("http://{address}")).await);
+            service.take_arrivals();
+        }
+        clients
+    });
+    heap.held / 100
+}
+
+#[test]
+fn an_idle_connection_and_its_channel_hold_about_as_much_as_under_tonic() {
+    let retune = idle_connections(
+        "Retune",
+        |listener, echo| Box::new(Server::builder().add_service(echo).serve(listener).unwrap()),
+        async |address| {
+            let mut client = EchoClient::new(Channel::builder(address).build().unwrap());
+            (client.put(note("")).await.map(drop).unwrap(), client)
+        },
+    );
+    let tonic = idle_connections(
+        "tonic",
+        |listener, echo| {
+            let server = tonic::transport::Server::builder();
+            Box::new(tokio::spawn(server.serve_with_incoming(echo, TcpIncoming::from(listener))))
+        },
+        async |address| {
+            let mut client = EchoClient::new(Endpoint::new(address).unwrap().connect_lazy());
+            (client.put(note("")).await.map(drop).unwrap(), client)
+        },
+    );
+    assert!(retune < tonic + tonic / 10);
+}
+
+#[test]
+fn a_burst_of_small_calls_does_not_keep_an_encode_buffer_for_each() {
+    let mut heap = Heap::new();
+    let server = Server::builder().add_service(EchoServer::new(Service::default()));
+    let (_server, channel) = heap.uncounted(connect(server));
+    let burst = async || join_all((0..100).map(|_| put(&channel, 64, secs(1)))).await;
+    heap.uncounted(burst());
+    heap.counted("100 calls at once", burst()).into_iter().for_each(Result::unwrap);
+    assert!(heap.peak / 100 < 8 * KIB);
 }

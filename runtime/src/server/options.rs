@@ -50,6 +50,13 @@ impl ServerBuilder {
         self
     }
 
+    /// How many bytes of requests may wait to be read, over all connections. Past it, the newest
+    /// calls that hold any fail with RESOURCE_EXHAUSTED. The default is 512 MiB, and the least 4 MiB.
+    pub fn max_unread_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_unread_bytes = bytes;
+        self
+    }
+
     /// The time allowed for a client's TLS and HTTP/2 handshakes together. The default is 10 s.
     pub fn handshake_timeout(mut self, timeout: Duration) -> Self {
         self.settings.handshake_timeout = timeout;

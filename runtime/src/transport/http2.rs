@@ -13,13 +13,15 @@ use crate::error::{Error, require};
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Http2 {
-    /// How many unread bytes the peer may send on one stream. The default is 1 MiB.
+    /// The most unread bytes that the peer may send on one stream. The default is 16 MiB. Windows
+    /// start at no more than 1 MiB, and grow to this only as far as the link calls for.
     pub stream_window: u32,
-    /// How many unread bytes the peer may send on all streams together. The default is 4 MiB.
+    /// How many unread bytes the peer may send on all streams together, before every one of them
+    /// waits. The default is HTTP/2's largest, 2 GiB, which leaves the bound to `max_unread_bytes`.
     pub connection_window: u32,
     /// The largest frame that the peer may send. The default is 64 KiB.
     pub max_frame_size: u32,
-    /// The largest block of headers or trailers to accept or send, at most 512 KiB. Each field
+    /// The largest block of headers or trailers to accept, at most 512 KiB. Each field
     /// counts its name, its value and 32 bytes. The default is 16 KiB.
     pub max_header_list_size: u32,
 }
@@ -27,8 +29,8 @@ pub struct Http2 {
 impl Default for Http2 {
     fn default() -> Self {
         Self {
-            stream_window: 1 << 20,
-            connection_window: 4 << 20,
+            stream_window: 16 << 20,
+            connection_window: u32::MAX / 2,
             max_frame_size: 64 << 10,
             max_header_list_size: 16 << 10,
         }

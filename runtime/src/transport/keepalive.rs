@@ -1,16 +1,23 @@
 //! HTTP/2 pings that find a peer which vanished without closing its connection.
 
+use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use h2::{Ping, PingPong};
+use tokio::sync::Notify;
+use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
+use super::outbox::Pulse;
 use crate::error::{Error, positive};
 
 /// When to ping a connection, and when to give it up. Its calls then fail with UNAVAILABLE.
 ///
 /// Many gRPC servers close a quiet connection that pings more often than every five minutes, or
-/// that pings with no call open, unless they are configured to allow it.
+/// that pings with no call open, unless they are configured to allow it. When one says so, the
+/// channel logs a warning and doubles the interval of its later connections.
 ///
 /// ```
 /// use std::time::Duration;
@@ -24,9 +31,10 @@ use crate::error::{Error, positive};
 pub struct Keepalive {
     /// The time from one answered ping to the next.
     pub interval: Duration,
-    /// How long to wait for the answer.
+    /// How long the peer may then be silent. Any byte from it starts this time again.
     pub timeout: Duration,
-    /// Whether to ping a connection that has no call open.
+    /// Whether to ping a connection that has no call open. If not, a ping that falls due then
+    /// leaves with the next call.
     pub while_idle: bool,
 }
 
@@ -41,16 +49,75 @@ impl Keepalive {
         positive("keepalive.timeout", self.timeout)
     }
 
-    /// Returns when a ping has gone unanswered.
-    pub(super) async fn until_dead(self, mut pings: PingPong, has_calls: impl Fn() -> bool) {
+    /// Returns when a ping has met with silence. `until_busy` returns once a call is open.
+    pub(super) async fn until_dead<F: Future>(
+        self,
+        mut pings: PingPong,
+        mut pulse: Pulse,
+        until_busy: impl Fn() -> F,
+    ) {
         loop {
             sleep(self.interval).await;
-            if self.while_idle || has_calls() {
-                let answer = timeout(self.timeout, pings.ping(Ping::opaque())).await;
-                if !matches!(answer, Ok(Ok(_))) {
-                    return;
-                }
+            if !self.while_idle {
+                until_busy().await;
+            }
+            // Boxed, since a connection spends its life asleep above.
+            if !Box::pin(self.is_answered(&mut pings, &mut pulse)).await {
+                return;
             }
         }
+    }
+
+    /// On a slow link the answer queues behind data, so this waits for as long as there is a pulse.
+    /// It feels for one in steps, which spares each read a look at the clock.
+    async fn is_answered(&self, pings: &mut PingPong, pulse: &mut Pulse) -> bool {
+        let mut answer = pin!(pings.ping(Ping::opaque()));
+        pulse.has_beaten();
+        let mut left = self.timeout;
+        while !left.is_zero() {
+            let step = left.min(self.interval);
+            if let Ok(answer) = timeout(step, &mut answer).await {
+                return answer.is_ok();
+            }
+            // If it was this process that stood still, the answer is waiting to be read.
+            yield_now().await;
+            left = if pulse.has_beaten() { self.timeout } else { left - step };
+        }
+        false
+    }
+}
+
+/// Counts a connection's calls, for a ping that waits for one.
+// Relaxed, all: the count and the flag are one word, whose changes have one order.
+#[derive(Default)]
+pub(super) struct OpenCalls {
+    count: AtomicUsize,
+    begun: Notify,
+}
+
+/// Set in the count while a ping waits.
+const AWAITED: usize = 1 << (usize::BITS - 1);
+
+impl OpenCalls {
+    #[inline]
+    pub(super) fn begin(&self) {
+        if self.count.fetch_add(1, Ordering::Relaxed) == AWAITED {
+            self.begun.notify_one();
+        }
+    }
+
+    #[inline]
+    pub(super) fn end(&self) {
+        self.count.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// Returns once a call is open, or has been since this was called.
+    pub(super) async fn any(&self) {
+        // Calls that came and went while the last wait was ending may have left a notification.
+        _ = self.begun.notified().now_or_never();
+        if self.count.fetch_or(AWAITED, Ordering::Relaxed) == 0 {
+            self.begun.notified().await;
+        }
+        self.count.fetch_and(!AWAITED, Ordering::Relaxed);
     }
 }

@@ -3,12 +3,14 @@
 mod alarms;
 pub(crate) mod client;
 mod http2;
+mod inbox;
 mod keepalive;
 pub mod memory;
+mod metadata;
 mod outbox;
 mod pump;
-mod receive;
 pub(crate) mod server;
+mod tap;
 mod tcp;
 #[cfg(feature = "tls")]
 pub mod tls;

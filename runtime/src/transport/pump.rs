@@ -1,8 +1,10 @@
 //! Moves a body into an HTTP/2 stream with back-pressure, for requests and responses alike.
 
+use std::cell::RefCell;
+use std::mem;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Bytes, BytesMut};
 use h2::{Reason, SendStream};
 use http::HeaderMap;
 use tokio::task::coop;
@@ -11,17 +13,45 @@ use tonic::Status;
 use crate::contain::contain;
 use crate::wire::buffered::Messages;
 use crate::wire::buffered::{End, Item, poll_item};
+use crate::wire::headers::drop_http_framing;
 
-/// h2 buffers whatever it is given, so the pump waits for the peer each time it has sent this
-/// much. A small unary call therefore never asks.
-const BURST: usize = 32 << 10;
+/// h2 buffers whatever it is given, so each time that the pump has sent this much, it waits until
+/// h2 has written it all. A small unary call therefore never asks.
+const BURST: usize = 128 << 10;
 
-/// About what h2 spends to queue a frame, however small.
-const FRAME_OVERHEAD: usize = 256;
+/// The least that a frame counts for. h2 spends some 300 bytes to queue one, and never frees them.
+const FRAME_OVERHEAD: usize = BURST / 128;
+
+/// h2's `max_send_buffer_size`. With this, a stream has capacity only while its queue is empty.
+pub(super) const SEND_BUFFER: usize = 1;
+
+/// tonic encodes each message into a buffer of this size.
+const ENCODE_BUFFER: usize = 8 << 10;
+
+thread_local! {
+    static SHORT_MESSAGES: RefCell<BytesMut> = RefCell::new(BytesMut::with_capacity(ENCODE_BUFFER));
+}
+
+/// Moves a short message to a buffer that it shares with others, so that its own can be freed now
+/// and not at the write. A burst of calls would otherwise grow the heap, and glibc then trim it.
+#[inline]
+fn compact(data: Bytes) -> Bytes {
+    if data.len() > ENCODE_BUFFER / 8 {
+        return data;
+    }
+    let copy = SHORT_MESSAGES.try_with(|shared| {
+        let mut shared = shared.borrow_mut();
+        shared.extend_from_slice(&data);
+        shared.split().freeze()
+    });
+    copy.unwrap_or(data)
+}
 
 pub(super) struct Pump {
     stream: SendStream<Bytes>,
     burst: usize,
+    /// Later messages of a stream share one buffer already.
+    is_first: bool,
     /// A frame that has left the body, and waits for room.
     waiting: Option<Bytes>,
 }
@@ -40,7 +70,7 @@ pub(super) enum Pumped {
 
 impl Pump {
     pub(super) fn new(stream: SendStream<Bytes>) -> Self {
-        Self { stream, burst: 0, waiting: None }
+        Self { stream, burst: 0, is_first: true, waiting: None }
     }
 
     /// Sends what `body` has, and shows each frame to `taken` as it leaves the body.
@@ -55,6 +85,7 @@ impl Pump {
                 Some(data) => data,
                 None => match contain("a message stream", || poll_item(body, cx)) {
                     Ok(Poll::Ready(Item::Data(data))) => {
+                        let data = if mem::take(&mut self.is_first) { compact(data) } else { data };
                         taken(&data);
                         data
                     }
@@ -94,7 +125,7 @@ impl Pump {
         }
     }
 
-    /// Ready with `true` once the peer's window covers all that is queued, or `false` if the
+    /// Ready with `true` once nothing is queued and the peer's window is open, or `false` if the
     /// stream has closed.
     fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         let turn = ready!(coop::poll_proceed(cx));
@@ -111,7 +142,8 @@ impl Pump {
         Poll::Ready(true)
     }
 
-    pub(super) fn send_trailers(&mut self, trailers: HeaderMap) {
+    pub(super) fn send_trailers(&mut self, mut trailers: HeaderMap) {
+        drop_http_framing(&mut trailers);
         if self.stream.send_trailers(trailers).is_err() {
             self.reset(Reason::INTERNAL_ERROR);
         }

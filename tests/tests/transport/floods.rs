@@ -25,17 +25,11 @@ fn one_message_per_frame() -> Body {
     Body::new(StreamBody::new(frames.take(MESSAGES)))
 }
 
-/// Waits 4 s, then counts the frames, each of which must be exactly one message.
-async fn count_late(mut body: Body) -> usize {
+/// Waits 4 s, then counts the messages, each of which must be intact.
+async fn count_late(body: Body) -> usize {
     sleep(secs(4)).await;
-    let (message, mut count) = (raw::framed(&note("x")), 0);
-    while let Some(frame) = body.frame().await {
-        if let Some(data) = frame.unwrap().data_ref().filter(|data| !data.is_empty()) {
-            assert_eq!(*data, message);
-            count += 1;
-        }
-    }
-    count
+    let (message, bytes) = (raw::framed(&note("x")), body.collect().await.unwrap().to_bytes());
+    bytes.chunks(message.len()).inspect(|chunk| assert_eq!(*chunk, message)).count()
 }
 
 fn grpc(body: Body) -> Request<Body> {

@@ -28,14 +28,12 @@ fn roomy() -> Http2 {
 async fn a_request_with_too_much_metadata_fails_alone() {
     let network = Network::default();
     let node = network.serve("a");
-    for (http2, code, saying) in [
-        (Http2::default(), Code::ResourceExhausted, "`max_header_list_size` (16384 bytes)"),
-        (roomy(), Code::Unknown, "431 Request Header Fields Too Large"),
-    ] {
+    for http2 in [Http2::default(), roomy()] {
         let channel = network.builder("a:1").http2(http2).build().unwrap();
         let held = node.hold(&channel, Shape::Duplex).await;
         put_request(&channel, with_metadata_of(15_000)).await.unwrap();
-        assert_fails(put_request(&channel, with_metadata_of(17_000)).await, code, saying);
+        let refused = put_request(&channel, with_metadata_of(17_000)).await;
+        assert_fails(refused, Code::ResourceExhausted, "`max_header_list_size` (16384 bytes)");
         node.finish(held).await;
     }
 }
@@ -192,32 +190,13 @@ fn an_option_out_of_range_is_an_error_that_names_it() {
     for (builder, field) in [
         (server().max_concurrent_streams(0), "max_concurrent_streams"),
         (server().max_connections(0), "max_connections"),
+        (server().max_unread_bytes(1 << 20), "max_unread_bytes"),
         (server().handshake_timeout(zero), "handshake_timeout"),
         (server().max_connection_age(zero), "max_connection_age"),
         (server().add_service(echo.clone()).add_service(echo), "add_service"),
     ] {
         assert_invalid(builder.build(), &format!("`{field}` must be"));
     }
-}
-
-#[tokio::test(start_paused = true)]
-async fn unread_streams_stall_other_calls_only_once_they_fill_the_connections_window() {
-    let network = Network::default();
-    let (_node, channel) = (network.serve("a"), network.channel("a:1"));
-    let endless = Note { payload: vec![0; 10_000], number: u64::MAX, ..note("") };
-    let mut unread = Vec::new();
-    for _ in 0..4 {
-        put(&channel).await.unwrap();
-        unread.push(EchoClient::new(channel.clone()).download(endless.clone()).await.unwrap());
-        idle().await;
-    }
-    assert_fails(
-        put_request(&channel, within(secs(1), note(""))).await,
-        Code::DeadlineExceeded,
-        "",
-    );
-    unread.pop();
-    put_request(&channel, within(secs(1), note(""))).await.unwrap();
 }
 
 #[tokio::test(start_paused = true)]

@@ -165,7 +165,7 @@ async fn a_badly_encoded_message_is_kept_and_so_is_any_code() {
 #[tokio::test(start_paused = true)]
 async fn oversized_response_headers_fail_the_call() {
     let large = raw::fields(&[("large", &"x".repeat(17_000))]);
-    assert_fails(headers_only(200, large).await, Code::Internal, "raw:80");
+    assert_fails(headers_only(200, large).await, Code::ResourceExhausted, "at 17037 bytes");
 }
 
 #[tokio::test(start_paused = true)]

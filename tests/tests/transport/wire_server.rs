@@ -170,19 +170,3 @@ async fn a_malformed_message_is_an_error_for_its_call() {
         assert_eq!(send_bytes(&network, request(GET), body.into()).await.code(), code, "{body:?}");
     }
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_status_with_metadata_that_http2_forbids_is_internal() {
-    let mut forbidden = Status::not_found("");
-    forbidden.metadata_mut().insert("connection", "close".parse().unwrap());
-    let network = Network::default();
-    let (node, channel) = (network.serve("a"), network.channel("a:1"));
-    let held = node.hold(&channel, Shape::Duplex).await;
-    node.service.fail_with(forbidden.clone());
-    assert_fails(put(&channel).await, Code::Internal, "HTTP/2 forbids");
-
-    let reject = intercept(move |_, _| Box::pin(std::future::ready(Err(forbidden.clone()))));
-    node.server.control().set_interceptors(Chain::new().with(reject)).unwrap();
-    assert_fails(put(&channel).await, Code::Internal, "HTTP/2 forbids");
-    node.finish(held).await;
-}

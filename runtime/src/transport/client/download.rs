@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 
-use http::Response;
+use http::{Response, StatusCode};
 use http_body::{Body, Frame};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
@@ -15,8 +15,8 @@ use tonic::{Code, Status};
 use super::connection::Received;
 use super::lease::Lease;
 use super::send::end_upload;
+use crate::transport::inbox::{Broken, Inbound};
 use crate::transport::pump::{Pump, Pumped};
-use crate::transport::receive;
 use crate::wire::buffered::Buffered;
 use crate::wire::{reply, status};
 
@@ -24,7 +24,8 @@ use crate::wire::{reply, status};
 pub struct Download(Option<Open>);
 
 struct Open {
-    stream: Received,
+    http: StatusCode,
+    stream: Inbound,
     upload: Option<Box<Upload>>,
     lease: Lease,
 }
@@ -63,7 +64,10 @@ impl Download {
             });
             Box::new(Upload { _task: AbortOnDropHandle::new(task), failure })
         });
-        response.map(|stream| Self(Some(Open { stream, upload, lease })))
+        let http = response.status();
+        response.map(|stream| {
+            Self(Some(Open { http, stream: lease.slot().receive(stream), upload, lease }))
+        })
     }
 }
 
@@ -75,11 +79,19 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Some(Open { stream, upload, lease }) = &mut self.0 else { return Poll::Ready(None) };
-        let last = match ready!(receive::poll_frame(stream, cx)) {
+        let Some(Open { http, stream, upload, lease }) = &mut self.0 else {
+            return Poll::Ready(None);
+        };
+        let last = match ready!(stream.poll_frame(cx)) {
             Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
-            Ok(last) => Ok(reply::check_end(last)),
-            Err(error) => {
+            Ok(mut last) => {
+                if let Some(trailers) = last.as_mut().and_then(Frame::trailers_mut) {
+                    lease.slot().fit_trailers(trailers);
+                }
+                Ok(reply::check_closing(*http, last))
+            }
+            Err(Broken::OverBudget(status)) => Err(status),
+            Err(Broken::Stream(error)) => {
                 let own_fault = upload.as_ref().and_then(|upload| upload.failure.get().cloned());
                 Err(own_fault.unwrap_or_else(|| lease.slot().status_of(&error)))
             }

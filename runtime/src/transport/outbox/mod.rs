@@ -2,8 +2,11 @@
 //!
 //! h2 writes once for each message of 256 bytes or more. tokio also runs a woken connection ahead
 //! of the other ready calls, so even smaller ones leave one at a time. Here h2 writes to a buffer,
-//! and the connection's task decides when that goes out.
+//! and the connection's task decides when that goes out. Each poll of that task is a turn, in which
+//! h2 may read only as much as the [`Tap`] allows.
 
+mod buffer;
+mod jam;
 #[cfg(test)]
 mod tests;
 
@@ -12,20 +15,20 @@ use std::io::{self, IoSlice};
 use std::mem;
 use std::pin::{Pin, pin};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
+use self::buffer::Buffer;
+pub(super) use self::jam::Jam;
 use super::BoxIo;
+use super::tap::Tap;
 use crate::BoxError;
 use crate::rt::lock;
-
-/// A full frame of the default size is just over this, so large messages are not copied.
-const CAPACITY: usize = 64 << 10;
 
 /// This many writes in a row, with nothing read in between, make a burst. The number of open
 /// streams would be a worse sign, since most of them may be idle.
@@ -36,33 +39,75 @@ const BURST: usize = 3;
 const WRITE_INTERVAL: Duration = Duration::from_micros(100);
 
 /// Only the connection's task takes this lock, through h2 or through the outbox.
-type Shared = Arc<Mutex<Buffer>>;
+type Shared = Arc<Mutex<Socket>>;
 
-struct Buffer {
-    io: BufWriter<BoxIo>,
+struct Socket {
+    output: Buffer,
+    /// `None` once h2 has finished with the socket.
+    tap: Option<Tap>,
     writes_in_a_row: usize,
+    reads: u64,
+    /// h2 has read all that it can in this turn.
+    awaits_input: bool,
 }
 
 /// The byte stream that h2 is given. Flushing it does nothing, but shutting it down sends the rest.
+#[derive(Clone)]
 pub(super) struct Gathered(Shared);
 
 /// Sends what h2 has written to a [`Gathered`].
 pub(super) struct Outbox {
-    buffer: Shared,
+    socket: Shared,
+    jam: Arc<Jam>,
+    /// How many writes the socket had taken by the end of the last turn.
+    writes: u64,
     tasks: TaskTracker,
     last_write: Instant,
-    /// Ends once the tasks that were ready when it was spawned have had their turn.
-    turn: Option<JoinHandle<()>>,
+    /// Ends once the tasks that were ready when it was spawned have been polled.
+    hold: Option<JoinHandle<()>>,
 }
 
-pub(super) fn gather(io: BoxIo, tasks: &TaskTracker) -> (Gathered, Outbox) {
-    let io = BufWriter::with_capacity(CAPACITY, io);
-    let buffer = Arc::new(Mutex::new(Buffer { io, writes_in_a_row: 0 }));
-    let gathered = Gathered(Arc::clone(&buffer));
-    (gathered, Outbox { buffer, tasks: tasks.clone(), last_write: Instant::now(), turn: None })
+pub(super) fn gather(io: BoxIo, tap: Tap, tasks: &TaskTracker) -> (Gathered, Outbox) {
+    let (output, tap) = (Buffer::new(io), Some(tap));
+    let socket = Socket { output, tap, writes_in_a_row: 0, reads: 0, awaits_input: false };
+    let outbox = Outbox {
+        socket: Arc::new(Mutex::new(socket)),
+        jam: Arc::default(),
+        writes: 0,
+        tasks: tasks.clone(),
+        last_write: Instant::now(),
+        hold: None,
+    };
+    (Gathered(Arc::clone(&outbox.socket)), outbox)
+}
+
+/// The signs that a peer is alive.
+pub(super) struct Pulse {
+    socket: Shared,
+    reads: u64,
+    writes: u64,
+}
+
+impl Pulse {
+    /// Whether anything has come since this was last asked, or a full socket has made room. Writes
+    /// that never have to wait prove nothing.
+    pub(super) fn has_beaten(&mut self) -> bool {
+        let Socket { output, reads, .. } = &*lock(&self.socket);
+        let has_read = mem::replace(&mut self.reads, *reads) != *reads;
+        let has_written = mem::replace(&mut self.writes, output.writes) != output.writes;
+        has_read || (has_written && output.is_blocked)
+    }
 }
 
 impl Outbox {
+    pub(super) fn jam(&self) -> Arc<Jam> {
+        Arc::clone(&self.jam)
+    }
+
+    pub(super) fn pulse(&self) -> Pulse {
+        Pulse { socket: Arc::clone(&self.socket), reads: 0, writes: 0 }
+    }
+
     /// Runs `work`, which polls h2, and sends what it has written each time that it waits.
     pub(super) async fn during<T, E: Into<BoxError>>(
         &mut self,
@@ -79,24 +124,29 @@ impl Outbox {
         .await
     }
 
-    /// If anything is left unsent, the task is woken again.
+    /// Ends a turn. If anything is left unsent, the task is woken again.
     fn send(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        let mut buffer = lock(&self.buffer);
-        let has_output = !buffer.io.buffer().is_empty();
-        buffer.writes_in_a_row = buffer.writes_in_a_row.saturating_add(has_output.into());
-        let is_burst = has_output && buffer.writes_in_a_row >= BURST;
+        let Socket { output, tap, writes_in_a_row, awaits_input, .. } = &mut *lock(&self.socket);
+        *awaits_input = false;
+        tap.iter_mut().for_each(Tap::end_turn);
+
+        let has_output = !output.is_empty();
+        *writes_in_a_row = writes_in_a_row.saturating_add(has_output.into());
+        let is_burst = has_output && *writes_in_a_row >= BURST;
         if is_burst && self.last_write.elapsed() < WRITE_INTERVAL {
-            let turn = self.turn.get_or_insert_with(|| self.tasks.spawn(go_last()));
-            if Pin::new(turn).poll(cx).is_pending() {
+            let hold = self.hold.get_or_insert_with(|| self.tasks.spawn(go_last()));
+            if Pin::new(hold).poll(cx).is_pending() {
                 return Ok(());
             }
-            (self.turn, buffer.writes_in_a_row) = (None, 0);
+            (self.hold, *writes_in_a_row) = (None, 0);
         }
         // Even with no output of ours, TLS may have some left.
-        let flushed = Pin::new(&mut buffer.io).poll_flush(cx);
+        let flushed = output.poll_flush(cx);
         if is_burst {
             self.last_write = Instant::now();
         }
+        let has_written = mem::replace(&mut self.writes, output.writes) != output.writes;
+        self.jam.observe(output.is_blocked, has_written);
         match flushed {
             Poll::Ready(result) => result,
             Poll::Pending => Ok(()),
@@ -124,10 +174,21 @@ impl AsyncRead for Gathered {
         cx: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let mut buffer = lock(&self.0);
-        let read = ready!(Pin::new(&mut buffer.io).poll_read(cx, into));
-        buffer.writes_in_a_row = 0;
-        Poll::Ready(read)
+        let Socket { output, tap, writes_in_a_row, reads, awaits_input } = &mut *lock(&self.0);
+        let Some(tap) = tap else { return Pin::new(&mut output.io).poll_read(cx, into) };
+        let before = into.filled().len();
+        let read = match tap.allowance() {
+            Some(most) => Pin::new(&mut (&mut output.io).take(most as u64)).poll_read(cx, into)?,
+            None => {
+                cx.waker().wake_by_ref();
+                Poll::Pending
+            }
+        };
+        *awaits_input = read.is_pending();
+        read.map(|()| {
+            (*writes_in_a_row, *reads) = (0, *reads + 1);
+            tap.follow(&into.filled()[before..])
+        })
     }
 }
 
@@ -137,7 +198,7 @@ impl AsyncWrite for Gathered {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut lock(&self.0).io).poll_write(cx, bytes)
+        self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
     fn poll_write_vectored(
@@ -145,7 +206,10 @@ impl AsyncWrite for Gathered {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut lock(&self.0).io).poll_write_vectored(cx, slices)
+        let socket = &mut *lock(&self.0);
+        // h2 writes ahead of reading only to make room for a ping, SETTINGS or GOAWAY, and reads
+        // nothing until it has. Two peers that both waited there would wait for ever.
+        socket.output.poll_write(cx, slices, !socket.awaits_input)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -157,6 +221,8 @@ impl AsyncWrite for Gathered {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut lock(&self.0).io).poll_shutdown(cx)
+        let socket = &mut *lock(&self.0);
+        socket.tap = None;
+        socket.output.poll_shutdown(cx)
     }
 }

@@ -2,7 +2,7 @@ use std::future::pending;
 use std::sync::mpsc;
 
 use futures_util::FutureExt;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
+use tokio::io::{AsyncWriteExt, BufWriter, DuplexStream, duplex};
 
 use super::*;
 
@@ -14,7 +14,7 @@ struct Connection {
 
 impl Connection {
     fn over(io: impl crate::transport::Io) -> Self {
-        let (io, outbox) = gather(Box::new(io), &TaskTracker::new());
+        let (io, outbox) = gather(Box::new(io), Tap::on_client(), &TaskTracker::new());
         Self { io, outbox }
     }
 

@@ -3,10 +3,9 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::Poll;
 use std::time::Duration;
 
-use bytes::Bytes;
 use h2::Reason;
 use http::Extensions;
 use tokio::io::{AsyncWriteExt, copy, sink};
@@ -14,34 +13,31 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::going_away::{AfterGoAway, GoingAway};
+use super::handshake::{Greeted, Http2, greet};
 use super::listener::Socket;
-use super::{Answer, Settings, Transport, stream};
+use super::{Answer, Transport, stream};
 use crate::BoxError;
 use crate::rt::Latch;
 use crate::transport::alarms::Alarms;
+use crate::transport::inbox::{Collector, Inbound};
 use crate::transport::jitter;
-use crate::transport::outbox::{Gathered, gather};
+use crate::transport::outbox::{Gathered, Pulse};
+use crate::transport::tap::Announced;
 
 /// How long a stopping server waits for a peer at each step: to finish a handshake and, after the
 /// cut, to take the last statuses and to close its own side.
-const PATIENCE: Duration = Duration::from_secs(1);
+pub(super) const PATIENCE: Duration = Duration::from_secs(1);
 
 /// The same for a close that nothing hurries. A slow link may still be carrying a whole window.
 const FAREWELL: Duration = Duration::from_secs(20);
-
-/// h2 closes a connection once this many streams were reset before they could be accepted. Its
-/// default of 20 is less than one burst of honest cancellations.
-const RESETS_BEFORE_ACCEPT: usize = 16_384;
-
-type Http2<'a> = h2::server::Connection<&'a mut Gathered, Bytes>;
 
 /// What the calls of one connection share.
 pub(super) struct Peer<A> {
     pub(super) answer: A,
     pub(super) extensions: Extensions,
-    pub(super) max_header_list_size: usize,
-    /// GOAWAY is ahead of anything that a call sends from now on.
-    pub(super) going_away: Latch,
+    pub(super) announced: Arc<Announced>,
+    pub(super) going_away: AfterGoAway,
     /// Calls must end now, with UNAVAILABLE.
     pub(super) cut: Latch,
     /// The server has not finished while any of these calls runs.
@@ -64,42 +60,28 @@ async fn try_serve(
     socket: Box<dyn Socket>,
     answer: impl Answer,
 ) -> Result<(), BoxError> {
-    let settings = &transport.settings;
-    // A client may send its first call as soon as it has our SETTINGS. So a drain does not drop
-    // a handshake at once: it lets it finish, and GOAWAY then says that the call was not taken.
-    let give_up = async {
-        let drained = async {
-            transport.draining.wait().await;
-            transport.cut.unless_set(sleep(PATIENCE)).await
-        };
-        _ = timeout(settings.handshake_timeout, drained).await;
-    };
-    let (mut io, mut outbox, extensions);
-    // In a block, so that the timer does not stay registered for the connection's life.
-    let connection = {
-        let mut give_up = pin!(give_up);
-        let opened;
-        (opened, extensions) = tokio::select! {
-            opened = socket.open(settings) => opened?,
-            () = &mut give_up => return Err("the TLS handshake timed out".into()),
-        };
-        (io, outbox) = gather(opened, &transport.tasks);
-        tokio::select! {
-            connection = outbox.during(builder(settings).handshake(&mut io)) => connection?,
-            () = give_up => return Err("the HTTP/2 handshake timed out".into()),
-        }
-    };
+    // The first and last steps are boxed, so that an idle connection keeps no room for them.
+    let Greeted { connection, io, mut outbox, collector, announced, extensions } =
+        Box::pin(greet(transport, socket)).await?;
+    let going_away = GoingAway::default();
     let peer = Arc::new(Peer {
         answer,
         extensions,
-        max_header_list_size: settings.http2.max_header_list_size as usize,
-        going_away: Latch::default(),
+        announced,
+        going_away: going_away.waiter(),
         cut: Latch::default(),
         _running: transport.tasks.token(),
     });
-    outbox.during(run(transport, connection, &peer)).await?;
+    let pulse = outbox.pulse();
+    outbox.during(run(transport, connection, collector, pulse, going_away, &peer)).await?;
 
-    // Input to a closed socket resets it, and the peer then loses what it has not yet received.
+    drop(peer);
+    Box::pin(linger(transport, io)).await;
+    Ok(())
+}
+
+/// Input to a closed socket resets it, and the peer then loses what it has not yet received.
+async fn linger(transport: &Transport, mut io: Gathered) {
     let linger = async {
         _ = io.shutdown().await;
         _ = copy(&mut io, &mut sink()).await;
@@ -108,21 +90,6 @@ async fn try_serve(
     if transport.cut.unless_set(&mut linger).await.is_none() {
         _ = timeout(PATIENCE, linger).await;
     }
-    Ok(())
-}
-
-fn builder(settings: &Settings) -> h2::server::Builder {
-    let mut builder = h2::server::Builder::new();
-    builder
-        .initial_window_size(settings.http2.stream_window)
-        .initial_connection_window_size(settings.http2.connection_window)
-        .max_frame_size(settings.http2.max_frame_size)
-        .max_header_list_size(settings.http2.max_header_list_size)
-        .data_frame_budget(settings.http2.data_frame_budget())
-        .max_concurrent_streams(settings.max_concurrent_streams)
-        .max_concurrent_reset_streams(RESETS_BEFORE_ACCEPT)
-        .max_pending_accept_reset_streams(RESETS_BEFORE_ACCEPT);
-    builder
 }
 
 enum Alarm {
@@ -136,7 +103,10 @@ enum Alarm {
 
 async fn run<A: Answer>(
     transport: &Transport,
-    mut connection: Http2<'_>,
+    mut connection: Box<Http2>,
+    mut collector: Collector,
+    pulse: Pulse,
+    going_away: GoingAway,
     peer: &Arc<Peer<A>>,
 ) -> Result<(), BoxError> {
     let settings = &transport.settings;
@@ -150,15 +120,21 @@ async fn run<A: Answer>(
     if let Some(keepalive) = settings.keepalive
         && let Some(pings) = connection.ping_pong()
     {
-        let dead = keepalive.until_dead(pings, || Arc::strong_count(peer) > 1);
+        // A call that starts shows that the client lives, so only one that stays open matters.
+        let until_busy = move || async move {
+            while Arc::strong_count(peer) == 1 {
+                sleep(keepalive.interval).await;
+            }
+        };
+        let dead = keepalive.until_dead(pings, pulse, until_busy);
         alarms.set(Alarm::Close("the client did not answer a keepalive ping"), dead);
     }
 
     poll_fn(|cx| {
         while let Some(alarm) = alarms.raised(cx) {
-            if !peer.going_away.is_set() {
+            if !going_away.is_announced() {
                 connection.graceful_shutdown();
-                peer.going_away.set();
+                going_away.announce();
                 alarms.set(Alarm::Lingering, sleep(FAREWELL));
             }
             match alarm {
@@ -186,12 +162,19 @@ async fn run<A: Answer>(
                 Alarm::Close(reason) => return Poll::Ready(Err(reason.into())),
             }
         }
-        loop {
-            let Some((request, respond)) = ready!(connection.poll_accept(cx)).transpose()? else {
+        while let Poll::Ready(accepted) = connection.poll_accept(cx) {
+            let Some((request, mut respond)) = accepted.transpose()? else {
                 return Poll::Ready(Ok(()));
             };
+            if let Some(refusal) = stream::refusal(&request, settings.http2.max_header_list_size) {
+                _ = respond.send_response(refusal, true);
+                continue;
+            }
+            let request = request.map(|stream| Inbound::new(stream, collector.intake()));
             tokio::spawn(stream::serve(Arc::clone(peer), request, respond));
         }
+        collector.collect(cx, |window| connection.set_initial_window_size(window).is_ok());
+        Poll::Pending
     })
     .await
 }

@@ -1,6 +1,8 @@
 //! The server's transport: a task that accepts, a task per connection, and a task per call.
 
 mod connection;
+mod going_away;
+mod handshake;
 mod listener;
 mod stream;
 
@@ -16,6 +18,7 @@ use tonic::Status;
 
 pub use self::listener::Listener;
 pub(crate) use self::stream::Incoming;
+use super::inbox::Budget;
 use super::{Http2, Keepalive, Tcp};
 use crate::error::{Error, positive};
 use crate::rt::Latch;
@@ -38,6 +41,7 @@ pub(crate) struct Settings {
     pub(crate) tcp: Tcp,
     pub(crate) max_concurrent_streams: u32,
     pub(crate) max_connections: u32,
+    pub(crate) max_unread_bytes: usize,
     pub(crate) handshake_timeout: Duration,
     pub(crate) max_connection_age: Option<Duration>,
     pub(crate) max_connection_age_grace: Option<Duration>,
@@ -54,6 +58,7 @@ impl Default for Settings {
             tcp: Tcp::default(),
             max_concurrent_streams: 16_384,
             max_connections: 16_384,
+            max_unread_bytes: Budget::DEFAULT,
             handshake_timeout: Duration::from_secs(10),
             max_connection_age: None,
             max_connection_age_grace: None,
@@ -70,6 +75,7 @@ impl Settings {
         self.keepalive.as_ref().map_or(Ok(()), Keepalive::validate)?;
         positive("max_concurrent_streams", self.max_concurrent_streams)?;
         positive("max_connections", self.max_connections)?;
+        Budget::validate(self.max_unread_bytes)?;
         positive("handshake_timeout", self.handshake_timeout)?;
         self.max_connection_age.map_or(Ok(()), |age| positive("max_connection_age", age))
     }
@@ -78,6 +84,7 @@ impl Settings {
 /// A running server's settings, signals and tasks.
 pub(crate) struct Transport {
     settings: Settings,
+    budget: Arc<Budget>,
     draining: Latch,
     cut: Latch,
     tasks: TaskTracker,
@@ -90,7 +97,8 @@ impl Transport {
         answer: impl Answer + Clone,
     ) -> Arc<Self> {
         let (draining, cut, tasks) = Default::default();
-        let transport = Arc::new(Self { settings, draining, cut, tasks });
+        let budget = Budget::new(settings.max_unread_bytes);
+        let transport = Arc::new(Self { settings, budget, draining, cut, tasks });
         let accepting = Arc::clone(&transport);
         transport.tasks.spawn(async move {
             accepting.draining.unless_set(accepting.accept(listener, answer)).await;

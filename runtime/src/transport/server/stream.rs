@@ -6,21 +6,22 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use h2::Reason;
 use h2::server::SendResponse;
-use h2::{Reason, RecvStream};
 use http::header::{ALLOW, CONTENT_TYPE};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body::{Body, Frame};
 use tonic::Status;
 
 use super::Answer;
 use super::connection::Peer;
+use crate::transport::inbox::{Broken, Inbound};
+use crate::transport::metadata::Limit;
 use crate::transport::pump::{Pump, Pumped};
-use crate::transport::receive;
 use crate::wire::{headers, status};
 
 /// A request's messages. A reset or a lost connection is CANCELLED.
-pub(crate) struct Incoming(RecvStream);
+pub(crate) struct Incoming(Inbound);
 
 impl Body for Incoming {
     type Data = Bytes;
@@ -31,28 +32,30 @@ impl Body for Incoming {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        receive::poll_frame(&mut self.0, cx)
-            .map(|frame| frame.map_err(|error| Status::cancelled(error.to_string())).transpose())
+        let frame = self.0.poll_frame(cx).map_err(|broken| match broken {
+            Broken::Stream(error) => Status::cancelled(error.to_string()),
+            Broken::OverBudget(status) => status,
+        });
+        frame.map(Result::transpose)
     }
 }
 
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
 pub(super) fn serve<A: Answer>(
     peer: Arc<Peer<A>>,
-    mut request: Request<RecvStream>,
+    mut request: Request<Inbound>,
     mut respond: SendResponse<Bytes>,
 ) -> impl Future<Output = ()> {
     async move {
-        if let Some(refusal) = refuse_other_protocols(&request) {
-            _ = respond.send_response(refusal, true);
-            return;
-        }
         request.extensions_mut().clone_from(&peer.extensions);
-        let mut cut = pin!(peer.cut.wait());
+        let (mut cut, shedding) = (pin!(peer.cut.wait()), request.body().shedding());
+        let mut poll_interrupted = |cx: &mut Context<'_>| match cut.as_mut().poll(cx) {
+            Poll::Ready(_) => Poll::Ready(status::stopped()),
+            Poll::Pending => shedding.as_ref().map_or(Poll::Pending, |it| it.poll(cx)),
+        };
 
         let response = {
             let Some(reply) = peer.answer.answer(request.map(Incoming)) else {
-                // GOAWAY has to go first, or the client could spend its resend on this connection.
                 peer.going_away.wait().await;
                 return respond.send_reset(Reason::REFUSED_STREAM);
             };
@@ -63,7 +66,7 @@ pub(super) fn serve<A: Answer>(
                     return Poll::Ready(None);
                 }
                 match reply.as_mut().poll(cx) {
-                    Poll::Pending => cut.as_mut().poll(cx).map(|_| Some(Err(status::stopped()))),
+                    Poll::Pending => poll_interrupted(cx).map(|status| Some(Err(status))),
                     ready => ready.map(Some),
                 }
             })
@@ -75,15 +78,16 @@ pub(super) fn serve<A: Answer>(
         };
 
         let pumped = poll_fn(|cx| match pump.poll(cx, &mut body, |_| ()) {
-            Poll::Pending => cut.as_mut().poll(cx).map(|_| Pumped::Failed(status::stopped())),
+            Poll::Pending => poll_interrupted(cx).map(Pumped::Failed),
             ready => ready,
         });
-        let trailers = match pumped.await {
+        let mut trailers = match pumped.await {
             Pumped::Everything | Pumped::Closed => return,
             Pumped::Trailers(trailers) => trailers,
             Pumped::Failed(status) => status::to_trailers(Err(status)),
         };
-        pump.send_trailers(fit(trailers, peer.max_header_list_size));
+        Limit::Peer(peer.announced.header_limit()).fit(&mut trailers, STATUS_FIELD_SIZE);
+        pump.send_trailers(trailers);
     }
 }
 
@@ -93,54 +97,40 @@ fn send_head<A: Answer>(
     respond: &mut SendResponse<Bytes>,
     response: Result<Response<A::Body>, Status>,
 ) -> Option<(Pump, A::Body)> {
-    let limit = peer.max_header_list_size;
-    let trailers = match response.map(Response::into_parts) {
-        Ok((head, body)) if headers::list_size(&head.headers) + STATUS_FIELD_SIZE <= limit => {
-            let is_last = body.is_end_stream();
-            match respond.send_response(Response::from_parts(head, ()), is_last) {
-                Ok(stream) => return (!is_last).then(|| (Pump::new(stream), body)),
-                Err(error) => forbidden(&error),
+    let limit = Limit::Peer(peer.announced.header_limit());
+    let mut trailers = match response.map(Response::into_parts) {
+        Ok((mut head, body)) => {
+            headers::drop_http_framing(&mut head.headers);
+            if limit.fit(&mut head.headers, STATUS_FIELD_SIZE) {
+                let is_last = body.is_end_stream();
+                // It fails only on a stream that has closed.
+                let stream = respond.send_response(Response::from_parts(head, ()), is_last).ok()?;
+                return (!is_last).then(|| (Pump::new(stream), body));
             }
+            head.headers
         }
-        Ok((head, _)) if status::code(&head.headers).is_some() => head.headers,
-        Ok(_) => status::to_trailers(Err(Status::resource_exhausted(too_large(limit)))),
         Err(status) => status::to_trailers(Err(status)),
     };
-    if let Err(error) = send_trailers_only(respond, fit(trailers, limit)) {
-        // If instead the stream has closed, sending this fails too.
-        _ = send_trailers_only(respond, forbidden(&error));
-    }
-    None
-}
-
-fn send_trailers_only(
-    respond: &mut SendResponse<Bytes>,
-    trailers: HeaderMap,
-) -> Result<(), h2::Error> {
+    headers::drop_http_framing(&mut trailers);
+    limit.fit(&mut trailers, STATUS_FIELD_SIZE);
     let mut response = Response::new(());
     *response.headers_mut() = trailers;
     response.headers_mut().insert(CONTENT_TYPE, headers::GRPC);
-    respond.send_response(response, true).map(drop)
-}
-
-fn forbidden(error: &h2::Error) -> HeaderMap {
-    let message = format!("HTTP/2 forbids the response's metadata: {error}");
-    status::to_trailers(Err(Status::internal(message)))
+    _ = respond.send_response(response, true);
+    None
 }
 
 /// Room for `:status` and `content-type`, which a trailers-only response adds to its trailers.
 const STATUS_FIELD_SIZE: usize = 102;
 
-/// An h2 client closes its connection, and every call on it, over a block far past its limit.
-fn fit(trailers: HeaderMap, limit: usize) -> HeaderMap {
-    if headers::list_size(&trailers) + STATUS_FIELD_SIZE <= limit {
-        return trailers;
-    }
-    status::abridge(trailers, &too_large(limit))
-}
-
-fn too_large(limit: usize) -> String {
-    format!("the response's metadata is over `max_header_list_size`, {limit} bytes")
+/// The answer to a request that no service should see.
+#[inline]
+pub(super) fn refusal<B>(request: &Request<B>, header_limit: u32) -> Option<Response<()>> {
+    refuse_other_protocols(request).or_else(|| {
+        let path = request.uri().path_and_query().map_or(0, |path| path.as_str().len());
+        let excess = Limit::Own(header_limit as usize).check(request.headers(), path).err()?;
+        Some(status::trailers_only(Err(excess.of_request()), ()))
+    })
 }
 
 /// Answers in HTTP's own terms, since a gRPC error's 200 would look like success to this client.

@@ -1,0 +1,102 @@
+//! One HTTP/2 connection, as its calls see it. It knows nothing of pools or backends.
+
+mod opener;
+mod slot;
+mod task;
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use h2::client::SendRequest;
+use http::uri::{Authority, Scheme};
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, SetOnce};
+
+pub(super) use self::opener::Opener;
+pub(super) use self::slot::{Received, Responding, Slot, Unopened};
+use crate::transport::inbox::Intake;
+use crate::transport::keepalive::OpenCalls;
+use crate::transport::outbox::Jam;
+use crate::transport::tap::Announced;
+
+/// Whom a connection is to.
+pub(super) struct Remote {
+    /// What errors call it.
+    pub(super) name: String,
+    pub(super) scheme: Scheme,
+    pub(super) authority: Authority,
+}
+
+/// Why a connection takes no more calls. Those that it has may still finish.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Retired {
+    /// The server sent GOAWAY, or the stream ids ran out.
+    GoAway,
+    /// It broke, went silent or was cut, or its runtime ended.
+    Lost,
+}
+
+/// Dropping the last handle, slots included, closes the connection.
+pub(super) struct Connection {
+    /// h2 keeps the socket open for as long as this lives, so the task must not hold it.
+    sender: SendRequest<Bytes>,
+    shared: Arc<Shared>,
+}
+
+/// What the handle and the task both hold.
+struct Shared {
+    opener: Arc<Opener>,
+    runtime: Handle,
+    remote: Remote,
+    announced: Arc<Announced>,
+    intake: Arc<Intake>,
+    jam: Arc<Jam>,
+    /// The peer's stream limit. A call waits here and not in h2's queue, so that until it has a
+    /// stream it can move to another connection, and leaves no trace if it is cancelled.
+    streams: Semaphore,
+    calls: OpenCalls,
+    retired: SetOnce<Retired>,
+    /// The error that ended its task.
+    closed_because: OnceLock<String>,
+}
+
+impl Connection {
+    /// `None` if it has retired, or can take no more calls just now.
+    #[inline]
+    pub(super) fn try_slot(self: &Arc<Self>) -> Option<Slot> {
+        let permit = self.shared.streams.try_acquire().ok()?;
+        (!self.shared.jam.is_jammed()).then(|| Slot::new(self, permit))
+    }
+
+    /// Waits its turn. Returns `None` if the connection retires first.
+    pub(super) async fn slot(self: &Arc<Self>) -> Option<Slot> {
+        // It counts as a call from here, since a jam is just when a ping is needed.
+        let slot = Slot::new(self, self.shared.streams.acquire().await.ok()?);
+        tokio::select! {
+            biased;
+            _ = self.retired() => None,
+            () = self.shared.jam.cleared() => Some(slot),
+        }
+    }
+
+    /// Whether it has as many streams as the server allows.
+    pub(super) fn is_full(&self) -> bool {
+        self.shared.streams.available_permits() == 0
+    }
+
+    #[inline]
+    pub(super) fn is_retired(&self) -> bool {
+        self.shared.retired.initialized()
+    }
+
+    pub(super) async fn retired(&self) -> Retired {
+        *self.shared.retired.wait().await
+    }
+}
+
+impl Shared {
+    fn retire(&self, why: Retired) {
+        _ = self.retired.set(why);
+        self.streams.close();
+    }
+}

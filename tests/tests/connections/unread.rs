@@ -1,0 +1,149 @@
+//! Messages that nobody reads hold up no other call, and past the budget the newest calls fail.
+
+use std::convert::Infallible;
+
+use futures_util::future::join_all;
+use futures_util::{TryStreamExt, stream};
+use http_body_util::BodyExt;
+use retune::{Channel, ServerBuilder, Shape};
+use retune_tests::{EchoClient, HOLD, Note, Service, call, idle, millis, note, open_chat, secs};
+use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep};
+use tonic::body::Body;
+use tonic::{Code, Status};
+use tower::limit::GlobalConcurrencyLimitLayer;
+use tower::{ServiceExt, service_fn};
+
+use crate::assert_fails;
+use crate::link::{Link, put, sized};
+use crate::peers::grpc_request;
+
+fn limit_to(calls: usize) -> impl FnOnce(ServerBuilder) -> ServerBuilder {
+    move |server| server.layer(GlobalConcurrencyLimitLayer::new(calls))
+}
+
+/// Takes the one place of a server with a limit of one.
+async fn occupy(service: &Service, channel: &Channel) {
+    tokio::spawn(call(channel.clone(), Shape::Unary, note(HOLD)));
+    service.hold.reached().await;
+}
+
+/// Starts calls one after another, each once the last has sent all that it may.
+async fn queue(
+    channels: &[Channel],
+    calls: usize,
+    bytes: usize,
+) -> Vec<JoinHandle<Result<(), Status>>> {
+    let mut queued = Vec::new();
+    for channel in channels.iter().cycle().take(calls).cloned() {
+        queued.push(tokio::spawn(async move { put(&channel, bytes, secs(600)).await }));
+        idle().await;
+    }
+    queued
+}
+
+#[tokio::test(start_paused = true)]
+async fn replies_that_nobody_reads_hold_up_no_other_call_and_arrive_whole_later() {
+    let link = Link::default();
+    let (_server, channel) = (link.serve(|server| server), link.channel());
+    let mut unread = Vec::new();
+    for _ in 0..10 {
+        let stream = EchoClient::new(channel.clone()).download(sized(8 << 10, 256)).await;
+        unread.push(stream.unwrap().into_inner());
+        idle().await;
+        put(&channel, 0, millis(1)).await.unwrap();
+    }
+    put(&channel, 3 << 20, millis(1)).await.unwrap();
+    for stream in unread {
+        assert!(stream.try_collect::<Vec<_>>().await.unwrap() == vec![sized(8 << 10, 256); 256]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_that_nobody_reads_hold_up_no_other_call() {
+    let deaf = service_fn(|_request: http::Request<Body>| async move {
+        let _kept = _request;
+        std::future::pending::<Result<http::Response<Body>, Infallible>>().await
+    });
+    let link = Link::default();
+    let (_server, channel) = (link.serve(|server| server.add_routes(deaf)), link.channel());
+    for _ in 0..10 {
+        let body = http_body_util::Full::new(bytes::Bytes::from(vec![0; 2 << 20]));
+        let request =
+            grpc_request("/deaf.Deaf/Send").body(Body::new(body.map_err(|_| Status::ok(""))));
+        tokio::spawn(channel.clone().oneshot(request.unwrap()));
+        idle().await;
+        put(&channel, 100_000, millis(1)).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn large_requests_all_pass_a_concurrency_limit() {
+    let link = Link::default();
+    let _server = link.serve(limit_to(8));
+    let channels = [link.channel(), link.channel()];
+    let callers = (0..64).map(|caller| {
+        let channel = &channels[usize::from(caller == 0)];
+        async move {
+            for _ in 0..4 {
+                put(channel, 256 << 10, secs(1)).await.unwrap();
+            }
+        }
+    });
+    join_all(callers).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn past_the_servers_budget_the_newest_calls_fail_at_once_and_the_rest_finish() {
+    let link = Link::default();
+    let (_server, service) = link.serve(|server| limit_to(1)(server).max_unread_bytes(4 << 20));
+    let channels = [link.channel(), link.channel(), link.channel()];
+    // The second round shows that the first gave back all that it held.
+    for _ in 0..2 {
+        occupy(&service, &channels[0]).await;
+        let mut oldest = queue(&channels, 100, 60_000).await;
+        for newest in oldest.split_off((4 << 20) / 60_000) {
+            assert!(newest.is_finished());
+            let saying = "`max_unread_bytes` (4194304 bytes)";
+            assert_fails(newest.await.unwrap(), Code::ResourceExhausted, saying);
+        }
+        service.hold.release();
+        join_all(oldest).await.into_iter().for_each(|outcome| outcome.unwrap().unwrap());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_older_stream_goes_on_at_the_cost_of_the_newest_call() {
+    let link = Link::default();
+    let (_server, service) = link.serve(|server| limit_to(1)(server).max_unread_bytes(4 << 20));
+    let channel = link.channel();
+    let (sender, mut replies) = open_chat(&channel).await;
+    occupy(&service, &channel).await;
+    let queued = queue(&[channel], (4 << 20) / 60_000, 60_000).await;
+    assert!(!queued.iter().any(JoinHandle::is_finished));
+
+    sender.send(sized(60_000, 0)).unwrap();
+    assert!(replies.message().await.unwrap() == Some(sized(60_000, 0)));
+    idle().await;
+    let failed = queued.iter().enumerate().filter(|(_, call)| call.is_finished());
+    assert!(failed.map(|(index, _)| index).eq([queued.len() - 1]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn windows_shrink_before_the_budget_runs_out_and_recover_afterwards() {
+    let link = Link::with_round_trip(millis(2));
+    let (_server, service) = link.serve(|server| limit_to(1)(server).max_unread_bytes(16 << 20));
+    let channel = link.channel();
+    occupy(&service, &channel).await;
+    // Together they are over twice the budget.
+    let queued = queue(std::slice::from_ref(&channel), 40, 1_000_000).await;
+    sleep(secs(1)).await;
+    service.hold.release();
+    join_all(queued).await.into_iter().for_each(|outcome| outcome.unwrap().unwrap());
+
+    sleep(secs(1)).await;
+    let start = Instant::now();
+    let notes = stream::iter([sized(900_000, 0), Note::default()]);
+    EchoClient::new(channel).upload(notes).await.unwrap();
+    assert!(start.elapsed() < millis(2 * 3), "{:?}", start.elapsed());
+}
