@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use opentelemetry::Context;
 use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::TraceContextExt;
+use opentelemetry::trace::{TraceContextExt, TraceId};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
@@ -30,8 +30,15 @@ pub(super) fn continue_trace(span: &Span, headers: &HeaderMap) -> Option<Context
 
 /// The context that a client's call began in, to stand in for `span` if OpenTelemetry does not see that.
 pub(super) fn inherit_trace(span: &Span) -> Option<Context> {
-    let around = || context_of(&Span::current()).unwrap_or_else(Context::current);
-    context_of(span).is_none().then(around)
+    context_of(span).is_none().then(|| {
+        // The current span is the closer of the two, unless it is around a whole server that has
+        // since attached its caller's trace.
+        let attached = Context::current();
+        let trace = |context: &Context| context.span().span_context().trace_id();
+        let is_closer =
+            |span: &Context| [TraceId::INVALID, trace(span)].contains(&trace(&attached));
+        context_of(&Span::current()).filter(is_closer).unwrap_or(attached)
+    })
 }
 
 pub(super) fn send_context(attempt: &Span, headers: &mut HeaderMap) {

@@ -248,6 +248,15 @@ async fn the_applications_span_on_a_server_joins_the_callers_trace_under_any_fil
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_span_around_the_whole_server_does_not_take_the_callers_place() {
+    for filter in FILTERS {
+        let _exporting = export(filter);
+        let _around_every_task = tracing::info_span!(target: "myapp", "main").entered();
+        assert_eq!(parent_of(&relayed(&[], tracing::Span::none).await).0, TRACE, "{filter:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn several_tracestate_fields_are_joined_in_order() {
     for filter in FILTERS {
         let _exporting = export(filter);
