@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::Parts;
 use super::document::{Fault, Node};
 use crate::contain::contain;
-use crate::stock::{Audit, Tag};
+use crate::stock::{self, Audit, Propagate, Tag};
 use crate::{Call, Chain, FailedAttempt, Interceptor, Next, Outcome, Retry, RetryPolicy};
 
 /// Why a factory refused its settings. The text is logged, so keep secrets out of it.
@@ -82,10 +82,13 @@ impl Registry {
         Self::default()
     }
 
-    /// A registry with [`audit`](Audit) and [`tag`](Tag).
+    /// A registry with [`audit`](Audit), [`fault`](stock::Fault), [`propagate`](Propagate) and
+    /// [`tag`](Tag).
     pub fn with_stock() -> Self {
         Self::new()
             .interceptor("audit", |audit: Audit| Ok(audit))
+            .interceptor("fault", |fault: stock::Fault| Ok(fault))
+            .interceptor("propagate", |propagate: Propagate| Ok(propagate))
             .interceptor("tag", |tag: Tag| Ok(tag))
     }
 

@@ -7,6 +7,7 @@ use tokio::sync::watch;
 
 use super::publisher::Publisher;
 use crate::config::{Error, Outage, Registry, Rejection, Revision, Status};
+use crate::engine::counts::SourceEntry;
 use crate::{AnyPolicy, Control};
 
 /// What a source holds, or why there is nothing to parse.
@@ -25,6 +26,8 @@ pub(super) struct Follower<P> {
     seen: Reading,
     pub(super) origin: String,
     pub(super) status: watch::Sender<Status>,
+    /// The status, as metrics see it.
+    metrics: SourceEntry,
 }
 
 impl<P: AnyPolicy> Follower<P> {
@@ -44,7 +47,8 @@ impl<P: AnyPolicy> Follower<P> {
             overridden: false,
             stopped: false,
         });
-        Ok(Self { publisher, seen: Ok(first), origin, status })
+        let metrics = control.engine.shared.sources.join();
+        Ok(Self { publisher, seen: Ok(first), origin, status, metrics })
     }
 
     pub(super) fn control(&self) -> &Control<P> {
@@ -62,6 +66,7 @@ impl<P: AnyPolicy> Follower<P> {
             }
             self.seen = reading;
         }
+        self.metrics.set_unreachable(false);
         if self.status.send_if_modified(|status| status.outage.take().is_some()) {
             tracing::info!(source = %self.origin, "the policy source is reachable again");
         }
@@ -69,29 +74,35 @@ impl<P: AnyPolicy> Follower<P> {
 
     async fn apply(&mut self, contents: &Contents) {
         match self.publisher.publish(contents, &self.origin).await {
-            Ok(generation) => self.status.send_modify(|status| {
-                (status.revision, status.generation) = (contents.revision, generation);
-                (status.stale, status.overridden) = (false, false);
-            }),
+            Ok(generation) => {
+                self.metrics.set_stale(false);
+                self.status.send_modify(|status| {
+                    (status.revision, status.generation) = (contents.revision, generation);
+                    (status.stale, status.overridden) = (false, false);
+                });
+            }
             Err(Error::Stopped) => {}
             Err(error) => self.reject(Some(contents.revision), error),
         }
     }
 
-    fn reject(&self, revision: Option<Revision>, error: Error) {
+    fn reject(&mut self, revision: Option<Revision>, error: Error) {
         tracing::warn!(
             source = %self.origin,
             revision = revision.map(tracing::field::display),
             %error,
             "rejected a document, and kept the last good policy",
         );
+        self.metrics.count_rejection();
+        self.metrics.set_stale(true);
         self.status.send_modify(|status| {
             status.last_rejection = Some(Rejection { revision, error, at: SystemTime::now() });
             status.stale = true;
         });
     }
 
-    fn lost(&self, error: Error) {
+    fn lost(&mut self, error: Error) {
+        self.metrics.set_unreachable(true);
         let outage = self.status.borrow().outage.clone();
         let since = match outage {
             Some(outage) if outage.error == error => return,

@@ -131,3 +131,14 @@ fn a_fault_inside_a_canary_is_placed_where_it_is() {
         error("share = 1, trial = ['x']").starts_with(&format!("{place}: unknown interceptor"))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fault_in_a_rule_fails_only_that_rules_calls() {
+    let rig = client_with(
+        "propagate",
+        "settings.fault = { share = 1, status = 'aborted' }\n\
+         methods.'/echo.Echo/Get'.interceptors = ['fault']",
+    );
+    assert_eq!(get_with(&rig, &[]).await, Code::Aborted);
+    rig.client().put(note("spared")).await.unwrap();
+}
