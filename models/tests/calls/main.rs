@@ -3,6 +3,7 @@
 mod faults;
 mod reach;
 mod search;
+mod stock;
 
 use std::pin::Pin;
 
