@@ -98,11 +98,11 @@ async fn past_the_servers_budget_the_newest_calls_fail_at_once_and_the_rest_fini
     let link = Link::default();
     let (_server, service) = link.serve(|server| limit_to(1)(server).max_unread_bytes(4 << 20));
     let channels = [link.channel(), link.channel(), link.channel()];
-    // The second round shows that the first gave back all that it held.
-    for _ in 0..2 {
+    // Each round also shows that the last gave back all that it held.
+    for bytes in [60_000, 15_000, 60_000] {
         occupy(&service, &channels[0]).await;
-        let mut oldest = queue(&channels, 100, 60_000).await;
-        for newest in oldest.split_off((4 << 20) / 60_000) {
+        let mut oldest = queue(&channels, (6 << 20) / bytes, bytes).await;
+        for newest in oldest.split_off((4 << 20) / bytes) {
             assert!(newest.is_finished());
             let saying = "`max_unread_bytes` (4194304 bytes)";
             assert_fails(newest.await.unwrap(), Code::ResourceExhausted, saying);
@@ -146,4 +146,28 @@ async fn windows_shrink_before_the_budget_runs_out_and_recover_afterwards() {
     let notes = stream::iter([sized(900_000, 0), Note::default()]);
     EchoClient::new(channel).upload(notes).await.unwrap();
     assert!(start.elapsed() < millis(2 * 3), "{:?}", start.elapsed());
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 3)]
+async fn across_threads_each_stream_arrives_in_order_or_is_shed() {
+    let link = Link::default();
+    let _server = link.serve(|server| limit_to(2)(server).max_unread_bytes(4 << 20));
+    let channels = [link.channel(), link.channel()];
+    let chats = (0..32).map(|seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut size = move || 1 << random.u32(..17);
+        let notes: Vec<_> = (0..100).map(|number| sized(size(), number)).collect();
+        let mut client = EchoClient::new(channels[seed as usize % 2].clone());
+        tokio::spawn(async move {
+            let replies = client.chat(stream::iter(notes.clone())).await?.into_inner();
+            Ok::<_, Status>(replies.try_collect::<Vec<_>>().await? == notes)
+        })
+    });
+    for outcome in tokio::time::timeout(secs(120), join_all(chats)).await.unwrap() {
+        match outcome.unwrap() {
+            Ok(is_intact) => assert!(is_intact),
+            shed => assert_fails(shed, Code::ResourceExhausted, "`max_unread_bytes`"),
+        }
+    }
+    put(&channels[0], 1 << 20, secs(120)).await.unwrap();
 }

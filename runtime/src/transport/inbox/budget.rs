@@ -15,9 +15,21 @@ pub(crate) struct Budget {
     limit: usize,
     held: AtomicUsize,
     streams: AtomicU64,
-    /// The inboxes that took bytes while over a quarter was held, by number. The others cannot
-    /// exceed that quarter together, so calls share no lock until then.
+    /// The inboxes that took bytes while over a quarter was held, by number. All other bytes
+    /// are within that quarter, so calls share no lock until then.
     listed: Mutex<BTreeMap<u64, Weak<Inbox>>>,
+}
+
+/// A charge that lasts until it is dropped.
+pub(super) struct Reserved {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
+impl Drop for Reserved {
+    fn drop(&mut self) {
+        self.budget.refund(self.bytes);
+    }
 }
 
 impl Budget {
@@ -48,6 +60,12 @@ impl Budget {
     /// Returns whether the inbox must now be listed, and the budget enforced.
     pub(super) fn charge(&self, bytes: usize) -> bool {
         self.held.fetch_add(bytes, Ordering::Relaxed) + bytes > self.limit / 4
+    }
+
+    /// Charges bytes that cannot be shed, unless that would take it past the quarter.
+    pub(super) fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Reserved> {
+        let reserved = Reserved { budget: Arc::clone(self), bytes };
+        (!self.charge(bytes)).then_some(reserved)
     }
 
     pub(super) fn refund(&self, bytes: usize) {

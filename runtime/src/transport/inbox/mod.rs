@@ -3,7 +3,7 @@
 //! h2 would spend some 250 bytes on each unread frame, and keep the buffer that it was read into.
 //! So after each turn of reading, the connection's task moves the frames of every stream into that
 //! stream's inbox, where they are packed and counted. The peer's window still reopens only as the
-//! reader takes them. A short message that has arrived whole needs none of this.
+//! reader takes them. A stream that has arrived whole, in one frame, needs no inbox.
 //!
 //! An inbox's lock comes before h2's, and before the lists of its intake and budget.
 
@@ -23,20 +23,21 @@ use http_body::Frame;
 use tonic::Status;
 
 pub(crate) use self::budget::Budget;
+use self::budget::Reserved;
 pub(super) use self::intake::{Collector, Intake};
 use self::packed::Packed;
 use self::window::Meter;
 use crate::rt::lock;
 
-/// The most that a stream may hold with no inbox, and so outside the budget.
-const SHORT: usize = 16 << 10;
+/// A whole message of up to this size is less than its call costs anyway, and is not counted.
+const UNCOUNTED: usize = 1 << 10;
 
 /// The reader's end of a stream.
 pub(super) struct Inbound(Source);
 
 enum Source {
     /// Only the stream's end is left in h2.
-    Whole(Option<Bytes>, RecvStream),
+    Whole(Option<Bytes>, RecvStream, Option<Reserved>),
     Inbox(Reader),
 }
 
@@ -55,13 +56,20 @@ impl Inbound {
         let second = loop {
             match stream.poll_data(&mut cx) {
                 Poll::Ready(Some(Ok(data))) if data.is_empty() => {}
-                Poll::Ready(Some(Ok(data))) if first.is_none() && data.len() <= SHORT => {
-                    first = Some(data);
-                }
+                Poll::Ready(Some(Ok(data))) if first.is_none() => first = Some(data),
                 Poll::Ready(Some(Ok(data))) => break Some(data),
                 Poll::Pending => break None,
                 // h2 repeats an error to whoever asks for the trailers.
-                Poll::Ready(None | Some(Err(_))) => return Self(Source::Whole(first, stream)),
+                Poll::Ready(None | Some(Err(_))) => {
+                    let size = first.as_ref().map_or(0, Bytes::len);
+                    if size <= UNCOUNTED {
+                        return Self(Source::Whole(first, stream, None));
+                    }
+                    match intake.budget.reserve(size) {
+                        None => break None,
+                        reserved => return Self(Source::Whole(first, stream, reserved)),
+                    }
+                }
             }
         };
         Self(Source::Inbox(Reader::new(stream, [first, second], intake)))
@@ -71,8 +79,11 @@ impl Inbound {
     #[inline]
     pub(super) fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
         match &mut self.0 {
-            Source::Whole(data, stream) => match data.take() {
-                Some(data) => hand_over(data, stream),
+            Source::Whole(data, stream, reserved) => match data.take() {
+                Some(data) => {
+                    *reserved = None;
+                    hand_over(data, stream)
+                }
                 None => poll_end(stream, cx),
             },
             Source::Inbox(reader) => reader.poll_frame(cx),
