@@ -24,6 +24,9 @@ use crate::network::Network;
 pub const KEEPALIVE: Keepalive =
     Keepalive { interval: secs(3), timeout: secs(1), while_idle: false };
 
+/// The least that `max_unread_bytes` can be.
+pub const SMALL_BUDGET: usize = 4 << 20;
+
 /// What interceptors get to unwind, after a stop's grace.
 const UNWINDING: Duration = secs(5);
 
@@ -58,6 +61,7 @@ pub struct Host {
 struct Options {
     max_concurrent_streams: Option<u32>,
     max_connection_age: Option<Duration>,
+    max_unread_bytes: Option<usize>,
 }
 
 impl Fleet {
@@ -66,6 +70,7 @@ impl Fleet {
         let options = Options {
             max_concurrent_streams: (rng.u8(..4) == 0).then(|| rng.u32(10..20)),
             max_connection_age: (rng.u8(..4) == 0).then(|| millis(rng.u64(2_000..10_000))),
+            max_unread_bytes: (rng.u8(..3) == 0).then_some(SMALL_BUDGET),
         };
         let hosts = (0..rng.choice([1, 2, 2, 3, 3, 4, 6]).unwrap()).map(|server| Host {
             handler: Handler { server, ledger: ledger.clone(), sickness: Arc::default() },
@@ -98,6 +103,9 @@ impl Fleet {
         }
         if let Some(age) = self.options.max_connection_age {
             builder = builder.max_connection_age(age);
+        }
+        if let Some(bytes) = self.options.max_unread_bytes {
+            builder = builder.max_unread_bytes(bytes);
         }
         let started = builder.serve(self.network.listen(server)).unwrap();
         self.controls.lock().unwrap().push(started.control());

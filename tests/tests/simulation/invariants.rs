@@ -5,6 +5,7 @@ use std::time::Duration;
 use retune_tests::millis;
 use tonic::Code;
 
+use crate::fleet::SMALL_BUDGET;
 use crate::ledger::{Call, Ending, Entries, Excuse, Ledger};
 use crate::script::Method;
 
@@ -17,22 +18,25 @@ pub const TRAVEL: Duration = millis(500);
 
 pub const STRICT: &str = "calls that no fault overlapped";
 pub const EXCUSED: &str = "calls that a fault overlapped";
+const SHED: &str = "calls that a server had no memory for";
 
 pub fn judge(ledger: &Ledger) {
     let entries = &mut *ledger.entries();
     for id in 0..entries.calls.len() {
         let call = &entries.calls[id];
         let excuses: Vec<_> = entries.excuses.iter().filter(|it| overlaps(it, call)).collect();
-        let is_excused = !excuses.is_empty();
-        let verdict =
-            runs_no_more_than_it_may(call).and(ends_by_its_deadline(call)).and(match is_excused {
-                true => fails_plainly(call, &excuses),
-                false => is_served_promptly(call).and(avoids_the_unwell(call, entries)),
-            });
+        let (kind, result) = match shed_at(call) {
+            Some(at) => (SHED, is_shed_for_cause(at, entries)),
+            None if excuses.is_empty() => {
+                (STRICT, is_served_promptly(call).and(avoids_the_unwell(call, entries)))
+            }
+            None => (EXCUSED, fails_plainly(call, &excuses)),
+        };
+        let verdict = runs_no_more_than_it_may(call).and(ends_by_its_deadline(call)).and(result);
         if let Err(what) = verdict {
             entries.violation(call.started, format!("call {id} {what}: {call}"));
         }
-        entries.count(if is_excused { EXCUSED } else { STRICT });
+        entries.count(kind);
     }
 }
 
@@ -85,6 +89,18 @@ fn fails_plainly(call: &Call, excuses: &[&Excuse]) -> Verdict {
     )?;
     let was_refused = code == Code::ResourceExhausted && call.script.method != Method::Get;
     require(!was_refused || call.runs.is_empty(), "was refused, and yet ran")
+}
+
+fn shed_at(call: &Call) -> Option<Duration> {
+    let Some((at, Ending::Failed(Code::ResourceExhausted, why))) = &call.ended else { return None };
+    why.contains("max_unread_bytes").then_some(*at)
+}
+
+/// The open calls must have had more than the budget to send.
+fn is_shed_for_cause(at: Duration, entries: &Entries) -> Verdict {
+    let open = entries.calls.iter().filter(|it| it.started <= at && at <= it.deadline + TRAVEL);
+    let sent: usize = open.map(|it| it.script.bytes * it.script.messages as usize).sum();
+    require(sent > SMALL_BUDGET, "was shed though the server had room")
 }
 
 /// An update can end the watches, so it holds only for a call that none came between.

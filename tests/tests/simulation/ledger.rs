@@ -124,6 +124,10 @@ impl Ledger {
         self.entries.lock().unwrap()
     }
 
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.entries) > 1
+    }
+
     /// Adds an event to the story, and to the count of its kind.
     pub fn tell(&self, kind: &'static str, details: impl fmt::Display) {
         let mut entries = self.entries();

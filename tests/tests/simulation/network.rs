@@ -37,6 +37,10 @@ impl Network {
         self.0.lock().unwrap()
     }
 
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     /// One more address for `server`.
     pub fn new_address(&self, server: usize) -> String {
         let mut state = self.state();

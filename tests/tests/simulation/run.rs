@@ -19,8 +19,8 @@ use crate::{faults, invariants, operations, policies, traffic};
 const FIXED_BYTES: usize = 1 << 20;
 /// Both ends' buffers, and what ended calls may leave queued behind a peer that does not read.
 const CONNECTION_BYTES: usize = 1 << 20;
-/// What the standard library and tokio set up once for a thread or a process.
-const LEFTOVER_BYTES: i64 = 8 << 10;
+/// The spare buffers that a thread keeps, and what tokio sets up once.
+const LEFTOVER_BYTES: i64 = 8 * (64 << 10) + (24 << 10);
 
 pub struct Report {
     pub story: Vec<String>,
@@ -87,7 +87,12 @@ fn simulate(seed: u64) -> Report {
         invariants::judge(&fleet.ledger);
         fleet.ledger.report(fleet.network.digest())
     };
+    let (ledger, network) = (fleet.ledger.clone(), fleet.network.clone());
     heap.count(|| drop((fleet, runtime)));
+    if ledger.is_shared() || network.is_shared() {
+        report.violations.push("a handler, interceptor or connector was never freed".to_owned());
+    }
+    heap.count(|| drop((ledger, network)));
     if heap.0 > LEFTOVER_BYTES {
         report.violations.push(format!("{} bytes were never freed", heap.0));
     }
