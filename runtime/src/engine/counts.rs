@@ -1,7 +1,10 @@
 //! What the sources of a policy tell its metrics.
 
 // Sources write it and metrics read it, and each is a feature.
-#![allow(dead_code)]
+#![cfg_attr(
+    not(all(feature = "opentelemetry", any(feature = "file", feature = "etcd"))),
+    allow(dead_code)
+)]
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

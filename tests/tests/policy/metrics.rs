@@ -1,6 +1,7 @@
 //! The metrics of gRFC A66 and A96, and Retune's own.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,8 +10,9 @@ use opentelemetry::metrics::MeterProvider;
 use opentelemetry_sdk::metrics::data::{AggregatedMetrics, MetricData};
 use opentelemetry_sdk::metrics::{InMemoryMetricExporter, SdkMeterProvider};
 use prost::Message;
+use retune::config::{FileSource, Registry};
 use retune::{Chain, HedgeOptions, Limits, Methods, Retry, Shape, Telemetry};
-use retune_tests::{EchoClient, GET, HOLD, Note, Rig, call, idle, note, raw};
+use retune_tests::{EchoClient, GET, HOLD, Note, Rig, call, idle, millis, note, raw};
 use tonic::Status;
 
 use crate::steady;
@@ -260,4 +262,36 @@ async fn a_request_too_large_to_hold_is_a_lost_retry() {
     assert_eq!(metrics.by("retune.client.retries.lost", "retune.side"), ["client=0"]);
     rig.client().get(Note { payload: vec![0; 5 << 20], ..Note::default() }).await.unwrap_err();
     assert_eq!(metrics.by("retune.client.retries.lost", "retune.side"), ["client=1"]);
+}
+
+#[tokio::test]
+async fn a_source_reports_rejected_documents_and_being_stale_or_unreachable() {
+    let (metrics, directory) = (Metrics::new(), tempfile::tempdir().unwrap());
+    let rig = Rig::with(|it| it, |it| it.telemetry(metrics.telemetry()));
+    let (path, draft) = (directory.path().join("policy"), directory.path().join("draft"));
+    let write = |document: &str| {
+        fs::write(&draft, document).and_then(|()| fs::rename(&draft, &path)).unwrap();
+    };
+    let figures = || {
+        let names = ["documents.rejected", "sources.stale", "sources.unreachable"];
+        names.map(|name| metrics.series(&format!("retune.{name}"))[0].1)
+    };
+    write("version = 1\ninterceptors = []");
+    let source = FileSource::new(&path).settle(millis(1));
+    let source = source.attach(&rig.channel.control(), &Registry::new()).await.unwrap();
+    let mut status = source.subscribe();
+    assert_eq!(figures(), [0, 0, 0]);
+
+    write("version = 1\ninterceptors = ['unknown']");
+    status.wait_for(|status| status.stale).await.unwrap();
+    assert_eq!(figures(), [1, 1, 0]);
+    write("version = 1\ntimeout = '1s'\ninterceptors = []");
+    status.wait_for(|status| !status.stale).await.unwrap();
+    assert_eq!(figures(), [1, 0, 0]);
+
+    fs::remove_file(&path).and_then(|()| fs::create_dir(&path)).unwrap();
+    status.wait_for(|status| status.outage.is_some()).await.unwrap();
+    assert_eq!(figures()[2], 1);
+    source.stop().await;
+    assert_eq!(figures()[1..], [0, 0]);
 }
