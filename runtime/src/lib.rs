@@ -103,6 +103,7 @@ pub use self::{balance::*, transport::*};
 #[doc = include_str!("../../docs/interceptors.md")]
 #[doc = include_str!("../../docs/retry.md")]
 #[doc = include_str!("../../docs/telemetry.md")]
+#[doc = include_str!("../../docs/recipes.md")]
 #[doc = include_str!("../../docs/transport.md")]
 #[doc = include_str!("../../docs/balancing.md")]
 #[doc = include_str!("../../docs/migrating-from-tonic.md")]

@@ -1,5 +1,7 @@
 //! What operators use: the stock interceptors, and the manual's recipes.
 
+mod documents;
 mod fault;
 mod propagate;
+mod recipes;
 mod tiers;
