@@ -50,7 +50,8 @@ pub(crate) struct Roster {
     max_connections: u32,
     health_check: Option<Arc<str>>,
     lookup: Lookup,
-    endpoints: BTreeMap<EndpointId, Endpoint>,
+    /// Boxed, since a tree's node has room for eleven and most channels have one.
+    endpoints: BTreeMap<EndpointId, Box<Endpoint>>,
     index: Index,
     /// How many endpoints have each bit of a call's history.
     bits: [u32; 64],
@@ -117,7 +118,7 @@ impl Roster {
         self.serial += 1;
         let endpoint = Endpoint::new(address, 1 << bit, self.pace, self.first_health(), now);
         let (id, standing) = (EndpointId(self.serial), Arc::clone(&endpoint.standing));
-        self.endpoints.insert(id, endpoint);
+        self.endpoints.insert(id, Box::new(endpoint));
         self.dial(id, true, now);
         self.renewed = None;
         (id, standing)
@@ -298,7 +299,7 @@ impl Roster {
     fn reasons(&self) -> String {
         let pending =
             (!self.lookup.is_complete).then(|| "the target is still being resolved".into());
-        let endpoints = self.endpoints.values().take(REASONS).map(Endpoint::hold_up);
+        let endpoints = self.endpoints.values().take(REASONS).map(|it| it.hold_up());
         let reasons: Vec<_> = endpoints.chain(self.lookup.failure.clone()).chain(pending).collect();
         if reasons.is_empty() {
             "the target has no endpoints".to_owned()
@@ -308,6 +309,6 @@ impl Roster {
     }
 
     pub(crate) fn report(&self) -> Vec<EndpointReport> {
-        self.endpoints.values().map(Endpoint::report).collect()
+        self.endpoints.values().map(|it| it.report()).collect()
     }
 }

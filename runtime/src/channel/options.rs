@@ -29,6 +29,13 @@ impl ChannelBuilder {
         self
     }
 
+    /// How many bytes of replies may wait to be read, over all connections. Past it, the newest
+    /// calls that hold any fail with RESOURCE_EXHAUSTED. The default is 512 MiB, and the least 4 MiB.
+    pub fn max_unread_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_unread_bytes = bytes;
+        self
+    }
+
     /// Pings servers to find dead connections. It is off by default.
     pub fn keepalive(mut self, keepalive: Keepalive) -> Self {
         self.settings.keepalive = Some(keepalive);

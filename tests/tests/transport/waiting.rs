@@ -73,6 +73,7 @@ fn a_bound_of_zero_is_rejected() {
     let builder = || Network::default().builder("a:1");
     assert_invalid(builder().max_waiting_calls(0).build(), "max_waiting_calls");
     assert_invalid(builder().max_connections_per_endpoint(0).build(), "max_connections_per");
+    assert_invalid(builder().max_unread_bytes(0).build(), "max_unread_bytes");
 }
 
 #[tokio::test(start_paused = true)]

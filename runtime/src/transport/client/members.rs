@@ -25,7 +25,7 @@ const BATCH: usize = 256;
 
 pub(super) struct Members {
     pool: Arc<Pool>,
-    members: BTreeMap<EndpointId, Member>,
+    members: BTreeMap<EndpointId, Box<Member>>,
     /// The target's order.
     order: Vec<EndpointId>,
     events: Watches<(EndpointId, Event)>,
@@ -85,7 +85,7 @@ impl Members {
                     let (id, standing) = state.roster.add(endpoint.place.to_string(), now);
                     ids.insert(endpoint.clone(), id);
                     let (is_crowded, dial, links) = Default::default();
-                    (id, Member { endpoint, standing, is_crowded, dial, links })
+                    (id, Box::new(Member { endpoint, standing, is_crowded, dial, links }))
                 }
             };
             self.members.insert(id, member);
@@ -171,6 +171,7 @@ impl Members {
         match event {
             Event::Dialled(Err(reason)) => self.pool.state().roster.dial_failed(id, &reason, now),
             Event::Dialled(Ok(connection)) => {
+                member.dial = None;
                 self.last_link += 1;
                 let (number, standing) = (self.last_link, Arc::clone(&member.standing));
                 let watched = Arc::clone(&connection);
@@ -179,6 +180,7 @@ impl Members {
                     (id, Event::Retired(number))
                 });
                 let link = Arc::new(Link { number, connection, standing, was_used: false.into() });
+                member.links.reserve_exact(1);
                 member.links.push(Held { link, _end: end, room: None, health: None });
                 // A new flag, which a pick that has yet to see this connection cannot set.
                 member.is_crowded = Arc::default();

@@ -63,7 +63,7 @@ impl Pool {
         home: Arc<Home>,
     ) -> Self {
         let (settings, tasks) = (Arc::new(settings), TaskTracker::new());
-        let Settings { http2, keepalive, connect_timeout, .. } = *settings;
+        let Settings { http2, keepalive, connect_timeout, max_unread_bytes, .. } = *settings;
         let state = State {
             roster: Roster::new(settings.pace(), settings.max_connections_per_endpoint),
             queue: Queue::default(),
@@ -72,7 +72,7 @@ impl Pool {
         Self {
             settings,
             replay,
-            opener: Opener::new(http2, keepalive, connect_timeout, tasks.clone()),
+            opener: Opener::new(http2, keepalive, connect_timeout, max_unread_bytes, tasks.clone()),
             tasks,
             connected: Cell::new(Lanes::at_least(8), None),
             picker: Picker::default(),

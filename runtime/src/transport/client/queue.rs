@@ -46,7 +46,13 @@ impl Queue {
     }
 
     pub(super) fn leave(&mut self, position: Position) -> Option<Waiter> {
-        self.lines[position.line].remove(&position.number)
+        let line = &mut self.lines[position.line];
+        let waiter = line.remove(&position.number);
+        if line.is_empty() {
+            // An emptied tree keeps its last node.
+            *line = BTreeMap::new();
+        }
+        waiter
     }
 
     /// Takes out, in order, the waiters for which `answer` has one.

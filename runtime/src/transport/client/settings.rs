@@ -11,6 +11,7 @@ use crate::balance::pick::Wish;
 use crate::balance::redial::Pace;
 use crate::error::{Error, positive, require};
 use crate::policy::balancing::{Balancer, Breaker, CircuitBreaker, Steering};
+use crate::transport::inbox::Budget;
 use crate::transport::{Http2, Keepalive, Tcp};
 
 /// What the channel's builder collects for the transport.
@@ -23,6 +24,7 @@ pub(crate) struct Settings {
     pub(crate) reconnect_backoff: Option<(Duration, Duration)>,
     pub(crate) max_connections_per_endpoint: u32,
     pub(crate) max_waiting_calls: u32,
+    pub(crate) max_unread_bytes: usize,
     pub(crate) dns_refresh: Duration,
     pub(crate) wait_for_ready: bool,
     pub(crate) balancer: Balancer,
@@ -47,6 +49,7 @@ impl Default for Settings {
             reconnect_backoff: None,
             max_connections_per_endpoint: 10,
             max_waiting_calls: 1 << 18,
+            max_unread_bytes: Budget::DEFAULT,
             dns_refresh: Duration::from_secs(30),
             wait_for_ready: false,
             balancer: Balancer::default(),
@@ -70,6 +73,7 @@ impl Settings {
         positive("dns_refresh", self.dns_refresh)?;
         positive("max_connections_per_endpoint", self.max_connections_per_endpoint)?;
         positive("max_waiting_calls", self.max_waiting_calls)?;
+        Budget::validate(self.max_unread_bytes)?;
         if let Some(backoff @ (initial, max)) = self.reconnect_backoff {
             let allowed = "above zero, with the initial at most the maximum";
             require(!initial.is_zero() && initial <= max, "reconnect_backoff", allowed, backoff)?;

@@ -37,9 +37,10 @@ impl Opener {
         http2: Http2,
         keepalive: Option<Keepalive>,
         connect_timeout: Duration,
+        max_unread_bytes: usize,
         tasks: TaskTracker,
     ) -> Arc<Self> {
-        let (keepalive, budget) = (Mutex::new(keepalive), Budget::new(Budget::DEFAULT));
+        let (keepalive, budget) = (Mutex::new(keepalive), Budget::new(max_unread_bytes));
         Arc::new(Self { http2, keepalive, connect_timeout, budget, tasks, cut: Latch::default() })
     }
 
