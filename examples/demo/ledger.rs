@@ -1,137 +1,120 @@
-//! What was published and what each call ran, and the check of one against the other.
+//! What was published, what each call ran and how it fared.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::mem;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
-use retune::{Control, Retry, ServerControl};
+use retune::{Retry, ServerPolicy, Snapshot};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Side {
     Client,
     Server,
 }
 
-/// The interceptors that one pass through a chain entered, each with the generation that it saw.
-type Trail = Vec<(u64, &'static str)>;
+/// Interceptors in the order that they ran, each with the generation that it saw.
+type Steps = Vec<(u64, String)>;
 
-#[derive(Default)]
-pub struct Ledger(Mutex<Pages>);
-
-#[derive(Default)]
-struct Pages {
-    /// Each generation's chain and most attempts.
-    published: BTreeMap<(Side, u64), (Vec<String>, u32)>,
-    running: HashMap<u64, Running>,
-    /// How often each exact behaviour was seen.
-    seen: BTreeMap<Behaviour, u64>,
-}
-
-#[derive(Default)]
-struct Running {
-    client: Trail,
-    server: Trail,
-    attempts: u32,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Behaviour {
+/// What one call has run on one side. It enters itself in the ledger when the call is gone.
+pub struct Trail {
     side: Side,
-    trail: Trail,
-    attempts: u32,
-    succeeded: bool,
+    steps: Mutex<Steps>,
+    ledger: Arc<Ledger>,
+}
+
+impl Trail {
+    pub fn new(side: Side, ledger: &Arc<Ledger>) -> Arc<Self> {
+        Arc::new(Self { side, steps: Mutex::default(), ledger: Arc::clone(ledger) })
+    }
+
+    pub fn enter(&self, generation: u64, name: &str) {
+        lock(&self.steps).push((generation, name.to_owned()));
+    }
+
+    pub fn generation(&self) -> Option<u64> {
+        lock(&self.steps).first().map(|(generation, _)| *generation)
+    }
+}
+
+impl Drop for Trail {
+    fn drop(&mut self) {
+        let steps = mem::take(&mut *lock(&self.steps));
+        lock(&self.ledger.trails).push((self.side, steps));
+    }
 }
 
 #[derive(Default)]
-struct Row {
-    calls: u64,
-    successes: u64,
-    attempts: u64,
-    mixed: u64,
+pub struct Ledger {
+    /// All that a call may run under each generation. One that ends early runs the start of it.
+    published: Mutex<BTreeMap<(Side, u64), Steps>>,
+    trails: Mutex<Vec<(Side, Steps)>>,
+    results: Mutex<BTreeMap<u64, Results>>,
+}
+
+/// The calls of one of the client's generations.
+#[derive(Default)]
+struct Results {
+    label: String,
+    successes: usize,
+    latencies: Vec<Duration>,
 }
 
 impl Ledger {
-    fn pages(&self) -> MutexGuard<'_, Pages> {
-        self.0.lock().expect("nothing panics under this lock")
-    }
-
-    pub fn published(&self, client: &Control, server: &ServerControl) {
-        let (client, server) = (client.current(), server.current());
-        let names = |chain: &retune::Chain| chain.names().map(str::to_owned).collect();
-        let attempts = match client.policy.retry {
+    pub fn published_client(&self, Snapshot { generation, policy }: &Snapshot) {
+        let attempts = match policy.retry {
             Retry::BuiltIn(options) => options.max_attempts,
             _ => 1,
         };
-        self.pages().published.extend([
-            ((Side::Client, client.generation), (names(&client.policy.interceptors), attempts)),
-            ((Side::Server, server.generation), (names(&server.policy.interceptors), 1)),
-        ]);
+        let attempts = (0..attempts).flat_map(|_| policy.attempt_interceptors.names());
+        self.published(Side::Client, *generation, policy.interceptors.names().chain(attempts));
+        lock(&self.results).entry(*generation).or_default().label =
+            policy.label.clone().unwrap_or_default();
     }
 
-    pub fn entered(&self, id: u64, side: Side, generation: u64, name: &'static str) {
-        let mut pages = self.pages();
-        let call = pages.running.entry(id).or_default();
-        let trail = if side == Side::Client { &mut call.client } else { &mut call.server };
-        trail.push((generation, name));
+    pub fn published_server(&self, Snapshot { generation, policy }: &Snapshot<ServerPolicy>) {
+        self.published(Side::Server, *generation, policy.interceptors.names());
     }
 
-    /// To the server, each attempt is a call of its own.
-    pub fn handled(&self, id: u64, succeeded: bool) {
-        let mut pages = self.pages();
-        let call = pages.running.entry(id).or_default();
-        call.attempts += 1;
-        let trail = mem::take(&mut call.server);
-        *pages
-            .seen
-            .entry(Behaviour { side: Side::Server, trail, attempts: 1, succeeded })
-            .or_default() += 1;
+    fn published<'a>(&self, side: Side, generation: u64, names: impl Iterator<Item = &'a str>) {
+        let steps = names.map(|name| (generation, name.to_owned())).collect();
+        lock(&self.published).insert((side, generation), steps);
     }
 
-    pub fn ended(&self, id: u64, succeeded: bool) {
-        let mut pages = self.pages();
-        let Running { client: trail, attempts, .. } = pages.running.remove(&id).unwrap_or_default();
-        *pages
-            .seen
-            .entry(Behaviour { side: Side::Client, trail, attempts, succeeded })
-            .or_default() += 1;
+    pub fn ended(&self, generation: u64, succeeded: bool, latency: Duration) {
+        let mut results = lock(&self.results);
+        let results = results.entry(generation).or_default();
+        results.successes += usize::from(succeeded);
+        results.latencies.push(latency);
     }
 
-    /// Prints a row per generation, and returns how many calls matched no single generation.
-    pub fn report(&self) -> u64 {
-        let pages = self.pages();
-        let mut rows = BTreeMap::<_, Row>::new();
-        for (call, &count) in &pages.seen {
-            let generation = call.trail.first().map_or(0, |(generation, _)| *generation);
-            let names: Vec<_> = call.trail.iter().map(|(_, name)| *name).collect();
-            let is_whole =
-                pages.published.get(&(call.side, generation)).is_some_and(|(chain, most)| {
-                    let tried_enough = if call.succeeded {
-                        call.attempts <= *most
-                    } else {
-                        call.attempts == *most
-                    };
-                    *chain == names
-                        && tried_enough
-                        && call.trail.iter().all(|(seen, _)| *seen == generation)
-                });
-            let row = rows.entry((call.side, generation, names.join(" > "))).or_default();
-            row.calls += count;
-            row.successes += count * u64::from(call.succeeded);
-            row.attempts += count * u64::from(call.attempts);
-            row.mixed += count * u64::from(!is_whole);
-        }
-
-        println!("\nside    generation    calls  success  attempts/call  chain that ran");
-        for ((side, generation, chain), row) in &rows {
-            let share = |part: u64| part as f64 / row.calls as f64;
-            let (calls, success, attempts) =
-                (row.calls, share(row.successes) * 100.0, share(row.attempts));
+    /// Prints a row for each generation, all of which lasted `length`.
+    pub fn print_results(&self, length: Duration) {
+        println!("\ngeneration  label             calls  success  served/s      p99");
+        for (generation, Results { label, successes, latencies }) in &mut *lock(&self.results) {
+            latencies.sort();
+            let calls = latencies.len();
+            let p99 = latencies.get(calls * 99 / 100).map_or(0, Duration::as_millis);
+            let success = 100.0 * *successes as f64 / calls as f64;
+            let served = *successes as f64 / length.as_secs_f64();
             println!(
-                "{side:?}  {generation:>10}  {calls:>7}  {success:>6.1}%  {attempts:>13.2}  {chain}"
+                "{generation:>10}  {label:<16}  {calls:>5}  {success:>6.1}%  {served:>8.0}  {p99:>4} ms"
             );
         }
-        let mixed = rows.values().map(|row| row.mixed).sum();
-        println!("\ncalls that mixed generations: {mixed}");
-        mixed
     }
+
+    /// How many trails there are, and how many of them match no single generation.
+    pub fn check(&self) -> (usize, usize) {
+        let (published, trails) = (lock(&self.published), lock(&self.trails));
+        let is_whole = |(side, steps): &(Side, Steps)| {
+            steps.first().is_none_or(|(generation, _)| {
+                published.get(&(*side, *generation)).is_some_and(|all| all.starts_with(steps))
+            })
+        };
+        (trails.len(), trails.iter().filter(|trail| !is_whole(trail)).count())
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("nothing panics under this lock")
 }

@@ -1,108 +1,103 @@
-//! Changes retry and both sides' interceptors under load, and checks that no call mixed two
-//! generations. It exits non-zero if one did.
+//! Two incidents under load, each mended by a live edit: a backend hangs, and then the servers are
+//! overloaded. It checks that no call mixed two generations, and exits 1 if one did.
 
 mod ledger;
 mod service;
+mod story;
 
+use std::mem;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
-use retune::{Chain, Channel, Methods, Retry, RetryOptions, Server};
+use retune::{Channel, Methods, Server, Target};
 use retune_protos::orders::orders_client::OrdersClient;
 use retune_protos::orders::orders_server::OrdersServer;
 use retune_protos::orders::{DESCRIPTORS, OrderId};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{Instant, interval};
 
-use self::ledger::{Ledger, Side};
-use self::service::{CALL_ID, FAILURE_RATE, FlakyShop, Step};
-
-const CALLERS: usize = 64;
-const PHASE: Duration = Duration::from_millis(700);
-
-type Change<'a> = &'a dyn Fn() -> Result<u64, retune::Error>;
+use self::ledger::{Ledger, Side, Trail};
+use self::service::{Backend, CAPACITY, steps};
+use self::story::{ACT_LENGTH, Act, STORY};
 
 #[tokio::main]
 async fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let ledger = Arc::new(Ledger::default());
-    let chain = |side, names: &[&'static str]| -> Chain {
-        names.iter().map(|&name| Step { name, side, ledger: Arc::clone(&ledger) }).collect()
-    };
-    let retry = |max_attempts| {
-        let (initial_backoff, max_backoff) = (Duration::from_millis(2), Duration::from_millis(10));
-        Retry::BuiltIn(RetryOptions {
-            max_attempts,
-            initial_backoff,
-            max_backoff,
-            ..Default::default()
-        })
-    };
-
-    let server = Server::builder()
-        .interceptors(chain(Side::Server, &["auth"]))
-        .add_service(OrdersServer::new(FlakyShop(Arc::clone(&ledger))))
-        .bind("127.0.0.1:0")
-        .await?;
-    let channel = Channel::builder(server.local_addr())
-        .interceptors(chain(Side::Client, &["log"]))
+    let backends = [Arc::new(Backend::new()), Arc::new(Backend::new())];
+    let mut servers = Vec::new();
+    for backend in &backends {
+        let orders = OrdersServer::from_arc(Arc::clone(backend));
+        servers.push(Server::builder().add_service(orders).bind("127.0.0.1:0").await?);
+    }
+    let channel = Channel::builder(Target::list(servers.iter().map(Server::local_addr)))
         .methods(Methods::from_descriptors(DESCRIPTORS)?)
         .build()?;
-    let (client, serving) = (channel.control(), server.control());
-    ledger.published(&client, &serving);
-    println!("{CALLERS} callers; the server fails {:.0}% of attempts", FAILURE_RATE * 100.0);
+    println!("Two backends, each able to serve {CAPACITY} calls a second.\n");
 
-    let (running, ids) = (Arc::new(AtomicBool::new(true)), Arc::new(AtomicU64::new(0)));
-    let mut callers = JoinSet::new();
-    for _ in 0..CALLERS {
-        let (running, ids, ledger) = (Arc::clone(&running), Arc::clone(&ids), Arc::clone(&ledger));
-        let mut orders = OrdersClient::new(channel.clone());
-        callers.spawn(async move {
-            while running.load(Ordering::Relaxed) {
-                let id = ids.fetch_add(1, Ordering::Relaxed);
-                let mut request = tonic::Request::new(OrderId { id });
-                request.metadata_mut().insert(CALL_ID, id.into());
-                ledger.ended(id, orders.get(request).await.is_ok());
-            }
-        });
-    }
+    let (mut calls, mut rate) = (JoinSet::new(), 0);
+    for (number, act) in STORY.iter().enumerate() {
+        backends[1].set_hung(act.is_a_backend_hung);
+        let generation = publish(act, number, &channel, &servers, &ledger)?;
+        println!("generation {generation}: {}", act.narration);
 
-    let changes: [(&str, Change); 6] = [
-        ("client: turn retry on", &|| client.set_retry(retry(2))),
-        ("client: swap the chain", &|| {
-            client.set_interceptors(chain(Side::Client, &["audit", "tag"]))
-        }),
-        ("server: swap the chain", &|| {
-            serving.set_interceptors(chain(Side::Server, &["auth", "quota"]))
-        }),
-        ("client: ask for 99 attempts", &|| client.set_retry(retry(99))),
-        ("client: change chain, retry and timeout at once", &|| {
-            client.update(|policy| {
-                policy.interceptors = chain(Side::Client, &["trace", "audit"]);
-                policy.retry = retry(5);
-                policy.timeout = Some(Duration::from_secs(2));
-            })
-        }),
-        ("server: swap the chain", &|| {
-            serving.set_interceptors(chain(Side::Server, &["mtls", "meter"]))
-        }),
-    ];
-    for (what, change) in changes {
-        sleep(PHASE).await;
-        match change() {
-            Ok(generation) => println!("{what} -> generation {generation}"),
-            Err(error) => println!("{what} -> rejected: {error}"),
+        // Or the last act's slowest calls would be caught in a rush that is no part of it.
+        if act.calls_per_second > mem::replace(&mut rate, act.calls_per_second) {
+            while calls.join_next().await.is_some() {}
         }
-        ledger.published(&client, &serving);
+        // Callers arrive at their own pace, however the last ones fared.
+        let end = Instant::now() + ACT_LENGTH;
+        let mut arrivals = interval(Duration::from_secs(1) / act.calls_per_second);
+        while Instant::now() < end {
+            arrivals.tick().await;
+            calls.spawn(call(channel.clone(), Arc::clone(&ledger)));
+        }
     }
-    sleep(PHASE).await;
-
-    running.store(false, Ordering::Relaxed);
-    callers.join_all().await;
+    calls.join_all().await;
     channel.stop(Duration::from_secs(1)).await;
-    server.stop(Duration::from_secs(1)).await;
+    for server in servers {
+        server.stop(Duration::from_secs(1)).await;
+    }
 
-    let mixed = ledger.report();
-    Ok(if mixed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    ledger.print_results(ACT_LENGTH);
+    let (checked, mixed) = ledger.check();
+    println!("\ncalls that mixed generations: {mixed} of {checked}, counting both sides");
+    Ok(if mixed == 0 && checked > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Every act is a generation on both sides, with chains of its own, so that a call which mixed two
+/// would show. Returns the client's.
+fn publish(
+    act: &Act,
+    number: usize,
+    channel: &Channel,
+    servers: &[Server],
+    ledger: &Arc<Ledger>,
+) -> Result<u64, retune::Error> {
+    let chain = |side, names| steps(side, names, number, ledger);
+    for server in servers {
+        server.control().update(|policy| {
+            policy.interceptors = chain(Side::Server, &["auth", "audit"]);
+            (act.edit_server)(policy);
+        })?;
+        ledger.published_server(&server.control().current());
+    }
+    let generation = channel.control().update(|policy| {
+        policy.label = Some(act.label.to_owned());
+        policy.interceptors = chain(Side::Client, &["trace", "tag"]);
+        policy.attempt_interceptors = chain(Side::Client, &["sign"]);
+        (act.edit_client)(policy);
+    })?;
+    ledger.published_client(&channel.control().current());
+    Ok(generation)
+}
+
+async fn call(channel: Channel, ledger: Arc<Ledger>) {
+    let (trail, began) = (Trail::new(Side::Client, &ledger), Instant::now());
+    let mut request = tonic::Request::new(OrderId { id: 7 });
+    request.extensions_mut().insert(Arc::clone(&trail));
+    let succeeded = OrdersClient::new(channel).get(request).await.is_ok();
+    if let Some(generation) = trail.generation() {
+        ledger.ended(generation, succeeded, began.elapsed());
+    }
 }
