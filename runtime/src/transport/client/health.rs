@@ -97,7 +97,7 @@ async fn start(
     end_upload(&mut pump, pumped)?;
 
     let mut response = response.await.map_err(|error| slot.status_of(&error))?;
-    reply::check_head(&mut response)?;
+    reply::check_opening(&mut response, |_| true)?;
     if status::code(response.headers()).is_some() {
         return Err(end_of_watch(Ok(Some(response.headers().clone()))));
     }

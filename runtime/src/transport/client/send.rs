@@ -15,7 +15,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::cancellation::Cancellation;
-use super::connection::{Responding, Unopened};
+use super::connection::{Received, Responding, Unopened};
 use super::download::Download;
 use super::lease::Lease;
 use super::pool::Pool;
@@ -27,7 +27,7 @@ use crate::contain::contain;
 use crate::engine::replay::ReplayBudget;
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::buffered::{Buffered, Rest};
-use crate::wire::headers::SavedHeaders;
+use crate::wire::headers::{SavedHeaders, drop_http_framing};
 use crate::wire::{reply, status, timeout};
 
 /// The future of an attempt's response headers.
@@ -71,7 +71,8 @@ impl Sending {
         request: Request<Buffered<Body>>,
         attempt: Attempt,
     ) -> Self {
-        let (parts, body) = request.into_parts();
+        let (mut parts, body) = request.into_parts();
+        drop_http_framing(&mut parts.headers);
         let path = parts.uri.into_parts().path_and_query;
         Self {
             transport,
@@ -208,7 +209,9 @@ impl Sending {
                 unreachable!("the response was polled in this state");
             };
             let head = match answer {
-                Ok(mut response) => reply::check_head(&mut response).map(|()| response),
+                Ok(mut response) => {
+                    reply::check_opening(&mut response, Received::is_end_stream).map(|()| response)
+                }
                 Err(error) if is_refusal(&error) => match self.rewind(&error, log, &lease) {
                     Ok(()) => continue,
                     Err(status) => Err(status),
