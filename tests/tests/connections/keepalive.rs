@@ -2,7 +2,7 @@
 
 use futures_util::stream;
 use retune::{Keepalive, Shape};
-use retune_tests::{EchoClient, Logs, call, millis, secs};
+use retune_tests::{EchoClient, Logs, call, millis, open_chat, secs};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, sleep};
 use tonic::Code;
@@ -77,6 +77,19 @@ async fn a_link_that_dies_in_the_middle_of_a_slow_transfer_is_found_in_time() {
         let allowed = if state == State::Frozen { secs(1 + 20) } else { secs(7 + 1 + 20) };
         assert!(start.elapsed() <= allowed, "{state:?}: {:?}", start.elapsed());
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn filling_the_socket_after_a_ping_is_no_sign_of_life() {
+    let link = Link::default();
+    let _server = link.serve(|server| server);
+    let channel = link.builder().keepalive(Keepalive::every(secs(30))).build().unwrap();
+    let _open = open_chat(&channel).await;
+    link.set(State::Frozen);
+    sleep(secs(30 + 5)).await;
+    let start = Instant::now();
+    assert_fails(put(&channel, 1 << 20, secs(60)).await, Code::Unavailable, "keepalive ping");
+    assert_eq!(start.elapsed().as_secs(), 20 - 5);
 }
 
 #[tokio::test(start_paused = true)]

@@ -35,7 +35,8 @@ async fn queue(
     bytes: usize,
 ) -> Vec<JoinHandle<Result<(), Status>>> {
     let mut queued = Vec::new();
-    for channel in channels.iter().cycle().take(calls).cloned() {
+    for channel in channels.iter().cycle().take(calls) {
+        let channel = channel.clone();
         queued.push(tokio::spawn(async move { put(&channel, bytes, secs(600)).await }));
         idle().await;
     }

@@ -2,13 +2,13 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, StatusCode};
-use retune::{Chain, Shape};
-use retune_tests::{GET, HOLD, Journal, intercept, millis, note, raw, secs};
+use retune::Chain;
+use retune_tests::{GET, HOLD, Journal, millis, note, raw, secs};
 use tokio::time::Instant;
 use tonic::{Code, Status};
 
 use crate::network::Network;
-use crate::node::{assert_fails, put, put_request};
+use crate::node::{assert_fails, put_request};
 
 pub fn request(path: &str) -> Request<()> {
     let request = Request::post(format!("http://a{path}")).header("te", "trailers");

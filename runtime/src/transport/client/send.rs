@@ -44,6 +44,7 @@ pub struct Sending {
     state: State,
 }
 
+#[expect(clippy::large_enum_variant, reason = "every call is `Sent`, and a box would allocate")]
 enum State {
     Unsent,
     Waiting(Box<Waiting>),

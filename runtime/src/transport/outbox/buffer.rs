@@ -29,13 +29,13 @@ pub(super) struct Buffer {
     sent: usize,
     /// The stream did not take the last write.
     pub(super) is_blocked: bool,
-    /// How many writes it has taken.
-    pub(super) writes: u64,
+    /// How often it has made room for a write that was blocked.
+    pub(super) unblocks: u64,
 }
 
 impl Buffer {
     pub(super) fn new(io: BoxIo) -> Self {
-        Self { io, bytes: Vec::new(), sent: 0, is_blocked: false, writes: 0 }
+        Self { io, bytes: Vec::new(), sent: 0, is_blocked: false, unblocks: 0 }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -90,8 +90,8 @@ impl Buffer {
     }
 
     fn note(&mut self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        self.unblocks += u64::from(self.is_blocked && written.is_ready());
         self.is_blocked = written.is_pending();
-        self.writes += u64::from(!self.is_blocked);
         written
     }
 

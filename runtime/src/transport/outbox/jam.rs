@@ -42,9 +42,9 @@ impl Jam {
 
     /// Only the connection's task calls this, after each of its turns.
     #[inline]
-    pub(super) fn observe(&self, is_blocked: bool, has_written: bool) {
+    pub(super) fn observe(&self, is_blocked: bool, has_made_room: bool) {
         let (old, new) = (self.state.load(Ordering::Relaxed), u8::from(is_blocked) * BLOCKED);
-        if old == new || (old != FLOWING && is_blocked && !has_written) {
+        if old == new || (old != FLOWING && is_blocked && !has_made_room) {
             return;
         }
         if self.state.swap(new, Ordering::Relaxed) == JAMMED {

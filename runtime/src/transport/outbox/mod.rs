@@ -59,8 +59,8 @@ pub(super) struct Gathered(Shared);
 pub(super) struct Outbox {
     socket: Shared,
     jam: Arc<Jam>,
-    /// How many writes the socket had taken by the end of the last turn.
-    writes: u64,
+    /// The socket's count at the end of the last turn.
+    unblocks: u64,
     tasks: TaskTracker,
     last_write: Instant,
     /// Ends once the tasks that were ready when it was spawned have been polled.
@@ -73,7 +73,7 @@ pub(super) fn gather(io: BoxIo, tap: Tap, tasks: &TaskTracker) -> (Gathered, Out
     let outbox = Outbox {
         socket: Arc::new(Mutex::new(socket)),
         jam: Arc::default(),
-        writes: 0,
+        unblocks: 0,
         tasks: tasks.clone(),
         last_write: Instant::now(),
         hold: None,
@@ -85,17 +85,17 @@ pub(super) fn gather(io: BoxIo, tap: Tap, tasks: &TaskTracker) -> (Gathered, Out
 pub(super) struct Pulse {
     socket: Shared,
     reads: u64,
-    writes: u64,
+    unblocks: u64,
 }
 
 impl Pulse {
-    /// Whether anything has come since this was last asked, or a full socket has made room. Writes
-    /// that never have to wait prove nothing.
+    /// Whether anything has come since this was last asked, or a full socket has made room. One that
+    /// does not stay full proves nothing: a broken proxy may take bytes as fast as they come.
     pub(super) fn has_beaten(&mut self) -> bool {
         let Socket { output, reads, .. } = &*lock(&self.socket);
         let has_read = mem::replace(&mut self.reads, *reads) != *reads;
-        let has_written = mem::replace(&mut self.writes, output.writes) != output.writes;
-        has_read || (has_written && output.is_blocked)
+        let has_made_room = mem::replace(&mut self.unblocks, output.unblocks) != output.unblocks;
+        has_read || (has_made_room && output.is_blocked)
     }
 }
 
@@ -105,7 +105,7 @@ impl Outbox {
     }
 
     pub(super) fn pulse(&self) -> Pulse {
-        Pulse { socket: Arc::clone(&self.socket), reads: 0, writes: 0 }
+        Pulse { socket: Arc::clone(&self.socket), reads: 0, unblocks: 0 }
     }
 
     /// Runs `work`, which polls h2, and sends what it has written each time that it waits.
@@ -145,8 +145,8 @@ impl Outbox {
         if is_burst {
             self.last_write = Instant::now();
         }
-        let has_written = mem::replace(&mut self.writes, output.writes) != output.writes;
-        self.jam.observe(output.is_blocked, has_written);
+        let has_made_room = mem::replace(&mut self.unblocks, output.unblocks) != output.unblocks;
+        self.jam.observe(output.is_blocked, has_made_room);
         match flushed {
             Poll::Ready(result) => result,
             Poll::Pending => Ok(()),
