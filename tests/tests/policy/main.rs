@@ -1,11 +1,17 @@
 //! Generations, interceptors, retry, deadlines and stop, through the public API.
 
+mod attempts;
 mod chains;
 mod churn;
+mod context;
+mod control;
 mod deadlines;
 mod editing;
+mod hedging;
 mod held_calls;
 mod layers;
+mod limits;
+mod messages;
 mod methods;
 mod metrics;
 mod one_way;
@@ -13,6 +19,8 @@ mod panics;
 mod retry_limits;
 mod retry_modes;
 mod retry_timing;
+mod rules;
+mod runtimes;
 mod stop;
 mod tracing;
 mod truncation;

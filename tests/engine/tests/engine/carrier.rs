@@ -157,7 +157,10 @@ impl Body for Answer {
     type Data = Bytes;
     type Error = Status;
 
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         Poll::Ready(Some(ready!(self.poll_step(cx)).map(|step| match step {
             Step::Message => Frame::data(Bytes::from_static(&[0; 5])),
             _ => Frame::trailers(status::to_trailers(Ok(HeaderMap::new()))),

@@ -39,7 +39,9 @@ pub struct Recorder {
 impl Journal {
     /// Two interceptors for this generation. The inner one waits on its way out.
     pub fn chain(self: &Arc<Self>, generation: u64) -> Chain {
-        (0..2).map(|position| Recorder { journal: Arc::clone(self), generation, position }).collect()
+        (0..2)
+            .map(|position| Recorder { journal: Arc::clone(self), generation, position })
+            .collect()
     }
 
     /// The generation that the call ran under, if it reached an interceptor.
@@ -73,7 +75,8 @@ impl Interceptor for Recorder {
     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
         let Self { ref journal, generation, position } = *self;
         let attempt = call.attempt();
-        let write = |event| journal.entries.borrow().push(Entry { attempt, generation, position, event });
+        let write =
+            |event| journal.entries.borrow().push(Entry { attempt, generation, position, event });
         assert_eq!(call.generation(), generation, "an interceptor of another generation");
         if let Some(deadline) = call.deadline().filter(|_| attempt == 0) {
             // Each generation has its own timeout, and the clock moves by less than they differ.

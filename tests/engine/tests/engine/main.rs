@@ -27,6 +27,8 @@ mount! {
     call = "../../../../runtime/src/call/mod.rs",
 }
 
+use self::error::BoxError;
+
 mod carrier;
 mod explore;
 mod journal;

@@ -69,7 +69,11 @@ pub type Opened = Result<Response<ResponseBody<Answer>>, Status>;
 
 impl Scene {
     /// The first generation has the journal's chain, its timeout, and then `edit`.
-    pub fn new(setting: Setting, scripts: &[&'static [Step]], edit: impl FnOnce(&mut Policy, &Arc<Journal>)) -> Arc<Self> {
+    pub fn new(
+        setting: Setting,
+        scripts: &[&'static [Step]],
+        edit: impl FnOnce(&mut Policy, &Arc<Journal>),
+    ) -> Arc<Self> {
         let methods = match setting.shape {
             Some(shape) => Methods::new().declare(PATH, shape).unwrap().idempotent(PATH).unwrap(),
             None => Methods::new(),
@@ -80,7 +84,8 @@ impl Scene {
         let facts = CarrierFacts { is_own: setting.is_own, ..CarrierFacts::default() };
         let engine = Engine::new(setting.side, policy, methods, facts).unwrap();
         let one_way_calls = (setting.side == Side::Client && setting.is_own).then_some(1);
-        let (control, entrance) = (Control::new(&engine), Entrance::new(engine, None, one_way_calls));
+        let (control, entrance) =
+            (Control::new(&engine), Entrance::new(engine, None, one_way_calls));
         let (carrier, (cancel, cut, actors)) = (Scripted::new(scripts), Default::default());
         Arc::new(Self { setting, entrance, control, carrier, journal, cancel, cut, actors })
     }
@@ -105,7 +110,8 @@ impl Scene {
     }
 
     pub fn start_with(&self, body: Body) -> ResponseFuture<Answer> {
-        let (request, carrier) = (Request::post(PATH).body(body).unwrap(), &mut self.carrier.clone());
+        let (request, carrier) =
+            (Request::post(PATH).body(body).unwrap(), &mut self.carrier.clone());
         match self.setting.side {
             Side::Client => self.entrance.send(carrier, request),
             Side::Server => match self.entrance.engine.admit() {
@@ -157,12 +163,18 @@ impl Scene {
         self.actors.join();
         // A peer's step can summon a task, and a task can start an attempt.
         let mut tasks = (self.carrier.peers.join(), self.home().join());
-        while std::mem::replace(&mut tasks, (self.carrier.peers.join(), self.home().join())) != tasks {}
+        while std::mem::replace(&mut tasks, (self.carrier.peers.join(), self.home().join()))
+            != tasks
+        {}
         self.carrier.requests.borrow().clear();
 
         let report = self.control.report();
         assert_eq!((report.in_flight, report.retired), (0, vec![]), "calls, and generations held");
-        assert!(report.limits.iter().all(|it| it.running == 0 && it.waiting == 0), "{:?}", report.limits);
+        assert!(
+            report.limits.iter().all(|it| it.running == 0 && it.waiting == 0),
+            "{:?}",
+            report.limits
+        );
         assert_eq!(self.carrier.open(), 0, "an attempt is still running");
         let policy = self.control.current().policy;
         let recorders = policy.interceptors.names().chain(policy.attempt_interceptors.names());

@@ -22,7 +22,11 @@ fn for_every_setting<O: retune_models::outcomes::Outcome + Clone>(
 ) {
     use Shape::*;
     for side in [Side::Client, Side::Server] {
-        for shape in [Unary, ClientStreaming, ServerStreaming, Duplex, OneWay].map(Some).into_iter().chain([None]) {
+        for shape in [Unary, ClientStreaming, ServerStreaming, Duplex, OneWay]
+            .map(Some)
+            .into_iter()
+            .chain([None])
+        {
             let setting = Setting { side, shape, is_own };
             println!("{setting:?}");
             sample(SCHEDULES, expected(setting), move || model(setting));
@@ -98,22 +102,29 @@ fn a_reply_races_stop() {
 
 #[test]
 fn a_call_runs_on_one_generation_across_an_update() {
-    for_every_setting(true, |_| vec![Some(1), Some(2)], |setting| {
-        let scene = Scene::new(setting, &[whole_answer(setting)], |policy, journal| {
-            if setting.side == Side::Client {
-                policy.attempt_interceptors = journal.chain(1);
-            }
-        });
-        scene.meanwhile(async |scene| scene.update());
-        assert_eq!(block_on(scene.call()).0, Code::Ok);
-        scene.finish_one_call();
-        scene.journal.generation()
-    });
+    for_every_setting(
+        true,
+        |_| vec![Some(1), Some(2)],
+        |setting| {
+            let scene = Scene::new(setting, &[whole_answer(setting)], |policy, journal| {
+                if setting.side == Side::Client {
+                    policy.attempt_interceptors = journal.chain(1);
+                }
+            });
+            scene.meanwhile(async |scene| scene.update());
+            assert_eq!(block_on(scene.call()).0, Code::Ok);
+            scene.finish_one_call();
+            scene.journal.generation()
+        },
+    );
 }
 
 #[test]
 fn the_deadline_ends_a_call_that_is_never_answered() {
-    for answer in [|setting| race(setting, SILENCE, pass_the_deadline), |setting| race(setting, LEFT_OPEN, pass_the_deadline)] {
+    for answer in [
+        |setting| race(setting, SILENCE, pass_the_deadline),
+        |setting| race(setting, LEFT_OPEN, pass_the_deadline),
+    ] {
         for_every_setting(true, |_| vec![Some("DEADLINE_EXCEEDED")], answer);
     }
 }
@@ -122,14 +133,18 @@ fn the_deadline_ends_a_call_that_is_never_answered() {
 #[test]
 fn the_cut_ends_a_call_that_is_never_answered() {
     for is_own in [true, false] {
-        for_every_setting(is_own, |_| vec![Some("UNAVAILABLE")], |setting| {
-            race(setting, LEFT_OPEN, |scene| {
-                scene.meanwhile(async |scene| {
-                    scene.carrier.first_arrival.wait().await;
-                    scene.stop(Duration::ZERO).await;
-                });
-            })
-        });
+        for_every_setting(
+            is_own,
+            |_| vec![Some("UNAVAILABLE")],
+            |setting| {
+                race(setting, LEFT_OPEN, |scene| {
+                    scene.meanwhile(async |scene| {
+                        scene.carrier.first_arrival.wait().await;
+                        scene.stop(Duration::ZERO).await;
+                    });
+                })
+            },
+        );
     }
 }
 

@@ -21,7 +21,11 @@ fn hedged(max_attempts: u32, delay: Duration) -> Retry {
 }
 
 /// Returns the caller's code and the number of attempts.
-fn race(retry: Retry, scripts: &[&'static [Step]], rival: impl FnOnce(&Arc<Scene>)) -> (&'static str, usize) {
+fn race(
+    retry: Retry,
+    scripts: &[&'static [Step]],
+    rival: impl FnOnce(&Arc<Scene>),
+) -> (&'static str, usize) {
     let max_attempts = retry.bounds().max_attempts as usize;
     let scene = Scene::new(Setting::client(Shape::Unary), scripts, |policy, journal| {
         (policy.retry, policy.attempt_interceptors) = (retry, journal.chain(1));
@@ -65,7 +69,8 @@ fn failures_race_the_delay_and_use_each_attempt_once() {
 fn a_reply_races_its_attempt_timeout() {
     sample(SCHEDULES, [("OK", 1), ("OK", 2)], || {
         let (attempt_timeout, initial_backoff) = (Some(DELAY), Duration::ZERO);
-        let retry = Retry::BuiltIn(RetryOptions { attempt_timeout, initial_backoff, ..Default::default() });
+        let retry =
+            Retry::BuiltIn(RetryOptions { attempt_timeout, initial_backoff, ..Default::default() });
         race(retry, &[ONE_REPLY], |scene| after_the_first_attempt(scene, DELAY))
     });
 }
@@ -87,8 +92,12 @@ fn a_hedged_call_races_cancellation_deadline_update_and_stop() {
     type Rival = fn(&Arc<Scene>);
     let rivals: [(&[&str], Rival); 4] = [
         (&["OK", "CANCELLED"], |scene| scene.meanwhile(async |scene| scene.cancel.set())),
-        (&["OK", "DEADLINE_EXCEEDED"], |scene| after_the_first_attempt(scene, crate::scene::timeout_of(1))),
-        (&["OK", "UNAVAILABLE"], |scene| scene.meanwhile(async |scene| scene.stop(Duration::ZERO).await)),
+        (&["OK", "DEADLINE_EXCEEDED"], |scene| {
+            after_the_first_attempt(scene, crate::scene::timeout_of(1))
+        }),
+        (&["OK", "UNAVAILABLE"], |scene| {
+            scene.meanwhile(async |scene| scene.stop(Duration::ZERO).await)
+        }),
         // The update allows more attempts, which a call of the first generation must not get.
         (&["OK"], |scene| {
             scene.meanwhile(async |scene| {

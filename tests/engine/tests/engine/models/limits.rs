@@ -83,7 +83,9 @@ fn full_server() -> (Arc<Scene>, impl Send) {
 
 #[test]
 fn every_waiter_gets_its_turn_and_none_above_the_limit() {
-    for (top, rule) in [(concurrency(1, 9), Limits::default()), (concurrency(1, 9), concurrency(2, 9))] {
+    for (top, rule) in
+        [(concurrency(1, 9), Limits::default()), (concurrency(1, 9), concurrency(2, 9))]
+    {
         sample(SCHEDULES, [(3, 1)], move || {
             let (scene, gauge) = server(top, rule);
             (successes(&scene, 3), gauge.peak())
@@ -113,9 +115,13 @@ fn publishing_the_same_limits_creates_no_places() {
 #[test]
 fn once_a_limit_has_shrunk_nobody_enters_above_it() {
     sample(SCHEDULES, ["RESOURCE_EXHAUSTED"], || {
-        let scene = Scene::new(Setting::server(Shape::Unary), &[SILENCE, SILENCE, ONE_REPLY], |policy, _| {
-            (policy.limits, policy.interceptors) = (concurrency(2, 0), Chain::new());
-        });
+        let scene = Scene::new(
+            Setting::server(Shape::Unary),
+            &[SILENCE, SILENCE, ONE_REPLY],
+            |policy, _| {
+                (policy.limits, policy.interceptors) = (concurrency(2, 0), Chain::new());
+            },
+        );
         let (stays, leaves) = (scene.start(), scene.start());
         scene.meanwhile(async move |_| drop(leaves));
         set_limits(&scene, concurrency(1, 0));
@@ -176,7 +182,9 @@ fn a_waiter_that_the_deadline_or_stop_reaches_never_runs() {
 #[test]
 fn no_update_refills_a_rate() {
     let rate = |rate| Limits { rate: Some(rate), burst: Some(2), ..Limits::default() };
-    for (later, elapsed, expected) in [(1.0, 0, vec![2]), (1000.0, 0, vec![2]), (1.0, 1, vec![2, 3])] {
+    for (later, elapsed, expected) in
+        [(1.0, 0, vec![2]), (1000.0, 0, vec![2]), (1.0, 1, vec![2, 3])]
+    {
         sample(SCHEDULES, expected, move || {
             let (scene, _) = server(rate(1.0), Limits::default());
             scene.meanwhile(async move |scene| set_limits(&scene, rate(later)));

@@ -110,7 +110,8 @@ fn a_drop_reaches_a_driver_wherever_it_is() {
 fn a_stream_that_is_read_needs_no_task() {
     sample(SCHEDULES, [0], || {
         let scene = Scene::new(Setting::client(Shape::Duplex), &[TWO_REPLIES], |policy, _| {
-            policy.interceptors = Chain::new().with(from_fn("plain", |call, next| Box::pin(next.run(call))));
+            policy.interceptors =
+                Chain::new().with(from_fn("plain", |call, next| Box::pin(next.run(call))));
         });
         assert_eq!(block_on(scene.call()), (Code::Ok, 2));
         scene.finish()
@@ -136,10 +137,13 @@ fn a_reader_takes_over_from_a_task_that_never_ran() {
 fn next_gets_its_outcome_under_a_waker_of_the_interceptors_own() {
     sample(SCHEDULES, [Some("OK"), Some("DEADLINE_EXCEEDED")], || {
         let scene = Scene::new(Setting::client(Shape::Duplex), &[LEFT_OPEN], |policy, _| {
-            policy.interceptors.insert(1, from_fn("selective", |call, next| {
-                let mut running = FuturesUnordered::from_iter([next.run(call)]);
-                Box::pin(async move { running.next().await.unwrap() })
-            }));
+            policy.interceptors.insert(
+                1,
+                from_fn("selective", |call, next| {
+                    let mut running = FuturesUnordered::from_iter([next.run(call)]);
+                    Box::pin(async move { running.next().await.unwrap() })
+                }),
+            );
         });
         let opened = scene.open();
         scene.carrier.peers.join();
