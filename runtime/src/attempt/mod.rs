@@ -7,20 +7,21 @@ mod replay;
 mod running;
 mod schedule;
 
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
 
-use futures_util::future::BoxFuture;
-use http::{Request, Response};
-use pin_project_lite::pin_project;
+use http::Response;
+use tokio::sync::oneshot;
 use tonic::Status;
 use tonic::body::Body;
 
 use self::carrier::{Attempt, Carrier};
-use self::running::{Ended, Running};
+use self::running::Running;
 use self::schedule::Schedule;
 use crate::engine::ticket::Ticket;
-use crate::rt::Local;
+use crate::interceptor::Call;
+use crate::rt::{Flag, Seldom};
 use crate::telemetry::Probe;
 use crate::wire::buffered::Buffered;
 
@@ -35,82 +36,93 @@ pub(crate) type Answer<B> = Result<Response<Buffered<B>>, Status>;
 pub(crate) struct Borrowed<'a> {
     pub(crate) ticket: &'a Ticket,
     pub(crate) probe: Option<&'a Probe>,
-    pub(crate) notes: &'a Local<Notes>,
+    pub(crate) notes: &'a Notes,
 }
 
 /// What a call's attempts tell its driver.
 #[derive(Default)]
 pub(crate) struct Notes {
     /// The latest poll left the call waiting for something that the cut is sure to wake.
-    pub(crate) hears_cut: bool,
+    pub(crate) hears_cut: Flag,
+    pub(crate) delay: Seldom<Delay>,
+}
+
+/// What has held a call up, for the message of its deadline.
+#[derive(Default)]
+pub(crate) struct Delay {
     /// The latest failure that another attempt was to follow.
     pub(crate) retried: Option<Status>,
     /// What the latest attempt is waiting for, if it has no connection.
     pub(crate) waiting_for: Option<String>,
 }
 
-pin_project! {
-    /// Sends a call, and sends it again as often as its plan allows.
-    ///
-    /// Most calls end with their first attempt, so that runs in place. A schedule that has more to
-    /// do is boxed.
-    #[project = AttemptsProjection]
-    pub(crate) enum Attempts<'a, C: Carrier<Outgoing>> {
-        First { #[pin] running: Running<C>, schedule: Option<Schedule<'a, C>>, call: Borrowed<'a> },
-        Scheduled { answer: BoxFuture<'a, Answer<C::Body>> },
-    }
-}
-
-impl<'a, C: Carrier<Outgoing>> Attempts<'a, C> {
+impl Notes {
     #[inline]
-    pub(crate) fn new(
-        call: Borrowed<'a>,
-        mut carrier: C,
-        request: Request<Body>,
-        mut attempt: Attempt,
-    ) -> Self {
-        let (mut request, mut schedule) = (request.map(Buffered::new), None);
-        if let Some(retry) = call.ticket.retry() {
-            schedule = Schedule::new(call, retry, &carrier, &mut request, &mut attempt);
-        }
-        let running = Running::start(call, &mut carrier, request, attempt, schedule.is_some());
-        match schedule {
-            Some(schedule) if schedule.watches_the_time() => {
-                Self::Scheduled { answer: Box::pin(schedule.run_beside(Box::pin(running))) }
-            }
-            schedule => Self::First { running, schedule, call },
+    fn wait(&self, waiting_for: Option<String>) {
+        self.hears_cut.set(true);
+        if waiting_for.is_some() || self.delay.get().is_some() {
+            self.delay.borrow().waiting_for = waiting_for;
         }
     }
 }
 
-impl<C: Carrier<Outgoing>> Future for Attempts<'_, C> {
-    type Output = Answer<C::Body>;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let (mut running, slot, call) = match self.as_mut().project() {
-            AttemptsProjection::First { running, schedule, call } => (running, schedule, *call),
-            AttemptsProjection::Scheduled { answer } => return answer.as_mut().poll(cx),
+/// Sends a call, and sends it again as often as its plan allows.
+///
+/// Most calls end with their first attempt, so that runs in place. A schedule that has more to do
+/// is boxed.
+#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+#[inline(always)]
+pub(crate) fn run<C: Carrier<Outgoing>>(
+    borrowed: Borrowed<'_>,
+    mut carrier: C,
+    call: Call,
+    written: Option<oneshot::Sender<()>>,
+) -> impl Future<Output = Answer<C::Body>> {
+    async move {
+        let mut schedule = None;
+        let (history, failed) = 'first: {
+            let mut running = pin!({
+                let deadline = call.facts().whole_deadline;
+                let mut request = call.into_request(Buffered::new);
+                Schedule::arm(&mut schedule, borrowed, &carrier, &mut request, deadline);
+                if schedule.as_ref().is_some_and(Schedule::watches_the_time) {
+                    break 'first Default::default();
+                }
+                let (steering, prepaid) = (
+                    borrowed.ticket.plan().steering,
+                    schedule.as_mut().is_some_and(Schedule::begin_first),
+                );
+                let first = Attempt {
+                    number: 1,
+                    deadline,
+                    steering,
+                    prepaid,
+                    written,
+                    history: Default::default(),
+                };
+                Running::start(borrowed, &mut carrier, request, first)
+            });
+            let ended = poll_fn(|cx| {
+                let mut check_cancelled = |running: &Running<C>, cx: &mut _| match &mut schedule {
+                    Some(schedule) if running.may_be_unsent => schedule.replay.check_cancelled(cx),
+                    _ => Ok(()),
+                };
+                check_cancelled(&running, cx)?;
+                let progress = running.as_mut().poll(borrowed, cx);
+                if progress.is_pending() {
+                    check_cancelled(&running, cx)?;
+                }
+                progress.map(Ok::<_, Status>) as Poll<_>
+            });
+            let Err(failed) = ended.await? else {
+                schedule.iter().for_each(Schedule::succeeded);
+                return running.take_response();
+            };
+            (running.history(), Some(failed))
         };
-        let mut check_cancelled = |running: &Running<C>, cx: &mut Context<'_>| match slot {
-            Some(schedule) if running.may_be_unsent => schedule.replay.check_cancelled(cx),
-            _ => Ok(()),
-        };
-        check_cancelled(&running, cx)?;
-        let Poll::Ready(ended) = running.as_mut().poll(call, cx) else {
-            check_cancelled(&running, cx)?;
-            return Poll::Pending;
-        };
-        let failed = match ended {
-            Ended::Final(answer) => {
-                slot.iter().for_each(Schedule::succeeded);
-                return Poll::Ready(answer);
-            }
-            Ended::Failed(failed) => failed,
-        };
-        let Some(schedule) = slot.take() else { return Poll::Ready(failed.into_answer()) };
-        let answer = Box::pin(schedule.run_after(running.history(), failed));
-        self.set(Self::Scheduled { answer });
-        self.poll(cx)
+        match (schedule, failed) {
+            (Some(schedule), failed) => Box::pin(schedule.run(history, failed)).await,
+            (None, failed) => failed.expect("only a schedule starts with no attempt").into_answer(),
+        }
     }
 }

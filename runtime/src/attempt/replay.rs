@@ -32,7 +32,7 @@ pub(super) struct Replay {
 
 impl Replay {
     /// Keeps a request, if it is one complete message that is there now and fits the caps.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hold<C: Carrier<Outgoing>>(
         request: &mut Request<Outgoing>,
         budget: &Arc<ReplayBudget>,
@@ -85,7 +85,9 @@ impl Replay {
         (parts.method, parts.uri, parts.version) =
             (self.method.clone(), self.uri.clone(), self.version);
         (parts.headers, parts.extensions) = (self.headers.restore(), C::keep(&self.extensions));
-        parts.headers.insert(&pushback::PREVIOUS_ATTEMPTS, previous_attempts.into());
+        if previous_attempts > 0 {
+            parts.headers.insert(&pushback::PREVIOUS_ATTEMPTS, previous_attempts.into());
+        }
         Request::from_parts(parts, Buffered::ended(self.frames.clone(), Ok(None)))
     }
 

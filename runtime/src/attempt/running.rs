@@ -1,7 +1,7 @@
 //! One attempt, from its start until it is final or has failed.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -18,29 +18,18 @@ use crate::wire::framing::Framing;
 use crate::wire::status;
 
 pin_project! {
-    pub(crate) struct Running<C: Carrier<Outgoing>> {
+    pub(super) struct Running<C: Carrier<Outgoing>> {
         #[pin]
         sending: C::Future,
-        // A response that has its headers and no whole message yet.
-        reading: Option<Box<Reading<C::Body>>>,
+        response: Option<Response<Buffered<C::Body>>>,
+        // What has been read of a first message that spans frames.
+        partial: Option<Box<(Framing, Charge)>>,
         pub(super) number: u32,
         pub(super) deadline: Option<Instant>,
         may_repeat: bool,
         // As of its latest poll. Only our own transport says when a request has left.
         pub(super) may_be_unsent: bool,
     }
-}
-
-struct Reading<B> {
-    response: Response<Buffered<B>>,
-    framing: Framing,
-    charge: Option<Charge>,
-}
-
-pub(super) enum Ended<B> {
-    /// It is the call's answer, whatever follows.
-    Final(Answer<B>),
-    Failed(Failed),
 }
 
 pub(super) struct Failed {
@@ -66,21 +55,28 @@ impl Failed {
 }
 
 impl<C: Carrier<Outgoing>> Running<C> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(
         call: Borrowed<'_>,
         carrier: &mut C,
         mut request: Request<Outgoing>,
         attempt: Attempt,
-        may_repeat: bool,
     ) -> Self {
-        let (number, deadline) = (attempt.number, attempt.deadline);
+        let Attempt { number, deadline, prepaid: may_repeat, .. } = attempt;
         if let Some(probe) = call.probe {
             let is_hedge = number > 1 && matches!(call.ticket.retry(), Some(Retry::Hedged(_)));
             probe.attempt_started(number, is_hedge, request.headers_mut());
         }
         let sending = carrier.carry(request, attempt);
-        Self { sending, reading: None, number, deadline, may_repeat, may_be_unsent: false }
+        Self {
+            sending,
+            response: None,
+            partial: None,
+            number,
+            deadline,
+            may_repeat,
+            may_be_unsent: false,
+        }
     }
 
     pub(super) fn history(&self) -> History {
@@ -89,83 +85,85 @@ impl<C: Carrier<Outgoing>> Running<C> {
 
     /// Counts it against its endpoint, for being too slow.
     pub(super) fn blame(&self) {
-        match self.reading.as_ref().map(|reading| &reading.response.body().rest) {
+        match self.response.as_ref().map(|response| &response.body().rest) {
             Some(Rest::Open(body)) => C::blame_body(body),
             _ => C::blame(&self.sending),
         }
     }
 
+    /// `Ok` once its response is the call's answer, whatever follows.
     #[inline]
     pub(super) fn poll(
         self: Pin<&mut Self>,
         call: Borrowed<'_>,
         cx: &mut Context<'_>,
-    ) -> Poll<Ended<C::Body>> {
+    ) -> Poll<Result<(), Failed>> {
         let mut this = self.project();
-        let attempt = *this.number;
-        let failed = |status, cause| Poll::Ready(Ended::Failed(Failed { attempt, status, cause }));
-        let mut reading = match this.reading.take() {
-            Some(reading) => *reading,
-            None => {
+        let failed = |(status, cause)| Failed { attempt: *this.number, status, cause };
+        let response = match this.response {
+            Some(response) => response,
+            slot => {
                 let Poll::Ready(answer) = this.sending.as_mut().poll(cx) else {
                     let waiting_for = C::why_waiting(&this.sending);
                     let is_transparent = call.ticket.shared().carrier.is_own && !C::IS_INTERCEPTED;
                     *this.may_be_unsent = waiting_for.is_some() || !is_transparent;
-                    let notes = &mut *call.notes.borrow();
-                    (notes.hears_cut, notes.waiting_for) = (true, waiting_for);
+                    call.notes.wait(waiting_for);
                     return Poll::Pending;
                 };
                 if let Some(probe) = call.probe {
                     probe.resent(C::history(&this.sending).resends());
                 }
-                let response = match answer {
-                    Ok(response) => response.map(Buffered::new),
-                    Err(status) => return failed(status, Cause::Carrier),
-                };
-                if !*this.may_repeat {
-                    return Poll::Ready(Ended::Final(Ok(response)));
-                }
-                Reading { response, framing: Framing::default(), charge: None }
+                *this.may_be_unsent = false;
+                slot.insert(
+                    answer.map_err(|status| failed((status, Cause::Carrier)))?.map(Buffered::new),
+                )
             }
         };
-        match reading.poll_failure(call, cx) {
-            Poll::Ready(Some((status, cause))) => failed(status, cause),
-            Poll::Ready(None) => Poll::Ready(Ended::Final(Ok(reading.response))),
-            Poll::Pending => {
-                (*this.reading, *this.may_be_unsent) = (Some(Box::new(reading)), false);
-                let notes = &mut *call.notes.borrow();
-                (notes.hears_cut, notes.waiting_for) = (true, None);
-                Poll::Pending
-            }
+        if !*this.may_repeat {
+            return Poll::Ready(Ok(()));
         }
+        let progress = poll_final(response, this.partial, call, cx);
+        if progress.is_pending() {
+            call.notes.wait(None);
+        }
+        progress.map_err(failed)
+    }
+
+    #[inline(always)]
+    pub(super) fn take_response(self: Pin<&mut Self>) -> Answer<C::Body> {
+        Ok(self.project().response.take().expect("a final attempt has a response"))
     }
 }
 
-impl<B: Messages> Reading<B> {
-    /// Reads until the attempt has failed, or until a whole message or the replay cap makes it final.
-    #[inline]
-    fn poll_failure(
-        &mut self,
-        call: Borrowed<'_>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<(Status, Cause)>> {
-        let end = if status::code(self.response.headers()).is_some() {
-            Ok(Some(self.response.headers().clone()))
-        } else {
-            let (body, budget) = (self.response.body_mut(), &call.ticket.shared().carrier.replay);
-            while let Some(length) = std::task::ready!(body.poll_framed(cx, &mut self.framing)) {
-                if self.framing.messages() > 0 {
-                    return Poll::Ready(None);
-                }
-                if !self.charge.get_or_insert_with(|| budget.open()).hold(length) {
-                    budget.note_lost_retry();
-                    return Poll::Ready(None);
-                }
-            }
-            let Rest::Ended(end) = &body.rest else { return Poll::Ready(None) };
-            end.clone()
-        };
-        let cause = if end.is_ok() { Cause::Server } else { Cause::Carrier };
-        Poll::Ready(status::from_end(end).err().map(|status| (status, cause)))
+/// Reads until the attempt has failed, or until a whole message or the replay cap makes it final.
+#[inline]
+fn poll_final<B: Messages>(
+    response: &mut Response<Buffered<B>>,
+    partial: &mut Option<Box<(Framing, Charge)>>,
+    call: Borrowed<'_>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<(), (Status, Cause)>> {
+    let budget = &call.ticket.shared().carrier.replay;
+    while let Some(frame) = ready!(response.body_mut().poll_more(cx)) {
+        if partial.is_none() && crate::wire::framing::split(frame).is_some() {
+            return Poll::Ready(Ok(()));
+        }
+        let (framing, charge) =
+            &mut **partial.get_or_insert_with(|| (Framing::default(), budget.open()).into());
+        framing.feed(frame);
+        if framing.messages() > 0 {
+            return Poll::Ready(Ok(()));
+        }
+        if !charge.hold(frame.len()) {
+            budget.note_lost_retry();
+            return Poll::Ready(Ok(()));
+        }
     }
+    let end = match &response.body().rest {
+        _ if status::code(response.headers()).is_some() => Ok(Some(response.headers().clone())),
+        Rest::Ended(end) => end.clone(),
+        Rest::Open(_) => return Poll::Ready(Ok(())),
+    };
+    let cause = if end.is_ok() { Cause::Server } else { Cause::Carrier };
+    Poll::Ready(status::from_end(end).map(drop).map_err(|status| (status, cause)))
 }

@@ -14,15 +14,15 @@ use super::carrier::{Attempt, Carrier};
 use super::decide::{Sequel, decide};
 use super::history::History;
 use super::replay::Replay;
-use super::running::{Cause, Ended, Failed, Running};
+use super::running::{Cause, Failed, Running};
 use super::{Answer, Borrowed, Outgoing};
-use crate::engine::deadline::{Deadline, earlier};
+use crate::engine::deadline::{Deadline, earlier, has_passed};
 use crate::engine::shutdown::Phase;
 use crate::policy::retry::{Bounds, MaxAttempts, Retry};
 use crate::rt::{self, Instant, Timer};
 use crate::wire::status;
 
-pub(crate) struct Schedule<'a, C> {
+pub(super) struct Schedule<'a, C> {
     call: Borrowed<'a>,
     retry: &'a Retry,
     carrier: C,
@@ -41,23 +41,24 @@ struct Field<C: Carrier<Outgoing>> {
 }
 
 impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
-    /// `None` if the request cannot be sent again. Otherwise `first` is taken from the budget.
-    #[inline]
-    pub(super) fn new(
+    /// Fills `slot`, if the call's plan has retry and its request can be sent again.
+    #[inline(always)]
+    pub(super) fn arm(
+        slot: &mut Option<Self>,
         call: Borrowed<'a>,
-        retry: &'a Retry,
         carrier: &C,
         request: &mut Request<Outgoing>,
-        first: &mut Attempt,
-    ) -> Option<Self> {
-        let (shared, Bounds { max_attempts, attempt_timeout, throttle }) =
-            (call.ticket.shared(), retry.bounds());
+        deadline: Option<Instant>,
+    ) {
+        let Some(retry) = call.ticket.retry() else { return };
+        let Bounds { max_attempts, attempt_timeout, throttle } = retry.bounds();
         let asked = request.extensions().get().map_or(u32::MAX, |MaxAttempts(asked)| *asked);
-        let max_attempts = max_attempts.min(asked.max(1));
+        let (max_attempts, shared) = (max_attempts.min(asked.max(1)), call.ticket.shared());
         if max_attempts == 1 && attempt_timeout.is_none() {
-            return None;
+            return;
         }
-        let (start, deadline) = (rt::now(), first.deadline);
+        let Some(replay) = Replay::hold::<C>(request, &shared.carrier.replay) else { return };
+        let start = rt::now();
         let time_allowed = deadline.map(|end| end.saturating_duration_since(start));
         let throttle = throttle.map(|throttle| (&shared.retry_tokens, throttle));
         let mut budget = Budget::new(max_attempts, time_allowed, throttle);
@@ -65,17 +66,27 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             shared.hedge_tokens.earn(hedging.budget_ratio);
             budget = budget.hedged(hedging.delay, &shared.hedge_tokens);
         }
-        budget.begin_attempt(Duration::ZERO)?;
-        let replay = Replay::hold::<C>(request, &shared.carrier.replay)?;
-        first.prepaid = true;
-        first.deadline = earlier(deadline, attempt_timeout.and_then(|it| start.checked_add(it)));
-        Some(Self { call, retry, carrier: carrier.clone(), replay, budget, start, deadline })
+        slot.get_or_insert(Self {
+            call,
+            retry,
+            carrier: carrier.clone(),
+            replay,
+            budget,
+            start,
+            deadline,
+        });
     }
 
     /// Whether it may have to act before the first attempt has ended.
     #[inline]
     pub(super) fn watches_the_time(&self) -> bool {
-        self.budget.due().is_some() || self.retry.bounds().attempt_timeout.is_some()
+        matches!(self.retry, Retry::Hedged(_)) || self.retry.bounds().attempt_timeout.is_some()
+    }
+
+    /// Takes from the budget a first attempt that runs outside the schedule.
+    #[inline]
+    pub(super) fn begin_first(&mut self) -> bool {
+        self.budget.begin_attempt(Duration::ZERO).is_some()
     }
 
     #[inline]
@@ -83,22 +94,19 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         self.budget.succeeded();
     }
 
-    pub(super) fn run_beside(
-        self,
-        first: Pin<Box<Running<C>>>,
-    ) -> impl Future<Output = Answer<C::Body>> {
-        self.run(Field { running: vec![first], history: History::default(), last_failure: None })
-    }
-
-    pub(super) async fn run_after(mut self, history: History, first: Failed) -> Answer<C::Body> {
+    /// Runs from the beginning, or from a `first` attempt that has failed.
+    pub(super) async fn run(mut self, history: History, first: Option<Failed>) -> Answer<C::Body> {
         let mut field = Field { running: Vec::new(), history, last_failure: None };
-        match self.failed(&mut field, first) {
-            Some(answer) => answer,
-            None => self.run(field).await,
+        match first {
+            Some(first) => {
+                if let Some(answer) = self.failed(&mut field, first) {
+                    return answer;
+                }
+            }
+            // It starts even if stop has begun, since the call was admitted.
+            None if self.start_next(&mut field, self.start) => {}
+            None => return Err(status::deadline_exceeded()),
         }
-    }
-
-    async fn run(mut self, mut field: Field<C>) -> Answer<C::Body> {
         let ticket = self.call.ticket;
         let mut timer = pin!(Timer::default());
         let mut draining = pin!(ticket.lane().shutdown.reached(Phase::Draining));
@@ -112,7 +120,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
                     if draining.as_mut().poll(cx).is_ready() {
                         continue;
                     }
-                    self.call.notes.borrow().hears_cut = true;
+                    self.call.notes.hears_cut.set(true);
                 }
                 let timeouts = field.running.iter().filter_map(|attempt| self.timeout_of(attempt));
                 let next = timeouts.chain(self.due()).min();
@@ -129,12 +137,12 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         loop {
             // Before the next one starts, so that it knows which endpoints these have picked.
             match self.poll_running(field, cx) {
-                Some((winner, Ended::Final(answer))) => {
+                Some(Ok(mut winner)) => {
                     self.succeeded();
-                    self.cancel_losers(field, winner);
-                    return Some(answer);
+                    self.cancel_losers(field, winner.number);
+                    return Some(winner.as_mut().take_response());
                 }
-                Some((_, Ended::Failed(failed))) => {
+                Some(Err(failed)) => {
                     if let Some(answer) = self.failed(field, failed) {
                         return Some(answer);
                     }
@@ -146,32 +154,30 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         }
     }
 
-    /// Takes out the first attempt that has ended or run out of time, and gives its number.
+    /// Takes out the first attempt that is final, has failed or has run out of time.
     fn poll_running(
         &self,
         field: &mut Field<C>,
         cx: &mut Context<'_>,
-    ) -> Option<(u32, Ended<C::Body>)> {
+    ) -> Option<Result<Pin<Box<Running<C>>>, Failed>> {
         let (at, ended) = field.running.iter_mut().enumerate().find_map(|(at, attempt)| {
             let progress = attempt.as_mut().poll(self.call, cx);
             field.history.merge(attempt.history());
             let timeout = self.timeout_of(attempt);
             let is_late = match &progress {
-                Poll::Pending => timeout.is_some_and(|timeout| rt::now() >= timeout),
+                Poll::Pending => has_passed(timeout),
                 // The server was told of the timeout, and may notice it first.
-                Poll::Ready(Ended::Failed(Failed { status, .. })) => {
-                    matches!(status.code(), Code::DeadlineExceeded | Code::Cancelled)
-                        && Deadline::at(timeout).is_due()
-                }
-                Poll::Ready(Ended::Final(_)) => false,
+                Poll::Ready(Err(failed)) => is_explained_by(&failed.status, timeout),
+                Poll::Ready(Ok(())) => false,
             };
             match progress {
-                _ if is_late => Some((at, self.time_out(attempt))),
+                _ if is_late => Some((at, Err(self.time_out(attempt)))),
                 Poll::Ready(ended) => Some((at, ended)),
                 Poll::Pending => None,
             }
         })?;
-        Some((field.running.remove(at).number, ended))
+        let attempt = field.running.remove(at);
+        Some(ended.map(|()| attempt))
     }
 
     /// When an attempt's own time is up, if that is before the call's.
@@ -179,20 +185,19 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         attempt.deadline.filter(|_| attempt.deadline != self.deadline)
     }
 
-    fn time_out(&self, attempt: &Running<C>) -> Ended<C::Body> {
+    fn time_out(&self, attempt: &Running<C>) -> Failed {
         attempt.blame();
         let (attempt, allowed) =
             (attempt.number, self.retry.bounds().attempt_timeout.unwrap_or_default());
         let message = format!("attempt {attempt} outlasted its `attempt_timeout` of {allowed:?}");
         let status = Status::deadline_exceeded(message);
-        Ended::Failed(Failed { attempt, status, cause: Cause::AttemptTimeout })
+        Failed { attempt, status, cause: Cause::AttemptTimeout }
     }
 
     /// Returns the call's answer, if this failure is it.
     fn failed(&mut self, field: &mut Field<C>, failed: Failed) -> Option<Answer<C::Body>> {
-        let is_deadline = matches!(failed.status.code(), Code::DeadlineExceeded | Code::Cancelled)
-            && failed.cause != Cause::AttemptTimeout
-            && Deadline::at(self.deadline).is_due();
+        let is_deadline =
+            failed.cause != Cause::AttemptTimeout && is_explained_by(&failed.status, self.deadline);
         if is_deadline || self.is_draining() && field.running.is_empty() {
             return Some(failed.into_answer());
         }
@@ -209,7 +214,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
                 Some(failed.into_answer())
             }
             Ok(Sequel::OthersMayFollow) => {
-                self.call.notes.borrow().retried = Some(failed.status.clone());
+                self.call.notes.delay.borrow().retried = Some(failed.status.clone());
                 field.last_failure = Some(failed);
                 None
             }
@@ -218,9 +223,10 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
 
     fn start_if_due(&mut self, field: &mut Field<C>) -> bool {
         let now = rt::now();
-        if self.due().is_none_or(|due| now < due) {
-            return false;
-        }
+        self.due().is_some_and(|due| now >= due) && self.start_next(field, now)
+    }
+
+    fn start_next(&mut self, field: &mut Field<C>, now: Instant) -> bool {
         let Some(number) = self.budget.begin_attempt(now - self.start) else {
             // A hedge that was denied can be asked for again only while there is something to hedge.
             if field.running.is_empty() {
@@ -243,7 +249,6 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             &mut self.carrier,
             request,
             attempt,
-            true,
         )));
         true
     }
@@ -283,4 +288,10 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
     fn elapsed(&self) -> Duration {
         rt::now() - self.start
     }
+}
+
+/// Whether `status` is what a peer says when `deadline` passes, and it just has.
+fn is_explained_by(status: &Status, deadline: Option<Instant>) -> bool {
+    matches!(status.code(), Code::DeadlineExceeded | Code::Cancelled)
+        && Deadline::at(deadline).is_due()
 }

@@ -120,7 +120,7 @@ impl<C: Carrier<Outgoing>> Terminal for Once<C> {
 
     async fn answer(mut self, scope: &Scope, call: Call) -> Answer<Self::Body> {
         let attempt = Attempt { deadline: scope.deadline().whole, ..self.attempt };
-        let sending = self.carrier.carry(call.into_request().map(Buffered::new), attempt);
+        let sending = self.carrier.carry(call.into_request(Buffered::new), attempt);
         let mut sending = pin!(Inner { carried: sending, blame: C::blame, relay: self.relay });
         let response = poll_fn(|cx| {
             let mut this = sending.as_mut().project();

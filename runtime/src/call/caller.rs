@@ -1,5 +1,6 @@
 //! The caller's end of a call that has a driver.
 
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use super::terminal::Terminal;
 use crate::attempt::Answer;
 use crate::engine::deadline::Deadline;
 use crate::engine::plan::Around;
-use crate::interceptor::{Call, Completed};
+use crate::interceptor::{Call, Completed, Facts};
 use crate::policy::sealed::Side;
 use crate::rt::Joint;
 use crate::wire::buffered::{Buffered, End, Frames};
@@ -44,55 +45,54 @@ enum Habit {
 
 impl Caller {
     /// `request` gives the call's request, once there is an exchange for its body to report to.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start(
         admitted: Admitted,
         request: impl FnOnce(&Joint<Exchange>) -> http::Request<Body>,
         terminal: impl Terminal,
     ) -> Self {
-        let Admitted { ticket, around, deadline, attempt, .. } = &admitted;
-        let (traits, generation, deadline, attempt) =
-            (ticket.traits, ticket.number(), *deadline, *attempt);
-        let side = ticket.shared().side;
+        let Admitted { ref ticket, around, deadline, attempt, .. } = admitted;
+        let (traits, side, generation) = (ticket.traits, ticket.shared().side, ticket.number());
+        let Deadline { until_headers: deadline, whole: whole_deadline } = deadline;
+        let facts = Facts { traits, side, generation, attempt, deadline, whole_deadline };
         let habit = match traits.shape {
             _ if traits.has_one_reply() && side == Side::Client => Habit::ReadsToTheEnd,
             None => Habit::WaitsIfUnary,
             Some(_) => Habit::MayLeave,
         };
-        let has_stages = |around| !ticket.plan().stages(around).is_empty();
-        let unwinds_in_a_task = !matches!(around, Around::Attempt)
-            && (has_stages(Around::Call) || has_stages(Around::Attempt));
-        ticket.home().settle();
-        let call = Joint::new(Exchange::new(ticket.lane().home.clone()), |exchange| {
-            let Deadline { until_headers, whole } = deadline;
-            let mut call =
-                Call::new(request(&exchange), traits, side, until_headers, whole, generation);
-            call.attempt = attempt;
+        let unwinds_in_a_task =
+            !matches!(around, Around::Attempt) && ticket.plan().has_interceptors();
+        let home = Arc::clone(&ticket.lane().home);
+        home.0.settle();
+        let call = Joint::new(|exchange| {
+            let call = Call::new(request(&exchange), facts);
             driver::drive(Scope::new(admitted, exchange), call, terminal)
         });
-        Self { driver: Driver(call), habit, unwinds_in_a_task, has_ended: false }
+        Self { driver: Driver { call, home }, habit, unwinds_in_a_task, has_ended: false }
     }
 
     /// Waits for the response's headers, with the frames that came with them.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_head<B>(&mut self, cx: &mut Context<'_>) -> Poll<Answer<B>> {
         self.driver.attend(cx);
-        let (head, verdict) = self.driver.0.take_head();
-        self.has_ended = verdict.is_some();
-        let Some(Head { parts, frames, .. }) = head else {
-            let Some(Verdict { outcome, is_answered, .. }) = verdict else { return Poll::Pending };
-            let trailers = match outcome {
-                Err(status) if !is_answered => return Poll::Ready(Err(status)),
-                outcome => outcome.map(Completed::into_trailers),
+        let answer = self.driver.call.take_head(|head, verdict| {
+            self.has_ended = verdict.is_some();
+            let Some(Head { parts, frames, trailers, .. }) = head else {
+                return verdict
+                    .map_or(Poll::Pending, |verdict| Poll::Ready(only_a_status(verdict)));
             };
-            let nothing = Buffered::ended(Frames::default(), Ok(None));
-            return Poll::Ready(Ok(status::trailers_only(trailers, nothing)));
-        };
-        if !self.has_ended && self.habit != Habit::ReadsToTheEnd {
+            let end = match verdict {
+                Some(Verdict { outcome: Ok(completed), .. }) if completed.is_plain() => {
+                    Ok(trailers)
+                }
+                verdict => verdict.map_or(Ok(None), last_frame),
+            };
+            Poll::Ready(Ok(Response::from_parts(parts, Buffered::ended(frames, end))))
+        });
+        if answer.is_ready() && !self.has_ended && self.habit != Habit::ReadsToTheEnd {
             self.driver.park();
         }
-        let body = Buffered::ended(frames, verdict.map_or(Ok(None), last_frame));
-        Poll::Ready(Ok(Response::from_parts(parts, body)))
+        answer
     }
 
     /// The next message frame, or else the final status as trailers or an error.
@@ -100,7 +100,7 @@ impl Caller {
         &mut self,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Frame<Bytes>, Status>> {
-        let read = self.driver.0.read(cx);
+        let read = self.driver.call.read(cx);
         if let Read::Finished { .. } = read {
             self.driver.announce_end(cx.waker());
         }
@@ -113,13 +113,22 @@ impl Caller {
             (Read::Finished { .. }, _) => self.driver.park(),
             (Read::Pending, _) => self.driver.rescue(),
         }
-        let end = last_frame(ready!(self.driver.0.poll_verdict(cx)));
+        let end = last_frame(ready!(self.driver.call.poll_verdict(cx)));
         Poll::Ready(end.map(|trailers| Frame::trailers(trailers.unwrap_or_default())))
     }
 }
 
+#[inline(never)]
+fn only_a_status<B>(Verdict { outcome, is_answered, .. }: Verdict) -> Answer<B> {
+    let trailers = match outcome {
+        Err(status) if !is_answered => return Err(status),
+        outcome => outcome.map(Completed::into_trailers),
+    };
+    Ok(status::trailers_only(trailers, Buffered::ended(Frames::default(), Ok(None))))
+}
+
 /// tonic ignores trailers that follow half a message, so there the status must be an error.
-#[inline]
+#[inline(never)]
 fn last_frame(Verdict { outcome, at_boundary, .. }: Verdict) -> End {
     match outcome {
         Err(status) if !at_boundary => Err(status),

@@ -13,7 +13,7 @@ use super::scope::{Admitted, Held, Scope};
 use super::terminal::Terminal;
 use super::{Entrance, one_way};
 use crate::attempt::carrier::{Attempt, Carrier};
-use crate::attempt::{Answer, Attempts, Outgoing};
+use crate::attempt::{self, Answer, Outgoing};
 use crate::engine::deadline::Deadline;
 use crate::engine::plan::Around;
 use crate::engine::ticket::Ticket;
@@ -66,9 +66,11 @@ impl Entrance {
         let (plan, probe) =
             (ticket.plan(), Probe::start(self.telemetry.as_ref(), &ticket, &request));
         let intercepts_attempts = !plan.stages(Around::Attempt).is_empty();
-        let is_watched =
-            intercepts_attempts || !plan.stages(Around::Call).is_empty() || probe.is_some();
-        if !is_watched && ticket.retry().is_none() && one_way.is_none() {
+        if !plan.has_interceptors()
+            && probe.is_none()
+            && ticket.retry().is_none()
+            && one_way.is_none()
+        {
             let steering = plan.steering;
             return send_direct(carrier, request, Some(ticket), deadline, steering);
         }
@@ -120,11 +122,8 @@ struct Sender<C> {
 impl<C: Carrier<Outgoing>> Terminal for Sender<C> {
     type Body = C::Body;
 
-    #[inline]
+    #[inline(always)]
     fn answer(self, scope: &Scope, call: Call) -> impl Future<Output = Answer<C::Body>> + Send {
-        let Self { carrier, written } = self;
-        let (deadline, steering) = (scope.deadline().whole, scope.ticket.plan().steering);
-        let first = Attempt { number: 1, deadline, steering, written, ..Attempt::default() };
-        Attempts::new(scope.lend(), carrier, call.into_request(), first)
+        attempt::run(scope.lend(), self.carrier, call, self.written)
     }
 }

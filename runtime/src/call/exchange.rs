@@ -2,27 +2,26 @@
 //! user's code runs under them: whatever could run any is taken out first.
 
 use std::mem;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use http::HeaderMap;
 use http::response::Parts;
 use retune_core::completion::{Completion, Ending};
 use tonic::Status;
 
-use super::seat::Seat;
+use super::seat::SharedSeat;
 use super::terminal::OpenBody;
-use crate::engine::LaneHome;
 use crate::interceptor::Outcome;
 use crate::rt::atomic::{AtomicBool, Ordering};
 use crate::rt::{Mutex, lock};
 use crate::wire::buffered::{End, Frames, Item};
 use crate::wire::framing::Framing;
 
+#[derive(Default)]
 pub(super) struct Exchange {
     pub(super) completion: Completion,
-    pub(super) seat: Mutex<Seat>,
-    pub(super) home: Arc<LaneHome>,
+    pub(super) seat: SharedSeat,
     /// The request may not be read any further.
     is_closed: AtomicBool,
     state: Mutex<State>,
@@ -47,6 +46,8 @@ struct State {
 pub(super) struct Head {
     pub(super) parts: Parts,
     pub(super) frames: Frames,
+    /// Trailers that are only the status OK, which the outcome need not carry.
+    pub(super) trailers: Option<HeaderMap>,
     /// The caller may take it only with a verdict of OK.
     pub(super) is_withheld: bool,
 }
@@ -82,12 +83,6 @@ pub(super) enum Read {
 
 // Relaxed, for `is_closed`: it carries no data, and a reader looks again under the lock before it waits.
 impl Exchange {
-    #[inline]
-    pub(super) fn new(home: Arc<LaneHome>) -> Self {
-        let (completion, seat, is_closed, state) = Default::default();
-        Self { completion, seat, home, is_closed, state }
-    }
-
     /// The caller or the peer gave up on the call.
     #[inline]
     pub(super) fn cancel(&self) {
@@ -106,19 +101,20 @@ impl Exchange {
         lock(&self.state).refusal.clone()
     }
 
-    /// After this, the driver must look for an ending once more before it waits.
     #[inline]
     pub(super) fn register_driver(&self, waker: &Waker) {
         register(&mut lock(&self.state).driver, waker);
     }
 
-    #[inline]
-    pub(super) fn offer(&self, head: Head, framing: Framing, rest: Option<Box<OpenBody>>) {
+    #[inline(always)]
+    pub(super) fn offer(&self, head: Head) {
+        lock(&self.state).head.get_or_insert(head);
+    }
+
+    /// Says how far the head's frames go, and gives what follows them.
+    pub(super) fn offer_rest(&self, framing: Framing, rest: Option<Box<OpenBody>>) {
         let mut state = lock(&self.state);
-        (state.head, state.framing) = (Some(head), framing);
-        if let Some(rest) = rest {
-            state.body = Body::Open(rest);
-        }
+        (state.framing, state.body) = (framing, rest.map_or(Body::Closed, Body::Open));
     }
 
     /// How the response ended, once the caller has read that far.
@@ -155,12 +151,12 @@ impl Exchange {
         wake(caller.filter(|caller| !caller.will_wake(driver)));
     }
 
-    /// The head if the caller may have it, and the verdict if there is one.
-    #[inline]
-    pub(super) fn take_head(&self) -> (Option<Head>, Option<Verdict>) {
+    /// Gives `take` the head if the caller may have it, and the verdict if there is one.
+    #[inline(always)]
+    pub(super) fn take_head<T>(&self, take: impl FnOnce(Option<Head>, Option<Verdict>) -> T) -> T {
         let mut state = lock(&self.state);
         let is_ok = state.verdict.as_ref().is_some_and(|verdict| verdict.outcome.is_ok());
-        (state.head.take_if(|head| is_ok || !head.is_withheld), state.verdict.take())
+        take(state.head.take_if(|head| is_ok || !head.is_withheld), state.verdict.take())
     }
 
     pub(super) fn poll_verdict(&self, cx: &mut Context<'_>) -> Poll<Verdict> {

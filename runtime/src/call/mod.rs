@@ -7,8 +7,8 @@
 
 mod around_attempt;
 mod caller;
+mod centre;
 mod client;
-mod course;
 mod driver;
 mod exchange;
 mod one_way;

@@ -139,8 +139,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for Received<B> {
 pub(super) fn screen(call: &mut Call, checks: Checks, taps: Taps, exchange: &Joint<Exchange>) {
     if !checks.is_empty() || !taps.is_empty() {
         let (decoding, exchange) = (call.decoding(), exchange.clone());
-        let body = mem::take(call.body.get_mut());
-        *call.body.get_mut() =
+        let body = mem::take(call.body_mut());
+        *call.body_mut() =
             Boxed::new(Screened { body, checks, taps, decoding, exchange, refusal: None });
     }
 }

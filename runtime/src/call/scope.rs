@@ -2,22 +2,22 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Context, Waker};
 
-use http::HeaderMap;
 use retune_core::completion::Ending;
 use retune_core::gate::Pass;
 use tonic::{Code, Status};
 
 use super::exchange::Exchange;
-use crate::attempt::{Borrowed, Notes};
+use crate::attempt::{Borrowed, Delay, Notes};
 use crate::contain::contain;
 use crate::engine::deadline::{Deadline, exceeded_while, has_passed};
 use crate::engine::plan::Around;
 use crate::engine::ticket::Ticket;
-use crate::interceptor::Outcome;
 use crate::interceptor::hooks::ResponseHooks;
-use crate::rt::{Instant, Joint, Local};
+use crate::interceptor::{Completed, Outcome};
+use crate::policy::sealed::Side;
+use crate::rt::{Flag, Instant, Joint, Seldom};
 use crate::telemetry::Probe;
 use crate::wire::status;
 
@@ -53,30 +53,45 @@ pub(super) struct Scope {
     pub(super) exchange: Joint<Exchange>,
     pub(super) around: Around,
     pub(super) probe: Option<Box<Probe>>,
-    pub(super) notes: Local<Notes>,
-    pub(super) progress: Local<Progress>,
+    pub(super) notes: Notes,
+    pub(super) extras: Seldom<Extras>,
+    deadline: Deadline,
+    pub(super) has_headers: Flag,
+    /// The peer gave the call a status.
+    pub(super) is_answered: Flag,
+    pub(super) is_concluded: Flag,
     pub(super) ticket: Held,
     /// Declared last, so that stop returns only once the call has left the gate.
     _driver: Option<Pass<()>>,
 }
 
 #[derive(Default)]
-pub(super) struct Progress {
+pub(super) struct Extras {
+    /// What interceptors have shortened the deadline to.
     pub(super) deadline: Deadline,
     pub(super) hooks: Option<Box<ResponseHooks>>,
-    pub(super) has_headers: bool,
-    pub(super) is_answered: bool,
-    is_concluded: bool,
     interruption: Option<Status>,
 }
 
 impl Scope {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(admitted: Admitted, exchange: Joint<Exchange>) -> Self {
         let Admitted { ticket, around, deadline, probe, .. } = admitted;
-        let progress = Local::new(Progress { deadline, ..Progress::default() });
+        let (notes, extras, has_headers, is_answered, is_concluded) = Default::default();
         let _driver = ticket.shared().drivers.enter();
-        Self { exchange, around, probe, notes: Local::default(), progress, ticket, _driver }
+        Self {
+            exchange,
+            around,
+            probe,
+            notes,
+            extras,
+            deadline,
+            has_headers,
+            is_answered,
+            is_concluded,
+            ticket,
+            _driver,
+        }
     }
 
     #[inline]
@@ -86,14 +101,27 @@ impl Scope {
 
     #[inline]
     pub(super) fn deadline(&self) -> Deadline {
-        self.progress.borrow().deadline
+        let mut deadline = self.deadline;
+        if let Some(extras) = self.extras.get() {
+            deadline.shorten(extras.deadline.whole);
+        }
+        deadline
     }
 
     /// The deadline that applies now.
     #[inline]
     pub(super) fn expiry(&self) -> Option<Instant> {
-        let progress = self.progress.borrow();
-        if progress.has_headers { progress.deadline.whole } else { progress.deadline.until_headers }
+        let deadline = self.deadline();
+        if self.has_headers.get() { deadline.whole } else { deadline.until_headers }
+    }
+
+    /// Besides the caller, only the reader of a server's request or of a screened one can cancel.
+    /// After this, the driver must look for an ending once more before it waits.
+    #[inline]
+    pub(super) fn listen_for_cancellation(&self, cx: &Context<'_>) {
+        if self.ticket.shared().side == Side::Server || self.extras.get().is_some() {
+            self.exchange.register_driver(cx.waker());
+        }
     }
 
     /// Offers the cut or the deadline as the call's ending, if either has come.
@@ -116,15 +144,14 @@ impl Scope {
     /// It is worked out once, so that the caller and every interceptor get the same.
     #[cold]
     fn status_of(&self, ending: Ending) -> Status {
-        let refusal = self.exchange.refusal();
-        let Progress { deadline, interruption, .. } = &mut *self.progress.borrow();
+        let (refusal, deadline) = (self.exchange.refusal(), self.deadline());
+        let interruption = &mut self.extras.borrow().interruption;
         let status = interruption.get_or_insert_with(|| match (ending, refusal) {
-            (Ending::Deadline, _) => match &*self.notes.borrow() {
-                Notes { retried: Some(last), .. } => Status::deadline_exceeded(format!(
-                    "the deadline passed while retrying after {}",
-                    status::summary(last)
-                )),
-                notes => exceeded_while(notes.waiting_for.as_deref()),
+            (Ending::Deadline, _) => match &*self.notes.delay.borrow() {
+                Delay { retried: Some(last), .. } => {
+                    exceeded_while(Some(&format!("retrying after {}", status::summary(last))))
+                }
+                delay => exceeded_while(delay.waiting_for.as_deref()),
             },
             (Ending::Cancelled, Some(refusal)) => refusal,
             // A server's transport cuts a call by dropping it.
@@ -136,41 +163,36 @@ impl Scope {
         status.clone()
     }
 
-    /// Runs the header callbacks, unless they have run already.
+    /// The hooks, unless the response's headers have had them.
     #[inline]
-    pub(super) fn edit_headers(&self, headers: &mut HeaderMap) -> Result<(), Status> {
-        self.progress.borrow().hooks.as_mut().map_or(Ok(()), |hooks| hooks.edit(headers))
+    pub(super) fn take_hooks(&self) -> Option<Box<ResponseHooks>> {
+        self.extras.get()?.hooks.take()
     }
 
     /// Gives the caller and telemetry the call's final status. `driver` needs no wake.
     #[inline]
-    pub(super) fn conclude(&self, outcome: Outcome, driver: &Waker) {
-        let (has_hooks, is_answered) = {
-            let mut progress = self.progress.borrow();
-            debug_assert!(!progress.is_concluded, "a call ends once");
-            progress.is_concluded = true;
-            (progress.hooks.is_some(), progress.is_answered)
-        };
-        let outcome = match outcome {
-            Ok(mut completed) if has_hooks => {
-                self.edit_headers(completed.trailers_mut().as_mut()).and(Ok(completed))
-            }
-            Ok(completed) => Ok(completed),
-            Err(status) if status.code() == Code::Ok => {
-                Err(Status::internal("the call was rejected with the status OK"))
-            }
-            Err(mut status) => self.edit_headers(status.metadata_mut().as_mut()).and(Err(status)),
-        };
+    pub(super) fn conclude(&self, mut outcome: Outcome, driver: &Waker) {
+        debug_assert!(!self.is_concluded.get(), "a call ends once");
+        self.is_concluded.set(true);
+        if outcome.as_ref().is_err_and(|status| status.code() == Code::Ok) {
+            outcome = Err(Status::internal("the call was rejected with the status OK"));
+        }
+        if let Some(mut hooks) = self.take_hooks() {
+            // There were no headers, so the status goes in their place.
+            let metadata =
+                outcome.as_mut().map_or_else(Status::metadata_mut, Completed::trailers_mut);
+            outcome = hooks.edit(metadata.as_mut()).and(outcome);
+        }
         if let Some(probe) = &self.probe {
             probe.call_ended(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
         }
-        self.exchange.conclude(outcome, is_answered, driver);
+        self.exchange.conclude(outcome, self.is_answered.get(), driver);
     }
 
     #[cold]
     pub(super) fn conclude_interrupted(&self, status: Status, driver: &Waker) {
         self.close();
-        self.progress.borrow().is_answered = false;
+        self.is_answered.set(false);
         self.conclude(Err(status), driver);
     }
 
@@ -184,7 +206,7 @@ impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
         // A runtime that shuts down drops the driver unfinished. The caller must still get an end.
-        if !self.progress.borrow().is_concluded {
+        if !self.is_concluded.get() {
             self.exchange.completion.settle(Ending::Stopped);
             let status = self.interruption().unwrap_or_else(status::stopped);
             self.conclude_interrupted(status, Waker::noop());

@@ -103,16 +103,15 @@ struct Handler<C, B> {
 impl<B: 'static, C: Carrier<RequestBody<B>>> Terminal for Handler<C, B> {
     type Body = C::Body;
 
-    #[inline]
+    #[inline(always)]
     fn answer(mut self, scope: &Scope, call: Call) -> impl Future<Output = Answer<C::Body>> + Send {
-        let reply =
-            self.handlers.carry(call.into_request().map(RequestBody::driven), Attempt::default());
+        let reply = self.handlers.carry(call.into_request(RequestBody::driven), Attempt::default());
         async move {
             let mut reply = pin!(reply);
             poll_fn(|cx| {
                 let progress = reply.as_mut().poll(cx);
                 if progress.is_pending() {
-                    scope.notes.borrow().hears_cut = true;
+                    scope.notes.hears_cut.set(true);
                 }
                 progress.map_ok(|response| response.map(Buffered::new))
             })

@@ -5,9 +5,8 @@ use std::future::poll_fn;
 use std::mem;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, Response};
+use http::{HeaderMap, Response, StatusCode};
 use tonic::Status;
 use tonic::body::Body;
 
@@ -19,6 +18,7 @@ use crate::engine::deadline::has_passed;
 use crate::interceptor::hooks::ResponseHooks;
 use crate::interceptor::{Call, Completed, Outcome};
 use crate::policy::sealed::Side;
+use crate::rt::Local;
 use crate::telemetry::Surroundings;
 use crate::wire::buffered::{Buffered, End, Frames, Item, Messages, Rest, poll_item};
 use crate::wire::decoding::Decoding;
@@ -41,39 +41,52 @@ impl<B: Messages> Terminal for Response<Buffered<B>> {
 }
 
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
+#[inline(always)]
 pub(super) fn run(
     scope: &Scope,
-    mut call: Call,
-    short_circuit: Option<Bytes>,
+    arrival: &Local<Option<Call>>,
     terminal: impl Terminal,
 ) -> impl Future<Output = Outcome> {
     async move {
-        if has_passed(scope.expiry()) {
-            return Err(status::deadline_exceeded());
-        }
         // In a block, so that the response shares its room in this future with what precedes it.
         {
-            let mut response = match short_circuit {
-                Some(message) => reply_with(&message)?,
+            let mut call = arrival.borrow().take().expect("the first poll brings the call");
+            if has_passed(scope.expiry()) {
+                return Err(status::deadline_exceeded());
+            }
+            let mut response = match call.answer() {
+                Some(message) => reply_with(message)?,
                 None => {
                     count_messages(scope, &mut call);
                     terminal.answer(scope, call).await?
                 }
             };
             if status::code(response.headers()).is_some() {
-                scope.progress.borrow().is_answered = true;
-                return outcome_of(Ok(Some(response.into_parts().0.headers)), &Framing::default());
+                return ended(
+                    scope,
+                    Ok(Some(response.into_parts().0.headers)),
+                    &Framing::default(),
+                );
             }
             let hooks = take_headers(scope, &mut response)?;
-            let mut framing = Framing::default();
-            poll_fn(|cx| poll_first_frames(scope, response.body_mut(), &mut framing, cx)).await?;
-            if let Some(outcome) = offer(scope, response, framing, hooks) {
+            poll_fn(|cx| {
+                response.body_mut().read_ahead(cx);
+                Poll::Ready(())
+            })
+            .await;
+            let is_held =
+                scope.ticket.traits.has_one_reply() && scope.ticket.shared().side == Side::Server;
+            if is_held && !(response.body().has_ended() && response.body().frames.is_one_message())
+            {
+                Box::pin(read_one_reply(response.body_mut())).await?;
+            }
+            if let Some(outcome) = offer(scope, response, hooks) {
                 return outcome;
             }
         }
         poll_fn(|cx| {
             // The caller of a single reply goes on reading it, and so hears of the transport's cut.
-            scope.notes.borrow().hears_cut = scope.ticket.traits.has_one_reply();
+            scope.notes.hears_cut.set(scope.ticket.traits.has_one_reply());
             scope.exchange.poll_end(cx).map(|(end, framing)| ended(scope, end, &framing))
         })
         .await
@@ -84,62 +97,44 @@ pub(super) fn run(
 fn count_messages(scope: &Scope, call: &mut Call) {
     if let Some((requests, responses)) = scope.probe.as_ref().and_then(|it| it.message_counters()) {
         request::screen(call, Default::default(), requests, &scope.exchange);
-        scope.progress.borrow().hooks.get_or_insert_default().nest(responses);
+        scope.extras.borrow().hooks.get_or_insert_default().nest(responses);
     }
 }
 
-/// Runs the header callbacks, and returns the hooks for the messages that follow.
+/// The hooks for a response's messages, and how to decode those.
+type MessageHooks = Option<Box<(ResponseHooks, Decoding)>>;
+
+/// Runs the header callbacks, and returns the hooks for what follows.
 #[inline]
-fn take_headers<B>(
-    scope: &Scope,
-    response: &mut Response<B>,
-) -> Result<Option<Box<(ResponseHooks, Decoding)>>, Status> {
-    if scope.ticket.shared().side == Side::Server && !response.status().is_success() {
+fn take_headers<B>(scope: &Scope, response: &mut Response<B>) -> Result<MessageHooks, Status> {
+    if response.status() != StatusCode::OK && scope.ticket.shared().side == Side::Server {
         return Err(status::from_http(response.status(), mem::take(response.headers_mut())));
     }
-    let mut progress = scope.progress.borrow();
-    progress.has_headers = true;
-    let Some(mut hooks) = progress.hooks.take() else { return Ok(None) };
+    scope.has_headers.set(true);
+    let Some(mut hooks) = scope.take_hooks() else { return Ok(None) };
     let decoding = Decoding::new(response.headers(), hooks.limit);
     hooks.edit(response.headers_mut())?;
     let has_more = !hooks.taps.is_empty() || hooks.wrap_stream.is_some();
     Ok(has_more.then(|| Box::new((*hooks, decoding))))
 }
 
-/// Buffers what has come with the headers. A server waits for the whole of a single reply, where
-/// a second message is an error, which bounds what is held.
-#[inline]
-fn poll_first_frames<B: Messages>(
-    scope: &Scope,
-    body: &mut Buffered<B>,
-    framing: &mut Framing,
-    cx: &mut Context<'_>,
-) -> Poll<Result<(), Status>> {
-    if !scope.ticket.traits.has_one_reply() || scope.ticket.shared().side == Side::Client {
-        body.read_ahead(cx);
-        body.frames.iter().for_each(|frame| _ = framing.feed(frame));
-        return Poll::Ready(Ok(()));
-    }
-    if framing.is_at_start() {
-        body.frames.iter().for_each(|frame| _ = framing.feed(frame));
-    }
-    while ready!(body.poll_framed(cx, framing)).is_some() {
-        if framing.is_past_one_message() {
-            return Poll::Ready(Err(Status::internal(
-                "a method declared to have one reply sent more",
-            )));
+/// A server waits for the whole of a single reply. A second message is an error, which bounds that.
+async fn read_one_reply<B: Messages>(body: &mut Buffered<B>) -> Result<(), Status> {
+    let mut framing = body.frames.framing();
+    while !framing.is_past_one_message() {
+        if poll_fn(|cx| body.poll_framed(cx, &mut framing)).await.is_none() {
+            return Ok(());
         }
     }
-    Poll::Ready(Ok(()))
+    Err(Status::internal("a method declared to have one reply sent more"))
 }
 
 /// Leaves the response for the caller to take. If it has ended already, returns how.
-#[inline]
+#[inline(always)]
 fn offer<B: Messages>(
     scope: &Scope,
     response: Response<Buffered<B>>,
-    framing: Framing,
-    mut hooks: Option<Box<(ResponseHooks, Decoding)>>,
+    mut hooks: MessageHooks,
 ) -> Option<Outcome> {
     let (parts, Buffered { frames, rest }) = response.into_parts();
     if let Some((ResponseHooks { taps, .. }, decoding)) = hooks.as_deref_mut()
@@ -147,6 +142,32 @@ fn offer<B: Messages>(
     {
         return Some(Err(panic));
     }
+    let is_withheld = scope.ticket.traits.has_one_reply();
+    match rest {
+        Rest::Ended(Ok(Some(trailers)))
+            if frames.is_one_message() && trailers.len() == 1 && status::is_ok(&trailers) =>
+        {
+            scope.is_answered.set(true);
+            scope.exchange.offer(Head { parts, frames, trailers: Some(trailers), is_withheld });
+            Some(Ok(Completed::PLAIN))
+        }
+        rest => offer_in_general(
+            scope,
+            Head { parts, frames, trailers: None, is_withheld },
+            rest,
+            hooks,
+        ),
+    }
+}
+
+#[inline(never)]
+fn offer_in_general<B: Messages>(
+    scope: &Scope,
+    mut head: Head,
+    rest: Rest<B>,
+    mut hooks: MessageHooks,
+) -> Option<Outcome> {
+    let framing = head.frames.framing();
     let (open, outcome) = match rest {
         Rest::Ended(end) => (None, Some(ended(scope, end, &framing))),
         Rest::Open(body) => {
@@ -155,22 +176,17 @@ fn offer<B: Messages>(
             if let Some(wrap) = hooks.as_mut().and_then(|hooks| hooks.0.wrap_stream.take()) {
                 body = wrap(body);
             }
+            head.is_withheld = false;
             (Some(Box::new(OpenBody { body, hooks, surroundings })), None)
         }
     };
-    let is_withheld = outcome.is_some() && scope.ticket.traits.has_one_reply();
-    scope.exchange.offer(Head { parts, frames, is_withheld }, framing, open);
+    scope.exchange.offer_rest(framing, open);
+    scope.exchange.offer(head);
     outcome
 }
 
-#[inline]
 fn ended(scope: &Scope, end: End, framing: &Framing) -> Outcome {
-    scope.progress.borrow().is_answered = end.is_ok();
-    outcome_of(end, framing)
-}
-
-#[inline]
-fn outcome_of(end: End, framing: &Framing) -> Outcome {
+    scope.is_answered.set(end.is_ok());
     let trailers = status::from_end(end)?;
     if !framing.at_boundary() {
         return Err(Status::internal("the response ended inside a message"));
@@ -189,7 +205,7 @@ fn reply_with<B>(message: &[u8]) -> Answer<B> {
 /// The rest of a response, on its way past interceptors' hooks.
 pub(super) struct OpenBody {
     body: Body,
-    hooks: Option<Box<(ResponseHooks, Decoding)>>,
+    hooks: MessageHooks,
     surroundings: Option<Surroundings>,
 }
 

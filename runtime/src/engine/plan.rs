@@ -59,6 +59,11 @@ impl Plan {
         }
     }
 
+    #[inline]
+    pub(crate) fn has_interceptors(&self) -> bool {
+        !self.stages(Around::Call).is_empty() || !self.attempt_stages.is_empty()
+    }
+
     fn top(policy: &Policy) -> Self {
         let (default, max) = (policy.timeout, policy.max_timeout);
         Self {

@@ -70,12 +70,12 @@ struct FromTonic<I>(I);
 impl<I: tonic::service::Interceptor + Clone + Send + Sync + 'static> Interceptor for FromTonic<I> {
     async fn intercept(&self, mut call: Call, next: Next<'_>) -> Outcome {
         let (metadata, extensions) =
-            (mem::take(&mut call.metadata), mem::take(&mut call.extensions));
+            (mem::take(call.metadata_mut()), mem::take(call.extensions_mut()));
         let request = self.0.clone().call(Request::from_parts(metadata, extensions, ()))?;
-        (call.metadata, call.extensions, ()) = request.into_parts();
+        (*call.metadata_mut(), *call.extensions_mut(), ()) = request.into_parts();
         // `Request::set_timeout` only writes the header.
         let asked =
-            timeout::find(call.metadata.as_ref()).and_then(|it| timeout::parse(it.as_bytes()));
+            timeout::find(call.metadata().as_ref()).and_then(|it| timeout::parse(it.as_bytes()));
         if let Some(deadline) = asked.and_then(|asked| rt::now().checked_add(asked)) {
             call.limit_deadline(deadline);
         }

@@ -12,7 +12,7 @@ use super::{Call, Shape};
 use crate::contain::contain;
 use crate::wire::buffered::{Buffered, Frames, Rest};
 use crate::wire::decoding::Decoding;
-use crate::wire::framing::{self, Framing, Message, Reassembler};
+use crate::wire::framing::{self, Message, Reassembler};
 
 type Check = Box<dyn FnMut(Message<'_>) -> Result<(), Status> + Send + Sync>;
 
@@ -31,14 +31,14 @@ impl Call {
     /// ```
     pub async fn request<T: prost::Message + Default + 'static>(&mut self) -> Result<T, Status> {
         let several = || Status::internal("`Call::request` needs a method with one request");
-        if matches!(self.traits.shape, Some(Shape::ClientStreaming | Shape::Duplex)) {
+        if matches!(self.facts().traits.shape, Some(Shape::ClientStreaming | Shape::Duplex)) {
             return Err(several());
         }
-        let (decoding, mut framing) = (self.decoding(), Framing::default());
-        let body = mem::take(self.body.get_mut());
+        let decoding = self.decoding();
+        let body = mem::take(self.body_mut());
         // Kept on the call, so that nothing is lost if this future is dropped.
         let read = self.wishes().read.get_or_insert_with(|| Buffered::new(body).into()).get_mut();
-        read.frames.iter().for_each(|frame| _ = framing.feed(frame));
+        let mut framing = read.frames.framing();
         loop {
             decoding.check_length(framing.latest_length())?;
             if framing.is_past_one_message() {
@@ -64,8 +64,8 @@ impl Call {
             Ok(frame) => Buffered::ended(Frames::one(frame), Ok(None)),
             Err(too_large) => Buffered::ended(Frames::default(), Err(too_large)),
         };
-        self.metadata.as_mut().remove(CONTENT_LENGTH);
-        *self.body.get_mut() = Body::empty();
+        self.metadata_mut().as_mut().remove(CONTENT_LENGTH);
+        *self.body_mut() = Body::empty();
         self.wishes().read = Some(body.into());
     }
 
@@ -107,11 +107,11 @@ impl Call {
     /// The largest message, after decompression, that this interceptor and those inside it decode
     /// or check. The default is 4 MiB, as tonic's is.
     pub fn set_max_message_size(&mut self, bytes: usize) {
-        self.max_message_size = bytes;
+        self.contents_mut().max_message_size = bytes;
     }
 
     pub(crate) fn decoding(&self) -> Decoding {
-        Decoding::new(self.metadata.as_ref(), self.max_message_size)
+        Decoding::new(self.metadata().as_ref(), self.contents().max_message_size)
     }
 }
 

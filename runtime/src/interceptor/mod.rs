@@ -3,13 +3,15 @@
 mod adapters;
 mod call;
 mod chain;
+pub(crate) mod course;
 pub(crate) mod hooks;
 pub(crate) mod messages;
 pub(crate) mod method;
 mod next;
+pub(crate) mod side;
 pub(crate) mod stage;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use http::HeaderMap;
 use tonic::Status;
@@ -17,9 +19,11 @@ use tonic::metadata::MetadataMap;
 
 pub use self::adapters::{from_fn, from_tonic};
 pub use self::call::Call;
+pub(crate) use self::call::Facts;
 pub use self::chain::Chain;
 pub use self::method::{Method, Shape};
 pub use self::next::Next;
+use crate::wire::status;
 
 /// Code that runs around every call, or in `attempt_interceptors` around each attempt.
 ///
@@ -75,25 +79,36 @@ pub type Outcome = Result<Completed, Status>;
 /// ```
 #[derive(Debug)]
 pub struct Completed {
-    trailers: MetadataMap,
+    /// `None` for trailers that are only the status, and have stayed with the response.
+    trailers: Option<Box<MetadataMap>>,
 }
 
+static ONLY_THE_STATUS: LazyLock<MetadataMap> =
+    LazyLock::new(|| MetadataMap::from_headers(status::to_trailers(Ok(HeaderMap::new()))));
+
 impl Completed {
+    pub(crate) const PLAIN: Self = Self { trailers: None };
+
     pub(crate) fn new(trailers: HeaderMap) -> Self {
-        Self { trailers: MetadataMap::from_headers(trailers) }
+        Self { trailers: Some(MetadataMap::from_headers(trailers).into()) }
+    }
+
+    #[inline]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.trailers.is_none()
     }
 
     pub(crate) fn into_trailers(self) -> HeaderMap {
-        self.trailers.into_headers()
+        self.trailers.map(|trailers| trailers.into_headers()).unwrap_or_default()
     }
 
     /// The trailers. Those of a failed call are its status's metadata.
     pub fn trailers(&self) -> &MetadataMap {
-        &self.trailers
+        self.trailers.as_deref().unwrap_or_else(|| &ONLY_THE_STATUS)
     }
 
     /// The trailers, to edit before the caller gets them.
     pub fn trailers_mut(&mut self) -> &mut MetadataMap {
-        &mut self.trailers
+        self.trailers.get_or_insert_with(|| ONLY_THE_STATUS.clone().into())
     }
 }

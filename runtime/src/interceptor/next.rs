@@ -42,8 +42,8 @@ pub struct Next<'a>(pub(super) &'a dyn Inward);
 
 /// What is inside an interceptor. Its stage owns that, so it can unwind after `next` is dropped.
 pub(super) trait Inward: Sync {
-    fn start(&self, call: Call, answer: Option<Bytes>);
-    fn poll_outcome(&self, cx: &mut Context<'_>) -> Poll<Outcome>;
+    /// The first poll brings the call.
+    fn poll_outcome(&self, call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome>;
     fn abandon(&self);
 }
 
@@ -55,19 +55,18 @@ impl<'a> Next<'a> {
     /// Dropping it ends the call, and the inner interceptors get CANCELLED.
     #[inline]
     pub fn run(self, call: Call) -> impl Future<Output = Outcome> + Send + 'a {
-        self.0.start(call, None);
-        Running(Some(self.0))
+        Running { inward: Some(self.0), call: Some(call) }
     }
 
     /// Answers the call with one encoded message, in place of the inner interceptors and the call.
     /// Outer interceptors see it as they would any reply.
     pub fn reply(
         self,
-        call: Call,
+        mut call: Call,
         message: impl Into<Bytes>,
     ) -> impl Future<Output = Outcome> + Send + 'a {
-        self.0.start(call, Some(message.into()));
-        Running(Some(self.0))
+        call.wishes().answer = Some(message.into());
+        self.run(call)
     }
 }
 
@@ -77,16 +76,21 @@ impl fmt::Debug for Next<'_> {
     }
 }
 
-/// `None` once it has its outcome.
-struct Running<'a>(Option<&'a dyn Inward>);
+struct Running<'a> {
+    /// `None` once it has its outcome.
+    inward: Option<&'a dyn Inward>,
+    /// `None` once it has been polled.
+    call: Option<Call>,
+}
 
 impl Future for Running<'_> {
     type Output = Outcome;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let outcome = ready!(self.0.expect("polled after it was ready").poll_outcome(cx));
-        self.0 = None;
+        let inward = self.inward.expect("polled after it was ready");
+        let outcome = ready!(inward.poll_outcome(self.call.take(), cx));
+        self.inward = None;
         Poll::Ready(outcome)
     }
 }
@@ -94,7 +98,7 @@ impl Future for Running<'_> {
 impl Drop for Running<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(inward) = self.0 {
+        if let (Some(inward), None) = (self.inward, &self.call) {
             inward.abandon();
         }
     }

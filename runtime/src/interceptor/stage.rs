@@ -5,24 +5,25 @@
 
 use std::future::poll_fn;
 use std::mem;
+use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tonic::Status;
 
+use super::course::{Centre, Course};
 use super::next::Inward;
 use super::{Call, Interceptor, Next, Outcome};
 use crate::contain::{contain, contain_poll};
-use crate::rt::Local;
+use crate::rt::{Flag, Local};
 
 const CULPRIT: &str = "an interceptor";
 
 /// [`Interceptor`] as a trait object. Its stage is all that an interceptor allocates per call.
 pub(crate) trait Erased: Send + Sync {
-    fn start<'a>(&'a self, call: Call, course: &'a dyn Course, inner: Stages<'a>) -> Stage<'a>;
+    fn start<'a>(&'a self, call: Call, course: Shared<'a>, inner: Stages<'a>) -> Stage<'a>;
     fn label(&self) -> &str;
     /// `intercept`, for another interceptor that wraps this one.
     #[cfg(feature = "config")]
@@ -30,6 +31,7 @@ pub(crate) trait Erased: Send + Sync {
 }
 
 pub(crate) type Stages<'a> = &'a [Arc<dyn Erased>];
+type Shared<'a> = &'a Course<dyn Centre + 'a>;
 type Stage<'a> = BoxFuture<'a, Returned<'a>>;
 
 /// A stage does not wait for inner ones that it gave up on. It hands them outwards.
@@ -38,25 +40,8 @@ pub(crate) struct Returned<'a> {
     straggler: Option<Stage<'a>>,
 }
 
-/// The call that a chain runs around. A link's *depth* is the number of interceptors inside it.
-pub(crate) trait Course: Sync {
-    /// Takes what an interceptor has left on the call.
-    fn accept(&self, call: &mut Call);
-    fn start(&self, call: Call, answer: Option<Bytes>);
-    fn poll(&self, cx: &mut Context<'_>) -> Poll<Outcome>;
-    /// Drops the call before it has ended.
-    fn abort(&self, status: &Status);
-
-    /// Halts the link at `depth` and those inside it.
-    fn abandon(&self, depth: usize);
-    /// The status with which the link at `depth` must end, if it is halted.
-    fn halt(&self, depth: usize) -> Option<Status>;
-    /// Whether the time for unwinding is up.
-    fn is_overdue(&self) -> bool;
-}
-
 impl<I: Interceptor> Erased for I {
-    fn start<'a>(&'a self, call: Call, course: &'a dyn Course, inner: Stages<'a>) -> Stage<'a> {
+    fn start<'a>(&'a self, call: Call, course: Shared<'a>, inner: Stages<'a>) -> Stage<'a> {
         // Allocating first lets the future be built in place. `Box::pin` would copy all of it.
         let stage = Box::write(Box::new_uninit(), async move {
             if let Some(status) = course.halt(inner.len()) {
@@ -81,8 +66,10 @@ impl<I: Interceptor> Erased for I {
 
 /// Owns what is inside one interceptor, or for the driver the whole chain.
 pub(crate) struct Link<'a> {
-    course: &'a dyn Course,
+    pub(crate) course: Shared<'a>,
     stages: Stages<'a>,
+    /// Something inside has started and not finished.
+    is_busy: Flag,
     state: Local<State<'a>>,
 }
 
@@ -91,47 +78,39 @@ struct State<'a> {
     /// Wakes `next.run`, where polling the interceptor might not, as in a `FuturesUnordered`.
     next: Option<Waker>,
     /// An outcome that came while `next.run` was not being polled.
-    unclaimed: Option<Box<Outcome>>,
+    unclaimed: Option<Outcome>,
 }
 
 enum Inner<'a> {
     Unstarted,
     Stage(Stage<'a>),
-    Call,
+    Centre,
     Ended { straggler: Option<Stage<'a>> },
 }
 
 impl<'a> Link<'a> {
     #[inline]
-    pub(crate) fn new(course: &'a dyn Course, stages: Stages<'a>) -> Self {
+    pub(crate) fn new(course: Shared<'a>, stages: Stages<'a>) -> Self {
         let state = State { inner: Inner::Unstarted, next: None, unclaimed: None };
-        Self { course, stages, state: Local::new(state) }
+        Self { course, stages, is_busy: Flag::default(), state: Local::new(state) }
+    }
+
+    /// The first poll brings the call.
+    #[inline]
+    pub(crate) fn poll(&self, call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        self.poll_inner(&mut self.state.borrow().inner, call, cx)
     }
 
     #[inline]
-    pub(crate) fn enter(&self, call: Call, answer: Option<Bytes>) {
-        self.state.borrow().inner = match self.stages.split_first() {
-            Some((first, inner)) if answer.is_none() => {
-                Inner::Stage(first.start(call, self.course, inner))
-            }
-            _ => {
-                self.course.start(call, answer);
-                Inner::Call
-            }
-        };
-    }
-
-    #[inline]
-    pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
-        self.poll_inner(&mut self.state.borrow().inner, cx)
+    pub(crate) fn has_unwound(&self) -> bool {
+        !self.is_busy.get()
     }
 
     /// Ready once nothing inside is left running. Only a halted link is sure to get there.
-    #[inline]
     pub(crate) fn poll_unwound(&self, cx: &mut Context<'_>) -> Poll<()> {
         let inner = &mut self.state.borrow().inner;
         if inner.is_running() {
-            _ = ready!(self.poll_inner(inner, cx));
+            _ = ready!(self.poll_inner(inner, None, cx));
         }
         inner.poll_stragglers(cx)
     }
@@ -141,20 +120,41 @@ impl<'a> Link<'a> {
         self.course.halt(self.stages.len())
     }
 
-    fn poll_inner(&self, inner: &mut Inner<'a>, cx: &mut Context<'_>) -> Poll<Outcome> {
+    #[inline(always)]
+    fn poll_inner(
+        &self,
+        inner: &mut Inner<'a>,
+        mut call: Option<Call>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Outcome> {
+        if let Some(entering) = &call {
+            self.is_busy.set(true);
+            let next = self.stages.split_first().filter(|_| entering.answer().is_none());
+            *inner = match next.and_then(|next| Some((next, call.take()?))) {
+                Some(((first, rest), call)) => Inner::Stage(first.start(call, self.course, rest)),
+                None => Inner::Centre,
+            };
+        }
         let Returned { outcome, straggler } = match inner {
             Inner::Stage(stage) => ready!(poll_contained(stage, cx)),
-            Inner::Call => {
+            Inner::Centre => {
                 let outcome = match self.halt() {
-                    Some(status) => Err(status).inspect_err(|status| self.course.abort(status)),
-                    None => ready!(self.course.poll(cx)),
+                    Some(status) => {
+                        Err(status).inspect_err(|status| self.course.centre.abort(status))
+                    }
+                    None => ready!(self.course.centre.poll(call, cx)),
                 };
+                self.course.heed_interruption();
                 Returned { outcome, straggler: None }
             }
             Inner::Unstarted | Inner::Ended { .. } => return Poll::Pending,
         };
+        self.is_busy.set(straggler.is_some());
         *inner = Inner::Ended { straggler };
-        Poll::Ready(self.halt().map_or(outcome, Err))
+        Poll::Ready(match self.halt() {
+            Some(status) => Err(status),
+            None => outcome,
+        })
     }
 
     /// Polls an interceptor's `own` future, and does for the link what that leaves undone.
@@ -175,68 +175,73 @@ impl<'a> Link<'a> {
             if let Poll::Ready(outcome) = contain_poll(CULPRIT, || future.poll(cx)) {
                 break outcome;
             }
-            if self.tend(cx) {
-                continue;
+            match self.tend(interceptor, cx) {
+                ControlFlow::Continue(()) => {}
+                ControlFlow::Break(None) => return Poll::Pending,
+                ControlFlow::Break(Some(status)) => break Err(status),
             }
-            let Some(status) = self.course.is_overdue().then(|| self.halt()).flatten() else {
-                return Poll::Pending;
-            };
-            let interceptor = interceptor.label();
-            tracing::warn!(interceptor, "dropped an interceptor that did not unwind in time");
-            break Err(status);
         };
         _ = contain(CULPRIT, || own.set(None));
-        Poll::Ready(Returned { outcome, straggler: self.leave(cx) })
+        Poll::Ready(Returned {
+            outcome,
+            straggler: self.is_busy.get().then(|| self.leave(cx)).flatten(),
+        })
     }
 
-    /// Unwinds what is halted inside an interceptor that waits. Returns whether that gave its
-    /// `next.run` an outcome.
-    fn tend(&self, cx: &mut Context<'_>) -> bool {
+    /// Unwinds what is halted inside an interceptor that waits. It continues if that gave `next.run`
+    /// an outcome, and breaks with a status if the interceptor is out of time.
+    fn tend(&self, interceptor: &dyn Erased, cx: &mut Context<'_>) -> ControlFlow<Option<Status>> {
         let state = &mut *self.state.borrow();
-        if !state.inner.is_running() {
-            _ = state.inner.poll_stragglers(cx);
-            return false;
+        _ = state.inner.poll_stragglers(cx);
+        let Some(status) = self.halt() else { return ControlFlow::Break(None) };
+        if let Poll::Ready(outcome) = self.poll_inner(&mut state.inner, None, cx) {
+            state.unclaimed = Some(outcome);
+            state
+                .next
+                .take()
+                .filter(|next| !next.will_wake(cx.waker()))
+                .into_iter()
+                .for_each(Waker::wake);
+            return ControlFlow::Continue(());
         }
-        let Some(Poll::Ready(outcome)) = self.halt().map(|_| self.poll_inner(&mut state.inner, cx))
-        else {
-            return false;
-        };
-        state.unclaimed = Some(Box::new(outcome));
-        state.next.take().filter(|next| !next.will_wake(cx.waker())).inspect(|it| it.wake_by_ref());
-        true
+        ControlFlow::Break(self.course.is_overdue.get().then(|| {
+            let interceptor = interceptor.label();
+            tracing::warn!(interceptor, "dropped an interceptor that did not unwind in time");
+            status
+        }))
     }
 
     /// The interceptor has returned. Gives back what is still unwinding inside it.
+    #[cold]
     fn leave(&self, cx: &mut Context<'_>) -> Option<Stage<'a>> {
         let inner = &mut self.state.borrow().inner;
         if inner.is_running() {
             self.abandon();
-            _ = self.poll_inner(inner, cx);
+            _ = self.poll_inner(inner, None, cx);
         }
         match mem::replace(inner, Inner::Unstarted) {
             Inner::Stage(stage) => Some(stage),
             Inner::Ended { straggler } => straggler,
-            Inner::Unstarted | Inner::Call => None,
+            Inner::Unstarted | Inner::Centre => None,
         }
     }
 }
 
 impl Inward for Link<'_> {
-    fn start(&self, mut call: Call, answer: Option<Bytes>) {
-        if call.has_wishes() {
-            self.course.accept(&mut call);
+    fn poll_outcome(&self, mut call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        if let Some(call) = call.as_mut().filter(|call| call.has_wishes()) {
+            self.course.centre.accept(call);
         }
-        self.enter(call, answer);
-    }
-
-    fn poll_outcome(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
         let state = &mut *self.state.borrow();
         if let Some(outcome) = state.unclaimed.take() {
-            return Poll::Ready(*outcome);
+            return Poll::Ready(outcome);
         }
-        let progress = self.poll_inner(&mut state.inner, cx);
+        let progress = self.poll_inner(&mut state.inner, call, cx);
         if progress.is_pending() {
-            state.next.get_or_insert_with(|| cx.waker().clone()).clone_from(cx.waker());
+            match &mut state.next {
+                Some(next) => next.clone_from(cx.waker()),
+                next => *next = Some(cx.waker().clone()),
+            }
         }
         progress
     }
@@ -249,7 +254,7 @@ impl Inward for Link<'_> {
 impl Inner<'_> {
     #[inline]
     fn is_running(&self) -> bool {
-        matches!(self, Self::Stage(_) | Self::Call)
+        matches!(self, Self::Stage(_) | Self::Centre)
     }
 
     #[inline]

@@ -2,27 +2,13 @@
 
 use super::rule::ServerRule;
 use super::{Policy, ServerPolicy};
+pub(crate) use crate::interceptor::side::Side;
 
 pub trait Convert {
     const SIDE: Side;
 
     fn from_stored(stored: Policy) -> Self;
     fn into_stored(self) -> Policy;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Client,
-    Server,
-}
-
-impl Side {
-    pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Client => "client",
-            Self::Server => "server",
-        }
-    }
 }
 
 impl Convert for Policy {

@@ -28,15 +28,23 @@ trait Erased<T>: Send + Sync {
     fn advance(self: Pin<&Self>, cx: Option<&mut Context<'_>>) -> Poll<()>;
 }
 
-impl<T: Send + Sync + 'static> Joint<T> {
-    #[inline]
-    pub(crate) fn new<F>(shared: T, make: impl FnOnce(Self) -> F) -> Self
+impl<T: Default + Send + Sync + 'static> Joint<T> {
+    #[inline(always)]
+    pub(crate) fn new<F>(make: impl FnOnce(Self) -> F) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let both = Arc::pin(Both { shared, future: PinnedMutex::new(None) });
+        // `default` builds in place. `Arc::pin` would copy all the room that the future will take.
+        let both = Pin::<Arc<Both<T, F>>>::default();
         both.as_ref().project_ref().future.lock().as_mut().set(Some(make(Self(both.clone()))));
         Self(both)
+    }
+}
+
+impl<T: Default, F> Default for Both<T, F> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self { shared: T::default(), future: PinnedMutex::new(None) }
     }
 }
 

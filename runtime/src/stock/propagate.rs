@@ -60,12 +60,12 @@ impl Propagate {
         fill(&mut held, outer.metadata(), |_| true);
         let context = Context {
             generation: Some(call.generation()),
-            deadline: call.whole_deadline,
+            deadline: call.facts().whole_deadline,
             metadata: (!held.is_empty()).then(|| Arc::new(MetadataMap::from_headers(held))),
         };
         call.extensions_mut().insert(context.clone());
         // Any other response ends inside `next.run`.
-        if !call.traits.has_one_reply() {
+        if !call.facts().traits.has_one_reply() {
             let context = context.clone();
             call.wishes().response.wrap_stream = Some(Box::new(|body| context.scope_stream(body)));
         }
@@ -96,7 +96,7 @@ fn fill(target: &mut HeaderMap, source: &MetadataMap, is_wanted: impl Fn(&Header
 
 impl Interceptor for Propagate {
     async fn intercept(&self, mut call: Call, next: Next<'_>) -> Outcome {
-        match call.side {
+        match call.facts().side {
             Side::Server => self.hold(&mut call).scope(async { next.run(call).await }).await,
             Side::Client => {
                 self.apply(&mut call);

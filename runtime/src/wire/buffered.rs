@@ -10,7 +10,7 @@ use http::HeaderMap;
 use http_body::{Body, Frame};
 use tonic::Status;
 
-use super::framing::Framing;
+use super::framing::{self, Framing};
 
 /// A body as the policy code handles it.
 pub trait Messages: Body<Data = Bytes, Error = Status> + Unpin + Send + 'static {}
@@ -48,6 +48,19 @@ impl Frames {
     #[inline]
     fn has_several(&self) -> bool {
         self.later.as_ref().is_some_and(|later| !later.is_empty())
+    }
+
+    /// Whether they are a single frame that is one whole message, as most replies are.
+    #[inline]
+    pub(crate) fn is_one_message(&self) -> bool {
+        let first = self.first.as_deref().and_then(framing::split);
+        first.is_some_and(|(_, rest)| rest.is_empty()) && !self.has_several()
+    }
+
+    pub(crate) fn framing(&self) -> Framing {
+        let mut framing = Framing::default();
+        self.iter().for_each(|frame| _ = framing.feed(frame));
+        framing
     }
 
     #[inline]
@@ -120,7 +133,8 @@ impl<B> Buffered<B> {
 
 impl<B: Messages> Buffered<B> {
     /// Buffers one more frame and returns it, or `None` at the end of the body.
-    fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Option<&Bytes>> {
+    #[inline]
+    pub(crate) fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Option<&Bytes>> {
         let Rest::Open(body) = &mut self.rest else { return Poll::Ready(None) };
         Poll::Ready(match ready!(poll_item(body, cx)) {
             Item::Data(data) => Some(self.frames.push(data)),

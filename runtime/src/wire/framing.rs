@@ -102,10 +102,6 @@ impl Framing {
         self.prefix_read == 0
     }
 
-    pub(crate) fn is_at_start(&self) -> bool {
-        self.messages == 0 && self.at_boundary()
-    }
-
     /// The length that the latest whole prefix gave.
     pub(crate) fn latest_length(&self) -> usize {
         self.latest_length

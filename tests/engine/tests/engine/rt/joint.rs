@@ -9,12 +9,12 @@ use std::task::{Context, Poll};
 
 pub(crate) struct Joint<T>(shipped::Joint<(T, AtomicBool)>);
 
-impl<T: Send + Sync + 'static> Joint<T> {
-    pub(crate) fn new<F>(shared: T, make: impl FnOnce(Self) -> F) -> Self
+impl<T: Default + Send + Sync + 'static> Joint<T> {
+    pub(crate) fn new<F>(make: impl FnOnce(Self) -> F) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        Self(shipped::Joint::new((shared, AtomicBool::new(false)), |joint| make(Self(joint))))
+        Self(shipped::Joint::new(|joint| make(Self(joint))))
     }
 }
 

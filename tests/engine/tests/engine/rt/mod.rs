@@ -16,7 +16,7 @@ pub(crate) use tokio::time::Instant;
 pub(crate) use self::clock::{Timer, advance_to, now, start};
 pub(crate) use self::home::{Home, Origin};
 pub(crate) use self::joint::Joint;
-pub(crate) use self::local::Local;
+pub(crate) use self::local::{Flag, Local, Seldom};
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
