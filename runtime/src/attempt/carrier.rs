@@ -1,6 +1,9 @@
 //! The seam between policy and whatever carries a call. Policy code sees no socket through it,
 //! and a transport sees no generation.
 
+use std::fmt::Display;
+use std::sync::Arc;
+
 use http::{Extensions, Request, Response};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -9,6 +12,10 @@ use tonic::Status;
 use super::history::History;
 use crate::policy::balancing::Steering;
 use crate::wire::buffered::Messages;
+
+/// What an attempt is waiting for, as of whenever it is displayed. The attempt is not woken when
+/// that changes.
+pub type HoldUp = Arc<dyn Display + Send + Sync>;
 
 /// Carries one attempt to a server, or one request to its handler. It is always ready.
 pub trait Carrier<B>: Clone + Send + 'static {
@@ -27,7 +34,7 @@ pub trait Carrier<B>: Clone + Send + 'static {
     }
 
     /// What an attempt is waiting for, if its request has not left yet.
-    fn why_waiting(_attempt: &Self::Future) -> Option<String> {
+    fn why_waiting(_attempt: &Self::Future) -> Option<HoldUp> {
         None
     }
 
@@ -50,6 +57,8 @@ pub struct Attempt {
     pub(crate) number: u32,
     /// The time left to this is sent as `grpc-timeout`.
     pub(crate) deadline: Option<Instant>,
+    /// `deadline` is its own `attempt_timeout`, so reaching it counts against the endpoint.
+    pub(crate) is_timed: bool,
     pub(crate) steering: Steering,
     pub(crate) history: History,
     /// The request already counts against the replay budget.

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use tonic::Status;
 use tonic::body::Body;
 
-use self::carrier::{Attempt, Carrier};
+use self::carrier::{Attempt, Carrier, HoldUp};
 use self::running::Running;
 use self::schedule::Schedule;
 use crate::engine::ticket::Ticket;
@@ -53,12 +53,12 @@ pub(crate) struct Delay {
     /// The latest failure that another attempt was to follow.
     pub(crate) retried: Option<Status>,
     /// What the latest attempt is waiting for, if it has no connection.
-    pub(crate) waiting_for: Option<String>,
+    pub(crate) waiting_for: Option<carrier::HoldUp>,
 }
 
 impl Notes {
     #[inline]
-    fn wait(&self, waiting_for: Option<String>) {
+    fn wait(&self, waiting_for: Option<HoldUp>) {
         self.hears_cut.set(true);
         if waiting_for.is_some() || self.delay.get().is_some() {
             self.delay.borrow().waiting_for = waiting_for;
@@ -98,7 +98,7 @@ pub(crate) fn run<C: Carrier<Outgoing>>(
                     steering,
                     prepaid,
                     written,
-                    history: Default::default(),
+                    ..Attempt::default()
                 };
                 Running::start(borrowed, &mut carrier, request, first)
             });

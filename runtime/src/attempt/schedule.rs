@@ -235,9 +235,11 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             return false;
         };
         let timeout = self.retry.bounds().attempt_timeout.and_then(|it| now.checked_add(it));
+        let deadline = earlier(self.deadline, timeout);
         let attempt = Attempt {
             number,
-            deadline: earlier(self.deadline, timeout),
+            deadline,
+            is_timed: deadline != self.deadline,
             steering: self.call.ticket.plan().steering,
             history: field.history,
             prepaid: true,

@@ -17,7 +17,7 @@ use super::caller::Caller;
 use super::response::ResponseBody;
 use super::scope::{Admitted, Held, Scope};
 use super::terminal::Terminal;
-use crate::attempt::carrier::{Attempt, Carrier};
+use crate::attempt::carrier::{Attempt, Carrier, HoldUp};
 use crate::attempt::history::History;
 use crate::attempt::{Answer, Outgoing};
 use crate::engine::deadline::Deadline;
@@ -39,7 +39,7 @@ type Relay = Arc<Mutex<Relayed>>;
 #[derive(Default)]
 struct Relayed {
     history: History,
-    waiting_for: Option<String>,
+    waiting_for: Option<HoldUp>,
     is_blamed: bool,
 }
 
@@ -68,7 +68,7 @@ impl<C: Carrier<Outgoing>> Carrier<Outgoing> for Intercepted<C> {
         lock(&attempt.relay).history
     }
 
-    fn why_waiting(attempt: &Self::Future) -> Option<String> {
+    fn why_waiting(attempt: &Self::Future) -> Option<HoldUp> {
         lock(&attempt.relay).waiting_for.clone()
     }
 

@@ -111,9 +111,14 @@ impl Caller {
                 self.driver.attend(cx);
             }
             (Read::Finished { .. }, _) => self.driver.park(),
-            (Read::Pending, _) => self.driver.rescue(),
+            (Read::Pending, _) => {}
         }
-        let end = last_frame(ready!(self.driver.call.poll_verdict(cx)));
+        // The waker is left first, so that a task which is lost after the rescue wakes the caller.
+        let mut verdict = self.driver.call.poll_verdict(cx);
+        if verdict.is_pending() && self.driver.rescue() {
+            verdict = self.driver.call.poll_verdict(cx);
+        }
+        let end = last_frame(ready!(verdict));
         Poll::Ready(end.map(|trailers| Frame::trailers(trailers.unwrap_or_default())))
     }
 }

@@ -14,6 +14,7 @@ use tonic::{Code, Status};
 
 use super::caller::Caller;
 use super::scope::{Admitted, Held};
+use crate::attempt::carrier::HoldUp;
 use crate::engine::deadline::{Deadline, exceeded_while};
 use crate::engine::plan::Around;
 use crate::engine::ticket::Ticket;
@@ -38,7 +39,7 @@ pin_project! {
             reply: F,
             #[pin]
             timer: Timer,
-            why_waiting: fn(&F) -> Option<String>,
+            why_waiting: fn(&F) -> Option<HoldUp>,
             deadline: Deadline,
             ticket: Option<Ticket>,
         },
@@ -52,7 +53,7 @@ impl<F> ResponseFuture<F> {
     #[inline]
     pub(super) fn direct(
         reply: F,
-        why_waiting: fn(&F) -> Option<String>,
+        why_waiting: fn(&F) -> Option<HoldUp>,
         ticket: Option<Ticket>,
         deadline: Deadline,
     ) -> Self {

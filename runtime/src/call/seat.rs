@@ -89,10 +89,13 @@ impl Driver {
     }
 
     /// Parks it again if its task has not come, which one on a runtime that has ended never will.
-    pub(super) fn rescue(&self) {
-        if self.call.seat.get() == Summoned {
+    /// Returns whether it did.
+    pub(super) fn rescue(&self) -> bool {
+        let is_stranded = self.call.seat.get() == Summoned;
+        if is_stranded {
             self.park();
         }
+        is_stranded
     }
 
     /// Passes on the end of the response, before the caller attends or parks. The seat is taken

@@ -120,7 +120,7 @@ pub(crate) async fn before<T>(
 }
 
 /// The status of a call whose deadline passed, with what it was waiting for if that is known.
-pub(crate) fn exceeded_while(waiting_for: Option<&str>) -> Status {
+pub(crate) fn exceeded_while(waiting_for: Option<impl std::fmt::Display>) -> Status {
     let explained = |what| Status::deadline_exceeded(format!("the deadline passed while {what}"));
     waiting_for.map_or_else(status::deadline_exceeded, explained)
 }

@@ -72,9 +72,7 @@ async fn with_one_of_two_backends_hung_no_call_fails_and_no_loser_keeps_running(
 
 #[tokio::test(start_paused = true)]
 async fn slow_attempts_open_their_endpoints_breaker_before_or_after_their_headers() {
-    for (remedy, sends_headers) in
-        remedies().step_by(2).flat_map(|it| [(it.clone(), false), (it, true)])
-    {
+    for (remedy, sends_headers) in remedies().flat_map(|it| [(it.clone(), false), (it, true)]) {
         let network = Network::default();
         let (_good, mut accepted) = (network.serve("good"), network.listen("hung"));
         tokio::spawn(async move {
@@ -110,4 +108,17 @@ async fn concurrent_hedges_each_go_to_another_endpoint() {
         sleep(millis(100)).await;
         assert_eq!(nodes.each_ref().map(|node| node.server.control().in_flight()), [1; 3]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_timeout_counts_although_the_server_notices_it_first() {
+    let channel = raw::channel(|_request, mut respond| async move {
+        sleep(millis(48)).await;
+        raw::begin(&mut respond).send_trailers(raw::fields(&[("grpc-status", "4")])).unwrap();
+    });
+    let channel = channel.methods(retune_tests::methods()).circuit_breaker(Default::default());
+    let channel = channel.build().unwrap();
+    apply(&channel, &remedies().next().unwrap());
+    call(channel.clone(), Shape::Unary, note("")).await.unwrap_err();
+    assert_eq!(channel.control().report().endpoints[0].failures, 3);
 }

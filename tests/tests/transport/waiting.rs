@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tonic::Code;
 
 use crate::network::Network;
-use crate::node::{assert_fails, assert_invalid, put, put_request, within};
+use crate::node::{Pass, assert_fails, assert_invalid, put, put_request, within};
 
 fn many_hosts(count: usize) -> Target {
     Target::list((0..count).map(|host| format!("h{host}:1")))
@@ -82,22 +82,28 @@ async fn a_deadline_that_passes_before_the_request_has_left_says_what_it_waited_
     let _silent = network.listen("silent");
     let full = network.serve_with("full", |it| it.max_concurrent_streams(1).max_connections(1));
     let no_sets = futures_util::stream::pending::<std::io::Result<Vec<String>>>;
-    let cases = [
-        (Target::from("down:1"), "waiting for a connection: cannot connect to down:1"),
-        (Target::from("silent:1"), "waiting for a connection: silent:1 has not answered"),
-        (Target::stream("fleet", no_sets()), "still being resolved"),
-        (Target::from("full:1"), "waiting for a stream: full:1 has none free"),
-    ];
-    for (target, cause) in cases {
-        let channel = network.builder(target).wait_for_ready(true).build().unwrap();
-        let held = match cause.contains("full") {
-            true => Some(full.hold(&channel, retune::Shape::Unary).await),
-            false => None,
-        };
-        let outcome = put_request(&channel, within(secs(2), note(""))).await;
-        assert_fails(outcome, Code::DeadlineExceeded, cause);
-        if let Some(held) = held {
-            full.finish(held).await;
+    for is_intercepted in [false, true] {
+        let cases = [
+            (Target::from("down:1"), "waiting for a connection: cannot connect to down:1"),
+            (Target::from("silent:1"), "waiting for a connection: silent:1 has not answered"),
+            (Target::stream("fleet", no_sets()), "still being resolved"),
+            (Target::from("full:1"), "waiting for a stream: full:1 has none free"),
+        ];
+        for (target, cause) in cases {
+            let channel = network.builder(target).wait_for_ready(true).build().unwrap();
+            if is_intercepted {
+                let audit = retune::Chain::new().with(Pass);
+                channel.control().set_interceptors(audit).unwrap();
+            }
+            let held = match cause.contains("full") {
+                true => Some(full.hold(&channel, retune::Shape::Unary).await),
+                false => None,
+            };
+            let outcome = put_request(&channel, within(secs(2), note(""))).await;
+            assert_fails(outcome, Code::DeadlineExceeded, cause);
+            if let Some(held) = held {
+                full.finish(held).await;
+            }
         }
     }
 }

@@ -20,12 +20,15 @@ pub(super) struct Lease {
     /// `None` for a health watch, which is not load.
     claim: Option<Claim>,
     deadline: Option<Instant>,
+    /// The deadline is the attempt's own. Reaching it is blamed here, since the server or an
+    /// interceptor's driver may end the attempt before the schedule can.
+    is_timed: bool,
 }
 
 impl Lease {
     #[inline]
     pub(super) fn new(link: &Arc<Link>, slot: Slot, claim: Option<Claim>) -> Self {
-        Self { slot, link: Arc::clone(link), claim, deadline: None }
+        Self { slot, link: Arc::clone(link), claim, deadline: None, is_timed: false }
     }
 
     pub(super) fn slot(&self) -> &Slot {
@@ -38,8 +41,8 @@ impl Lease {
 
     /// The request's head is on the connection.
     #[inline]
-    pub(super) fn sent(&mut self, deadline: Option<Instant>) {
-        self.deadline = deadline;
+    pub(super) fn sent(&mut self, deadline: Option<Instant>, is_timed: bool) {
+        (self.deadline, self.is_timed) = (deadline, is_timed);
         if let Some(claim) = &mut self.claim {
             claim.sent();
         }
@@ -61,7 +64,13 @@ impl Lease {
     #[inline]
     pub(super) fn report(&self, code: impl FnOnce() -> Code) {
         if let Some(claim) = self.claim.as_ref().filter(|claim| claim.awaits_result()) {
-            claim.judge(&self.link.standing, code(), Instant::now);
+            let code = match code() {
+                Code::DeadlineExceeded | Code::Cancelled if self.has_timed_out() => {
+                    Code::Unavailable
+                }
+                code => code,
+            };
+            claim.judge(&self.link.standing, code, Instant::now);
         }
     }
 
@@ -69,14 +78,25 @@ impl Lease {
     pub(super) fn blame(&self) {
         self.report(|| Code::Unavailable);
     }
+
+    fn is_overdue(&self) -> bool {
+        self.deadline.is_some_and(|at| Instant::now() + CLOCK_SLACK >= at)
+    }
+
+    #[inline]
+    fn has_timed_out(&self) -> bool {
+        self.is_timed && self.is_overdue()
+    }
 }
 
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
+        if self.has_timed_out() {
+            self.blame();
+        }
         if let Some(claim) = &self.claim {
-            let is_overdue = || self.deadline.is_some_and(|at| Instant::now() + CLOCK_SLACK >= at);
-            claim.release(&self.link.standing, is_overdue);
+            claim.release(&self.link.standing, || self.is_overdue());
         }
     }
 }

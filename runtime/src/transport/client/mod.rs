@@ -33,7 +33,7 @@ use self::pool::{CloseOnDrop, Pool};
 pub use self::send::Sending;
 pub(crate) use self::settings::{Settings, USER_AGENT};
 pub use self::target::Target;
-use crate::attempt::carrier::{Attempt, Carrier};
+use crate::attempt::carrier::{Attempt, Carrier, HoldUp};
 use crate::attempt::history::History;
 use crate::engine::Endpoints;
 use crate::engine::replay::ReplayBudget;
@@ -107,7 +107,7 @@ impl Carrier<Buffered<Body>> for Transport {
     }
 
     #[inline]
-    fn why_waiting(attempt: &Sending) -> Option<String> {
+    fn why_waiting(attempt: &Sending) -> Option<HoldUp> {
         attempt.why_waiting()
     }
 

@@ -1,6 +1,7 @@
 //! What a channel's calls share with its driver. A call that finds a stream free takes no lock
 //! here. Any other joins the queue, and the driver answers it.
 
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -20,6 +21,7 @@ use super::link::{Connected, Link};
 use super::queue::{Answer, Position, Queue, Waiter};
 use super::resolve::Resolution;
 use super::target::Source;
+use crate::attempt::carrier::HoldUp;
 use crate::balance::pick::{Picker, Wish};
 use crate::balance::roster::{EndpointId, Roster};
 use crate::engine::Endpoints;
@@ -142,6 +144,10 @@ impl Pool {
         }
     }
 
+    pub(super) fn hold_up(self: &Arc<Self>, checks_health: bool) -> HoldUp {
+        Arc::new(CurrentHoldUp { pool: Arc::clone(self), checks_health })
+    }
+
     /// Queues a call. If there is no driver, the caller gets the target and must start one.
     fn join(
         &self,
@@ -197,6 +203,18 @@ impl Endpoints for Pool {
 
     fn report(&self) -> Vec<EndpointReport> {
         self.state().roster.report()
+    }
+}
+
+struct CurrentHoldUp {
+    pool: Arc<Pool>,
+    checks_health: bool,
+}
+
+impl fmt::Display for CurrentHoldUp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = self.pool.state().roster.hold_up(self.checks_health);
+        f.write_str(&text)
     }
 }
 

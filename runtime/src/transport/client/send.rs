@@ -21,7 +21,7 @@ use super::lease::Lease;
 use super::pool::Pool;
 use super::resend::{Log, MAX_REFUSALS, Refusals, is_refusal};
 use super::{Transport, WaitForReady};
-use crate::attempt::carrier::Attempt;
+use crate::attempt::carrier::{Attempt, HoldUp};
 use crate::attempt::history::History;
 use crate::contain::contain;
 use crate::engine::replay::ReplayBudget;
@@ -54,6 +54,7 @@ enum State {
 struct Waiting {
     lease: BoxFuture<'static, Result<Lease, Status>>,
     cancellation: Cancellation,
+    hold_up: HoldUp,
 }
 
 struct Sent {
@@ -98,9 +99,9 @@ impl Sending {
     }
 
     #[inline]
-    pub(super) fn why_waiting(&self) -> Option<String> {
-        let hold_up = || self.pool().state().roster.hold_up(self.attempt.steering.checks_health);
-        matches!(self.state, State::Waiting(_)).then(hold_up)
+    pub(super) fn why_waiting(&self) -> Option<HoldUp> {
+        let State::Waiting(waiting) = &self.state else { return None };
+        Some(Arc::clone(&waiting.hold_up))
     }
 
     fn pool(&self) -> &Arc<Pool> {
@@ -120,7 +121,8 @@ impl Sending {
         let asked = self.extensions.get::<WaitForReady>().map(|asked| asked.0);
         let waits = asked.or(steering.wait_for_ready).unwrap_or(pool.settings.wait_for_ready);
         let lease = Box::pin(Arc::clone(pool).lease(wish, waits));
-        Ok(State::Waiting(Box::new(Waiting { lease, cancellation: Cancellation::new() })))
+        let (cancellation, hold_up) = (Cancellation::new(), pool.hold_up(wish.checks_health));
+        Ok(State::Waiting(Box::new(Waiting { lease, cancellation, hold_up })))
     }
 
     fn poll_waiting(&mut self, cx: &mut Context<'_>) -> Poll<Result<State, Status>> {
@@ -155,7 +157,7 @@ impl Sending {
             Err(Unopened::Retired) => return Ok(State::Unsent),
             Err(Unopened::Invalid(status)) => return Err(status),
         };
-        lease.sent(self.attempt.deadline);
+        lease.sent(self.attempt.deadline, self.attempt.is_timed);
         history.tried |= lease.link().standing.bit;
         if self.refusals.is_some() {
             history.resends += 1;

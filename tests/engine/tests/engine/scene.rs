@@ -9,6 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Either, select};
 use http::{Request, Response};
 use shuttle::future::block_on;
+use shuttle::rand::{Rng, thread_rng};
 use tonic::body::Body;
 use tonic::{Code, Status};
 
@@ -101,6 +102,20 @@ impl Scene {
     {
         let scene = Arc::clone(self);
         self.actors.spawn(&Origin, async move { act(scene).await });
+    }
+
+    /// The same, after a random delay. A scheduler alone would nearly always put a rival of one
+    /// step near the start of a call of hundreds.
+    pub fn at_some_point<F>(self: &Arc<Self>, act: impl FnOnce(Arc<Self>) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send,
+    {
+        self.meanwhile(async |scene| {
+            let most = 1 << thread_rng().gen_range(0..10);
+            (0..thread_rng().gen_range(0..most))
+                .for_each(|_| shuttle::thread::sleep(Duration::ZERO));
+            act(scene).await;
+        });
     }
 
     /// Starts a call whose request is one message.

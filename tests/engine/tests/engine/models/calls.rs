@@ -12,7 +12,7 @@ use crate::interceptor::Shape;
 use crate::policy::sealed::Side;
 use crate::scene::{Scene, Setting, name};
 
-const SCHEDULES: usize = 60;
+const SCHEDULES: usize = 100;
 
 /// Runs `model` for every shape and for an undeclared method, on both sides.
 fn for_every_setting<O: retune_models::outcomes::Outcome + Clone>(
@@ -58,18 +58,18 @@ fn race(setting: Setting, answer: &'static [Step], rival: fn(&Arc<Scene>)) -> Op
 }
 
 fn cancel(scene: &Arc<Scene>) {
-    scene.meanwhile(async |scene| scene.cancel.set());
+    scene.at_some_point(async |scene| scene.cancel.set());
 }
 
 fn pass_the_deadline(scene: &Arc<Scene>) {
-    scene.meanwhile(async |scene| {
+    scene.at_some_point(async |scene| {
         scene.carrier.first_arrival.wait().await;
         scene.pass_the_deadline();
     });
 }
 
 fn stop(scene: &Arc<Scene>) {
-    scene.meanwhile(async |scene| scene.stop(Duration::ZERO).await);
+    scene.at_some_point(async |scene| scene.stop(Duration::ZERO).await);
 }
 
 #[test]
@@ -111,7 +111,7 @@ fn a_call_runs_on_one_generation_across_an_update() {
                     policy.attempt_interceptors = journal.chain(1);
                 }
             });
-            scene.meanwhile(async |scene| scene.update());
+            scene.at_some_point(async |scene| scene.update());
             assert_eq!(block_on(scene.call()).0, Code::Ok);
             scene.finish_one_call();
             scene.journal.generation()
@@ -138,7 +138,7 @@ fn the_cut_ends_a_call_that_is_never_answered() {
             |_| vec![Some("UNAVAILABLE")],
             |setting| {
                 race(setting, LEFT_OPEN, |scene| {
-                    scene.meanwhile(async |scene| {
+                    scene.at_some_point(async |scene| {
                         scene.carrier.first_arrival.wait().await;
                         scene.stop(Duration::ZERO).await;
                     });
@@ -154,8 +154,8 @@ fn everything_happens_at_once() {
         let expected = ["OK", "CANCELLED", "DEADLINE_EXCEEDED", "UNAVAILABLE"].map(Some);
         sample(1000, expected.into_iter().chain([None]), move || {
             race(setting, whole_answer(setting), |scene| {
-                scene.meanwhile(async |scene| scene.pass_the_deadline());
-                scene.meanwhile(async |scene| scene.update());
+                scene.at_some_point(async |scene| scene.pass_the_deadline());
+                scene.at_some_point(async |scene| scene.update());
                 cancel(scene);
                 stop(scene);
             })

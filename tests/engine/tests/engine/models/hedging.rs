@@ -39,7 +39,7 @@ fn race(
 }
 
 fn after_the_first_attempt(scene: &Arc<Scene>, elapsed: Duration) {
-    scene.meanwhile(async move |scene| {
+    scene.at_some_point(async move |scene| {
         scene.carrier.first_arrival.wait().await;
         rt::advance_to(elapsed);
     });
@@ -67,7 +67,8 @@ fn failures_race_the_delay_and_use_each_attempt_once() {
 
 #[test]
 fn a_reply_races_its_attempt_timeout() {
-    sample(SCHEDULES, [("OK", 1), ("OK", 2)], || {
+    // An attempt is final at its message, so one whose time runs out after that is not retried.
+    sample(SCHEDULES, [("OK", 1), ("OK", 2), ("DEADLINE_EXCEEDED", 1)], || {
         let (attempt_timeout, initial_backoff) = (Some(DELAY), Duration::ZERO);
         let retry =
             Retry::BuiltIn(RetryOptions { attempt_timeout, initial_backoff, ..Default::default() });
@@ -79,7 +80,7 @@ fn a_reply_races_its_attempt_timeout() {
 fn stop_ends_a_backoff() {
     sample(SCHEDULES, [("UNAVAILABLE", 1)], || {
         race(Retry::BuiltIn(RetryOptions::default()), &[UNAVAILABLE], |scene| {
-            scene.meanwhile(async |scene| {
+            scene.at_some_point(async |scene| {
                 scene.carrier.first_arrival.wait().await;
                 scene.stop(Duration::from_secs(1)).await;
             });
@@ -91,16 +92,16 @@ fn stop_ends_a_backoff() {
 fn a_hedged_call_races_cancellation_deadline_update_and_stop() {
     type Rival = fn(&Arc<Scene>);
     let rivals: [(&[&str], Rival); 4] = [
-        (&["OK", "CANCELLED"], |scene| scene.meanwhile(async |scene| scene.cancel.set())),
+        (&["OK", "CANCELLED"], |scene| scene.at_some_point(async |scene| scene.cancel.set())),
         (&["OK", "DEADLINE_EXCEEDED"], |scene| {
             after_the_first_attempt(scene, crate::scene::timeout_of(1))
         }),
         (&["OK", "UNAVAILABLE"], |scene| {
-            scene.meanwhile(async |scene| scene.stop(Duration::ZERO).await)
+            scene.at_some_point(async |scene| scene.stop(Duration::ZERO).await)
         }),
         // The update allows more attempts, which a call of the first generation must not get.
         (&["OK"], |scene| {
-            scene.meanwhile(async |scene| {
+            scene.at_some_point(async |scene| {
                 scene.carrier.first_arrival.wait().await;
                 scene.control.set_retry(hedged(10, Duration::ZERO)).unwrap();
             });

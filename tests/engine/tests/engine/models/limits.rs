@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use shuttle::future::{block_on, yield_now};
+use shuttle::future::block_on;
 use tonic::Code;
 
 use crate::carrier::{ONE_REPLY, SILENCE};
@@ -107,7 +107,7 @@ fn a_full_queue_refuses_and_loses_no_place() {
 fn publishing_the_same_limits_creates_no_places() {
     sample(SCHEDULES, [(3, 1)], || {
         let (scene, gauge) = server(concurrency(1, 9), Limits::default());
-        scene.meanwhile(async |scene| set_limits(&scene, concurrency(1, 9)));
+        scene.at_some_point(async |scene| set_limits(&scene, concurrency(1, 9)));
         (successes(&scene, 3), gauge.peak())
     });
 }
@@ -137,7 +137,7 @@ fn a_limit_that_grows_or_goes_admits_a_waiter() {
     for limits in [concurrency(2, 9), Limits::default()] {
         sample(SCHEDULES, ["OK"], move || {
             let (scene, holder) = full_server();
-            scene.meanwhile(async move |scene| set_limits(&scene, limits));
+            scene.at_some_point(async move |scene| set_limits(&scene, limits));
             let (code, _) = block_on(scene.call());
             drop(holder);
             scene.finish();
@@ -166,8 +166,7 @@ fn a_waiter_that_the_deadline_or_stop_reaches_never_runs() {
         sample(SCHEDULES, [code], move || {
             let (scene, holder) = full_server();
             let waiter = scene.start();
-            scene.meanwhile(async move |scene| {
-                yield_now().await;
+            scene.at_some_point(async move |scene| {
                 if stops { scene.stop(Duration::ZERO).await } else { scene.pass_the_deadline() }
             });
             let code = block_on(waiter).unwrap_err().code();
@@ -187,8 +186,8 @@ fn no_update_refills_a_rate() {
     {
         sample(SCHEDULES, expected, move || {
             let (scene, _) = server(rate(1.0), Limits::default());
-            scene.meanwhile(async move |scene| set_limits(&scene, rate(later)));
-            scene.meanwhile(async move |_| rt::advance_to(Duration::from_secs(elapsed)));
+            scene.at_some_point(async move |scene| set_limits(&scene, rate(later)));
+            scene.at_some_point(async move |_| rt::advance_to(Duration::from_secs(elapsed)));
             successes(&scene, 4)
         });
     }

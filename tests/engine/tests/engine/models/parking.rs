@@ -40,7 +40,7 @@ fn stream(ends_the_call: bool) -> Arc<Scene> {
     let scene = Scene::new(Setting::client(Shape::Duplex), &[LEFT_OPEN], |policy, _| {
         policy.interceptors.insert(1, listener(&signal, ends_the_call));
     });
-    scene.meanwhile(async move |_| signal.set());
+    scene.at_some_point(async move |_| signal.set());
     scene
 }
 
@@ -148,7 +148,7 @@ fn next_gets_its_outcome_under_a_waker_of_the_interceptors_own() {
         let opened = scene.open();
         scene.carrier.peers.join();
         scene.meanwhile(async |scene| scene.carrier.send(Step::Trailers));
-        scene.meanwhile(async |scene| scene.pass_the_deadline());
+        scene.at_some_point(async |scene| scene.pass_the_deadline());
         block_on(read_to_end(opened));
         scene.finish_one_call();
         scene.journal.outermost().map(name)
