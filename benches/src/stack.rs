@@ -60,6 +60,10 @@ pub struct Policy {
     pub retry: bool,
     /// The default timeout.
     pub timeout: Option<Duration>,
+    /// How many rules, none of which matches a call.
+    pub other_rules: usize,
+    /// On a server, concurrency and rate limits that are never reached.
+    pub limits: bool,
 }
 
 impl Policy {
@@ -68,7 +72,12 @@ impl Policy {
 
     /// Only interceptors.
     pub const fn no_ops(no_ops: usize) -> Self {
-        Self { no_ops, retry: false, timeout: None }
+        Self { no_ops, retry: false, timeout: None, other_rules: 0, limits: false }
+    }
+
+    /// Rules for methods and for services, in turn.
+    fn patterns(self) -> impl Iterator<Item = String> {
+        (0..self.other_rules).map(|n| format!("/other.Service{n}/{}", ["Method", "*"][n % 2]))
     }
 
     fn chain(self) -> Chain {
@@ -206,7 +215,11 @@ struct Ends {
 
 impl Ends {
     async fn retune(self, on_client: Option<Policy>, on_server: Option<Policy>) -> Running {
-        let methods = Methods::from_descriptors(DESCRIPTORS).unwrap();
+        // Descriptors would reject a rule for no method.
+        let methods = match on_client.is_some_and(|policy| policy.other_rules > 0) {
+            true => Methods::new().idempotent("/echo.Echo/Get").unwrap(),
+            false => Methods::from_descriptors(DESCRIPTORS).unwrap(),
+        };
         let mut server = Server::builder().methods(methods.clone()).add_service(self.service);
         let mut channel = Channel::builder(self.address).methods(methods);
         if let Some((cert, key)) = &self.pem {
@@ -227,7 +240,13 @@ impl Ends {
         let server = within(&self.host, || match on_server {
             Some(wanted) => {
                 let set = |it: &mut retune::ServerPolicy| {
-                    (it.interceptors, it.timeout) = (wanted.chain(), wanted.timeout)
+                    (it.interceptors, it.timeout) = (wanted.chain(), wanted.timeout);
+                    wanted.patterns().for_each(|pattern| {
+                        it.rule(&pattern).set_interceptors(Policy::no_ops(1).chain())
+                    });
+                    if wanted.limits {
+                        (it.limits.concurrency, it.limits.rate) = (Some(1000), Some(1e6));
+                    }
                 };
                 server.control().update(set).unwrap();
                 server.serve(self.listener)
@@ -240,6 +259,9 @@ impl Ends {
                     RetryOptions { initial_backoff: Duration::ZERO, ..Default::default() };
                 let set = |it: &mut retune::Policy| {
                     (it.interceptors, it.timeout) = (wanted.chain(), wanted.timeout);
+                    wanted.patterns().for_each(|pattern| {
+                        it.rule(&pattern).set_interceptors(Policy::no_ops(1).chain())
+                    });
                     it.retry = if wanted.retry { Retry::BuiltIn(at_once) } else { Retry::Disabled };
                 };
                 channel.control().update(set).unwrap();

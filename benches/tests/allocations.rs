@@ -1,4 +1,4 @@
-//! A counting allocator's view of the direct path. The gates check the same under DHAT.
+//! A counting allocator's view of the direct path. Unlike the gates, it sees bytes too.
 
 use retune_benches::scenario::Scenario;
 use retune_benches::{Policy, Stack};
@@ -15,6 +15,7 @@ fn the_empty_policy_adds_no_allocation_on_either_side() {
     let reference = allocated(None, None);
     assert_eq!(allocated(Some(Policy::EMPTY), None), reference);
     assert_eq!(allocated(None, Some(Policy::EMPTY)), reference);
+    assert_eq!(allocated(Some(Policy::EMPTY), Some(Policy::EMPTY)), reference);
 }
 
 #[test]
