@@ -187,7 +187,7 @@ impl Control<Policy> {
         self.edit(|policy| policy.retry = retry.clone())
     }
 
-    /// The bytes held so that requests can be sent again. It never exceeds 64 MiB.
+    /// The bytes held so that requests can be sent again.
     pub fn replay_bytes(&self) -> usize {
         self.engine.shared.carrier.replay.held()
     }

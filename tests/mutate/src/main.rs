@@ -1,10 +1,11 @@
-//! Checks the checks: breaks core in a temporary copy, one way at a time, and requires a model to
+//! Checks the checks: breaks core or the runtime in a temporary copy, one way at a time, and requires a model to
 //! fail each time.
 //!
 //! ```text
-//! cargo run -p retune-mutate
+//! cargo run -p retune-mutate [PART OF A MUTANT'S NAME]
 //! ```
 
+mod faults;
 mod mutants;
 mod sandbox;
 mod suite;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 
 use mutants::Mutant;
 use sandbox::Sandbox;
-use suite::{Model, Suite, TARGETS, Verdict};
+use suite::{Model, Suite, Target, Verdict};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -25,8 +26,15 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let mutants = mutants::all(&sandbox)?;
-    let models = pass_unmodified(&sandbox)?;
+    let (mut mutants, wanted) =
+        (mutants::all(&sandbox)?, std::env::args().nth(1).unwrap_or_default());
+    mutants.retain(|mutant| mutant.name.contains(&wanted));
+    if mutants.is_empty() {
+        return Err(format!("no mutant's name contains {wanted:?}").into());
+    }
+    let is_needed = |target: &Target| mutants.iter().any(|mutant| mutant.targets.contains(target));
+    let targets: Vec<_> = Target::ALL.iter().copied().filter(is_needed).collect();
+    let models = pass_unmodified(&sandbox, &targets)?;
 
     let mut survivors = 0;
     for mutant in &mutants {
@@ -41,8 +49,8 @@ fn run() -> Result<()> {
 }
 
 /// Requires every model to pass. Returns them smallest first, which finds most catches at once.
-fn pass_unmodified(sandbox: &Sandbox) -> Result<Vec<Model>> {
-    let suite = Suite::build(sandbox, TARGETS)?;
+fn pass_unmodified(sandbox: &Sandbox, targets: &[Target]) -> Result<Vec<Model>> {
+    let suite = Suite::build(sandbox, targets)?;
     let mut models = Vec::new();
     println!("executions  model");
     for model in suite.models()? {
@@ -65,13 +73,15 @@ fn is_caught(sandbox: &Sandbox, mutant: &Mutant, models: &[Model]) -> Result<boo
     let build = || Suite::build(sandbox, mutant.targets);
     let suite = sandbox.with_file(&mutant.file, &mutant.source, build)?;
     'targets: for &target in mutant.targets {
-        for model in models.iter().filter(|model| model.target == target) {
+        let mut own: Vec<_> = models.iter().filter(|model| model.target == target).collect();
+        own.sort_by_key(|model| !model.name.contains(mutant.hint));
+        for model in own {
             if let Verdict::Failed { reason } = suite.run(model)? {
                 println!("  caught by {model}\n    {reason}");
                 continue 'targets;
             }
         }
-        println!("  SURVIVED {target}");
+        println!("  SURVIVED {}", target.name());
         return Ok(false);
     }
     Ok(true)

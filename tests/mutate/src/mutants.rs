@@ -1,10 +1,11 @@
-//! The ways to break core: each ordering weakened, and four faults in the protocols.
+//! The ways to break Retune: each ordering in core weakened, and each listed fault.
 
 use std::path::{Path, PathBuf};
 
 use crate::Result;
+use crate::faults::{FAULTS, Fault};
 use crate::sandbox::{Sandbox, files};
-use crate::suite::TARGETS;
+use crate::suite::Target;
 
 /// One file with one fault in it.
 pub struct Mutant {
@@ -12,7 +13,9 @@ pub struct Mutant {
     pub file: PathBuf,
     pub source: String,
     /// Each of these targets must have a model that fails.
-    pub targets: &'static [&'static str],
+    pub targets: &'static [Target],
+    /// Part of the name of a model to try first.
+    pub hint: &'static str,
 }
 
 const WEAKER: [(&str, &[&str]); 4] = [
@@ -20,42 +23,6 @@ const WEAKER: [(&str, &[&str]); 4] = [
     ("Release", &["Relaxed"]),
     ("AcqRel", &["Acquire", "Release", "Relaxed"]),
     ("SeqCst", &["Relaxed"]),
-];
-
-struct Fault {
-    name: &'static str,
-    file: &'static str,
-    /// Each text to replace must occur exactly once, so a fault cannot quietly stop applying.
-    edits: &'static [(&'static str, &'static str)],
-}
-
-const FAULTS: [Fault; 4] = [
-    Fault {
-        name: "no grace wait",
-        file: "core/src/cell/epoch.rs",
-        edits: &[("sync::pause(round);", "break;")],
-    },
-    Fault {
-        name: "flip before swap",
-        file: "core/src/cell/mod.rs",
-        edits: &[
-            ("let old = Word(self.current.swap(", "let swap = || Word(self.current.swap("),
-            ("drop(writer);", "let old = swap(); drop(writer);"),
-        ],
-    },
-    Fault {
-        name: "publish after stop",
-        file: "core/src/cell/mod.rs",
-        edits: &[("if writer.closed ||", "if")],
-    },
-    Fault {
-        name: "a lost wake-up: unlock between checking for the drain and registering",
-        file: "core/src/gate.rs",
-        edits: &[(
-            "if !state.waiters.iter()",
-            "drop(state); state = self.drain.lock(); if !state.waiters.iter()",
-        )],
-    },
 ];
 
 pub fn all(sandbox: &Sandbox) -> Result<Vec<Mutant>> {
@@ -66,7 +33,7 @@ pub fn all(sandbox: &Sandbox) -> Result<Vec<Mutant>> {
     if mutants.is_empty() {
         return Err("found no orderings in core/src".into());
     }
-    for fault in &FAULTS {
+    for fault in FAULTS {
         mutants.push(fault.apply(sandbox)?);
     }
     Ok(mutants)
@@ -89,7 +56,8 @@ fn weakened_orderings(file: &Path, source: &str) -> Vec<Mutant> {
                 file: file.into(),
                 source: [before, weaker, after].concat(),
                 // shuttle runs every ordering as `SeqCst`.
-                targets: &["loom"],
+                targets: &[Target::Loom],
+                hint: "",
             }));
         }
     }
@@ -98,14 +66,14 @@ fn weakened_orderings(file: &Path, source: &str) -> Vec<Mutant> {
 
 impl Fault {
     fn apply(&self, sandbox: &Sandbox) -> Result<Mutant> {
-        let Self { name, file, edits } = self;
+        let Self { name, file, edits, targets, hint } = *self;
         let mut source = sandbox.read(file.as_ref())?;
-        for (old, new) in *edits {
+        for (old, new) in edits {
             if source.matches(old).count() != 1 {
                 return Err(format!("{name}: {file} must contain `{old}` exactly once").into());
             }
             source = source.replace(old, new);
         }
-        Ok(Mutant { name: format!("{file}: {name}"), file: file.into(), source, targets: TARGETS })
+        Ok(Mutant { name: format!("{file}: {name}"), file: file.into(), source, targets, hint })
     }
 }

@@ -8,12 +8,19 @@ use tempfile::TempDir;
 use crate::Result;
 
 /// Paths given to a sandbox are relative to its root.
-pub struct Sandbox(TempDir);
+pub struct Sandbox {
+    copy: TempDir,
+    /// It outlasts the copy, so that the next run need not build the dependencies.
+    pub build_directory: PathBuf,
+}
 
 impl Sandbox {
     pub fn new() -> Result<Self> {
         let origin = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-        let sandbox = Self(TempDir::with_prefix("retune-mutate-")?);
+        let sandbox = Self {
+            copy: TempDir::with_prefix("retune-mutate-")?,
+            build_directory: origin.join("target/mutate"),
+        };
         for file in files(&origin, "".as_ref())? {
             let copy = sandbox.root().join(&file);
             fs::create_dir_all(copy.with_file_name(""))?;
@@ -23,7 +30,7 @@ impl Sandbox {
     }
 
     pub fn root(&self) -> &Path {
-        self.0.path()
+        self.copy.path()
     }
 
     pub fn read(&self, file: &Path) -> Result<String> {

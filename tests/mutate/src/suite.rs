@@ -1,4 +1,4 @@
-//! Builds the loom and shuttle targets, and runs their models.
+//! Builds the targets that hold models, and runs those.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -12,18 +12,37 @@ use serde_json::Value;
 use crate::Result;
 use crate::sandbox::Sandbox;
 
-pub const TARGETS: &[&str] = &["loom", "shuttle"];
 const TIME_LIMIT: Duration = Duration::from_secs(180);
+
+/// A test target that holds models.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Target {
+    Loom,
+    Shuttle,
+    Engine,
+}
+
+impl Target {
+    pub const ALL: &[Self] = &[Self::Loom, Self::Shuttle, Self::Engine];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Loom => "loom",
+            Self::Shuttle => "shuttle",
+            Self::Engine => "engine",
+        }
+    }
+}
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Model {
-    pub target: &'static str,
-    name: String,
+    pub target: Target,
+    pub name: String,
 }
 
 impl fmt::Display for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.target, self.name)
+        write!(f, "{} {}", self.target.name(), self.name)
     }
 }
 
@@ -34,17 +53,18 @@ pub enum Verdict {
 
 /// The test binaries of one build.
 pub struct Suite {
-    binaries: BTreeMap<&'static str, PathBuf>,
+    binaries: BTreeMap<Target, PathBuf>,
     log: PathBuf,
 }
 
 impl Suite {
-    pub fn build(sandbox: &Sandbox, targets: &[&'static str]) -> Result<Self> {
+    pub fn build(sandbox: &Sandbox, targets: &[Target]) -> Result<Self> {
         let build = Command::new("cargo")
-            .args(["test", "--no-run", "--package=retune-models"])
+            .args(["test", "--no-run", "--package=retune-models", "--package=retune-engine-models"])
             .args(["--no-default-features", "--features=loom"])
-            .args(targets.iter().map(|target| format!("--test={target}")))
-            .args(["--target-dir=target", "--message-format=json-render-diagnostics"])
+            .args(targets.iter().map(|target| format!("--test={}", target.name())))
+            .arg("--message-format=json-render-diagnostics")
+            .env("CARGO_TARGET_DIR", &sandbox.build_directory)
             .env("RUSTFLAGS", "--cap-lints=allow")
             .current_dir(sandbox.root())
             .output()?;
@@ -57,9 +77,10 @@ impl Suite {
             .collect::<serde_json::Result<_>>()?;
         let mut binaries = BTreeMap::new();
         for &target in targets {
-            let mut artifacts = messages.iter().filter(|it| it["target"]["name"] == target);
+            let mut artifacts = messages.iter().filter(|it| it["target"]["name"] == target.name());
             let binary = artifacts.find_map(|artifact| artifact["executable"].as_str());
-            binaries.insert(target, binary.ok_or(format!("cargo built no {target}"))?.into());
+            binaries
+                .insert(target, binary.ok_or(format!("cargo built no {}", target.name()))?.into());
         }
         Ok(Self { binaries, log: sandbox.root().join("model.log") })
     }
@@ -77,7 +98,7 @@ impl Suite {
     /// Each model gets a process, because a failure under loom often ends in an abort.
     pub fn run(&self, model: &Model) -> Result<Verdict> {
         let log = File::create(&self.log)?;
-        let mut child = Command::new(&self.binaries[model.target])
+        let mut child = Command::new(&self.binaries[&model.target])
             .args(["--exact", &model.name, "--nocapture", "--quiet"])
             .env("RUST_BACKTRACE", "0")
             .stdout(log.try_clone()?)

@@ -11,7 +11,7 @@ use http_body::{Body, Frame};
 use tonic::{Code, Status};
 
 use crate::attempt::carrier::{Attempt, Carrier};
-use crate::rt::{Home, Latch, Local, Mutex, Origin, lock};
+use crate::rt::{Home, Latch, Local, Mutex, Origin, lock_uncounted as lock};
 use crate::wire::status;
 
 /// One step of the far side's answer.

@@ -192,3 +192,19 @@ fn no_update_refills_a_rate() {
         });
     }
 }
+
+#[test]
+fn a_limit_that_is_not_reached_takes_no_lock() {
+    sample(1, [0], || {
+        let scene = Scene::new(Setting::server(Shape::Unary), &[ONE_REPLY], |policy, _| {
+            (policy.limits, policy.interceptors) = (concurrency(9, 9), Chain::new());
+            *policy.rule(PATH) = Default::default();
+            policy.rule(PATH).limits.rate = Some(9.0);
+        });
+        let before = rt::LOCKS.get();
+        assert_eq!(block_on(scene.call()).0, Code::Ok);
+        let locks = rt::LOCKS.get() - before;
+        scene.finish();
+        locks
+    });
+}

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
-use super::{Home, Instant, Mutex, Registration, lock};
+use super::{Home, Instant, Mutex, Registration, lock_uncounted as lock};
 
 #[derive(Default)]
 struct Clock {

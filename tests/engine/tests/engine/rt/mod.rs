@@ -18,7 +18,17 @@ pub(crate) use self::home::{Home, Origin};
 pub(crate) use self::joint::Joint;
 pub(crate) use self::local::{Flag, Local, Seldom};
 
+thread_local! {
+    /// How often the runtime's own code has taken a lock.
+    pub(crate) static LOCKS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    LOCKS.set(LOCKS.get() + 1);
+    lock_uncounted(mutex)
+}
+
+pub(crate) fn lock_uncounted<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
@@ -40,19 +50,19 @@ pub(crate) struct Latch(Mutex<(bool, Vec<Waker>)>);
 
 impl Latch {
     pub(crate) fn set(&self) {
-        let (_, waiters) = std::mem::replace(&mut *lock(&self.0), (true, Vec::new()));
+        let (_, waiters) = std::mem::replace(&mut *lock_uncounted(&self.0), (true, Vec::new()));
         waiters.into_iter().for_each(Waker::wake);
     }
 
     pub(crate) fn is_set(&self) -> bool {
-        lock(&self.0).0
+        lock_uncounted(&self.0).0
     }
 
     /// As with tokio's, only the latest poll's waker is woken, and none once the wait is dropped.
     pub(crate) fn wait(&self) -> impl Future<Output = ()> + Send {
         let registration = Registration::default();
         poll_fn(move |cx| {
-            let (is_set, waiters) = &mut *lock(&self.0);
+            let (is_set, waiters) = &mut *lock_uncounted(&self.0);
             if *is_set {
                 return Poll::Ready(());
             }
