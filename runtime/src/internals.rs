@@ -7,11 +7,12 @@ use tonic::Status;
 use tonic::body::Body;
 use tower::Service;
 
-use crate::call::{send_direct, serve_direct};
-use crate::engine::deadline::Deadline;
+use crate::attempt::carrier::{Attempt, Carrier};
+use crate::layer::{RequestBody, ResponseFuture};
 use crate::server::Services;
 pub use crate::transport::client::target::parse as parse_target;
 use crate::transport::server::{Answer, Incoming};
+use crate::wire::buffered::Buffered;
 pub use crate::wire::framing::{Framing, Reassembler};
 pub use crate::wire::pushback::parse as parse_pushback;
 pub use crate::wire::timeout::{encode as encode_timeout, parse as parse_timeout};
@@ -32,13 +33,15 @@ impl Service<Request<Body>> for WithoutPolicy {
 
     #[inline]
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        send_direct(&mut self.0.transport, request, None, Deadline::default(), Default::default())
+        ResponseFuture::unadmitted(
+            self.0.transport.carry(request.map(Buffered::new), Attempt::default()),
+        )
     }
 }
 
 /// Starts a server whose calls skip the same.
 pub fn serve_without_policy(server: UnboundServer, listener: impl Into<Listener>) -> Server {
-    server.start(listener.into(), Bare)
+    Server::start(server.control(), listener.into(), server.settings, Bare(server.services))
 }
 
 #[derive(Clone)]
@@ -50,6 +53,7 @@ impl Answer for Bare {
 
     #[inline]
     fn answer(&self, request: Request<Incoming>) -> Option<Self::Future> {
-        Some(serve_direct(&mut self.0.handlers.clone(), request, None, Deadline::default()))
+        let request = request.map(RequestBody::direct);
+        Some(ResponseFuture::unadmitted(self.0.handlers.clone().carry(request, Attempt::default())))
     }
 }

@@ -1,8 +1,9 @@
 //! Change a running gRPC client's or server's interceptors, retry policy and timeout.
 //!
-//! A *policy* is interceptors, retry and a default timeout. Publishing one through a [`Control`]
-//! makes a numbered, immutable *generation*. Each call captures one generation as it starts and
-//! keeps it to its end, so no call sees half of a change.
+//! A *policy* is interceptors, retry or hedging, timeouts, limits and balancing, with rules for
+//! particular methods. Publishing one through a [`Control`] makes a numbered, immutable
+//! *generation*. Each call captures one generation as it starts and keeps it to its end, so no call
+//! sees half of a change.
 //!
 //! [`Channel`] and [`Server`] replace tonic's under unchanged generated stubs. [`ClientLayer`] and
 //! [`ServerLayer`] are the same policy code as tower layers over another transport.
@@ -43,6 +44,7 @@
 //! ```
 
 #![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod attempt;
 mod balance;
@@ -93,14 +95,17 @@ pub use self::server::{GrpcServer, Route, Server, ServerBuilder, UnboundServer};
 pub use self::telemetry::Telemetry;
 pub use self::transport::client::{Target, WaitForReady};
 pub use self::transport::server::Listener;
+#[cfg(feature = "tls")]
+pub use self::transport::tls;
+pub use self::transport::{Http2, Keepalive, memory};
 pub use self::wire::framing::Message;
-#[allow(unused_imports)]
-pub use self::{balance::*, transport::*};
 
 /// Makes a doctest of each snippet in the manual.
 #[cfg(all(doctest, feature = "tls", feature = "opentelemetry"))]
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/interceptors.md")]
+#[doc = include_str!("../../docs/policy.md")]
+#[doc = include_str!("../../docs/limits.md")]
 #[doc = include_str!("../../docs/retry.md")]
 #[doc = include_str!("../../docs/telemetry.md")]
 #[doc = include_str!("../../docs/recipes.md")]

@@ -38,13 +38,7 @@ impl Entrance {
             && !self.inspects_every_call
             && timeout::find(request.headers()).is_none()
         {
-            return send_direct(
-                carrier,
-                request,
-                Some(ticket),
-                Deadline::default(),
-                Steering::default(),
-            );
+            return send_direct(carrier, request, ticket, Deadline::default(), Steering::default());
         }
         self.send_by_plan(ticket, carrier, request)
     }
@@ -72,7 +66,7 @@ impl Entrance {
             && one_way.is_none()
         {
             let steering = plan.steering;
-            return send_direct(carrier, request, Some(ticket), deadline, steering);
+            return send_direct(carrier, request, ticket, deadline, steering);
         }
 
         let one_way = one_way.map(|places| (Arc::clone(places), Arc::clone(&ticket.lane().home)));
@@ -101,10 +95,10 @@ impl Entrance {
 }
 
 #[inline]
-pub(crate) fn send_direct<C: Carrier<Outgoing>>(
+fn send_direct<C: Carrier<Outgoing>>(
     carrier: &mut C,
     request: Request<Body>,
-    ticket: Option<Ticket>,
+    ticket: Ticket,
     deadline: Deadline,
     steering: Steering,
 ) -> ResponseFuture<C::Future> {

@@ -23,8 +23,6 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-#[cfg(feature = "internals")]
-pub(crate) use self::{client::send_direct, server::serve_direct};
 use crate::engine::Engine;
 use crate::telemetry::Telemetry;
 

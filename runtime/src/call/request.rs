@@ -39,7 +39,7 @@ pin_project! {
 
 impl<B> RequestBody<B> {
     #[inline]
-    pub(super) fn direct(body: B) -> Self {
+    pub(crate) fn direct(body: B) -> Self {
         Self { path: Path::Direct { body } }
     }
 

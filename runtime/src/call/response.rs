@@ -54,12 +54,19 @@ impl<F> ResponseFuture<F> {
     pub(super) fn direct(
         reply: F,
         why_waiting: fn(&F) -> Option<HoldUp>,
-        ticket: Option<Ticket>,
+        ticket: Ticket,
         deadline: Deadline,
     ) -> Self {
-        Self {
-            path: Path::Direct { reply, timer: Timer::default(), why_waiting, deadline, ticket },
-        }
+        let (timer, ticket) = (Timer::default(), Some(ticket));
+        Self { path: Path::Direct { reply, timer, why_waiting, deadline, ticket } }
+    }
+
+    /// The same future with nothing in it, as the gates' reference.
+    #[cfg(feature = "internals")]
+    #[inline]
+    pub(crate) fn unadmitted(reply: F) -> Self {
+        let (timer, deadline, ticket) = Default::default();
+        Self { path: Path::Direct { reply, timer, why_waiting: |_| None, deadline, ticket } }
     }
 
     #[inline]

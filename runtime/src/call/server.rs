@@ -41,7 +41,7 @@ impl Entrance {
             && !self.inspects_every_call
             && timeout::find(request.headers()).is_none()
         {
-            return serve_direct(handlers, request, Some(ticket), Deadline::default());
+            return serve_direct(handlers, request, ticket, Deadline::default());
         }
         self.serve_by_plan(ticket, handlers, request)
     }
@@ -79,15 +79,15 @@ impl Entrance {
         if is_late {
             return ResponseFuture::failed(status::deadline_exceeded());
         }
-        serve_direct(handlers, request, Some(ticket), deadline)
+        serve_direct(handlers, request, ticket, deadline)
     }
 }
 
 #[inline]
-pub(crate) fn serve_direct<B, C: Carrier<RequestBody<B>>>(
+fn serve_direct<B, C: Carrier<RequestBody<B>>>(
     handlers: &mut C,
     request: Request<B>,
-    ticket: Option<Ticket>,
+    ticket: Ticket,
     deadline: Deadline,
 ) -> ResponseFuture<C::Future> {
     let reply = handlers.carry(request.map(RequestBody::direct), Attempt::default());

@@ -52,6 +52,20 @@ impl Server {
         ServerBuilder::default()
     }
 
+    pub(crate) fn start(
+        control: ServerControl,
+        listener: Listener,
+        settings: Settings,
+        answer: impl Answer + Clone,
+    ) -> Self {
+        let local_addr = listener.local_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
+        Self {
+            engine: control.engine,
+            local_addr,
+            transport: Transport::start(listener, settings, answer),
+        }
+    }
+
     /// The handle that changes this server's policy.
     pub fn control(&self) -> ServerControl {
         Control::new(&self.engine)
@@ -105,7 +119,7 @@ impl fmt::Debug for Server {
 #[must_use]
 pub struct UnboundServer {
     pub(crate) services: Services,
-    settings: Settings,
+    pub(crate) settings: Settings,
 }
 
 impl UnboundServer {
@@ -127,19 +141,7 @@ impl UnboundServer {
     ///
     /// Outside a tokio runtime.
     pub fn serve(self, listener: impl Into<Listener>) -> Server {
-        self.start(listener.into(), |services| services)
-    }
-
-    pub(crate) fn start<A: Answer + Clone>(
-        self,
-        listener: Listener,
-        answer: impl FnOnce(Services) -> A,
-    ) -> Server {
-        Server {
-            engine: Arc::clone(&self.services.entrance.engine),
-            local_addr: listener.local_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into()),
-            transport: Transport::start(listener, self.settings, answer(self.services)),
-        }
+        Server::start(self.control(), listener.into(), self.settings, self.services)
     }
 }
 
