@@ -1,6 +1,6 @@
 //! The gates.
 
-use crate::paths::PEERS;
+use crate::paths::UNLIMITED;
 use crate::{Costs, limits};
 
 struct Gates<'a> {
@@ -37,7 +37,7 @@ pub fn hold(costs: &Costs) -> bool {
     );
     let (mut gates, limits) = (Gates { costs, passed: 0, failed: 0 }, limits::read());
     println!();
-    for (path, cost) in costs.iter().filter(|(path, _)| !PEERS.contains(path)) {
+    for (path, cost) in costs.iter().filter(|(path, _)| !UNLIMITED.contains(path)) {
         let [instructions, allocations] = limits.get(*path).copied().unwrap_or_default();
         gates.at_most(&format!("{path}: instructions"), cost.instructions, instructions);
         // Rounded, because h2 renews its read buffer once in about a hundred calls.
@@ -71,6 +71,8 @@ pub fn hold(costs: &Costs) -> bool {
     gates.instruction_ratio("empty", "tonic", 0.78);
     gates.instruction_ratio("full", "tonic", 0.83);
     gates.instruction_ratio("capture", "load_full", 0.99);
+    gates.instruction_ratio("methods_40000", "methods_10000", 4.4);
+    gates.instruction_ratio("update_10000_held", "update", 1.2);
 
     println!("\ngates: {} passed, {} failed", gates.passed, gates.failed);
     gates.failed == 0

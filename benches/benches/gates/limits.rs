@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use crate::Costs;
-use crate::paths::PEERS;
+use crate::paths::UNLIMITED;
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gates/limits.txt");
 const HEADER: &str =
@@ -26,7 +26,7 @@ pub fn read() -> BTreeMap<String, [f64; 2]> {
 }
 
 pub fn write(costs: &Costs) {
-    let lines = costs.iter().filter(|(path, _)| !PEERS.contains(path)).map(|(path, cost)| {
+    let lines = costs.iter().filter(|(path, _)| !UNLIMITED.contains(path)).map(|(path, cost)| {
         format!("{path:<18} {:>7.1} {:>3.0}\n", cost.instructions * MARGIN, cost.allocations)
     });
     fs::write(FILE, HEADER.to_owned() + &lines.collect::<String>()).unwrap();

@@ -5,6 +5,7 @@
 
 mod callgrind;
 mod checks;
+mod growth;
 mod limits;
 mod paths;
 

@@ -1,4 +1,4 @@
-//! What is counted: a unary call under each kind of policy, and one read of a cell.
+//! What is counted: a unary call under each kind of policy, one read of a cell, and two large jobs.
 
 use std::hint::black_box;
 use std::sync::Arc;
@@ -10,11 +10,21 @@ use retune_benches::{Link, Policy, Stack};
 use retune_core::cell::Cell;
 use retune_core::lanes::Lanes;
 
+use crate::growth::{read_descriptors, update_while_holding};
+
 /// Calls or captures in each measurement.
 pub const REPEATS: u64 = 200;
 
-/// Other people's code, which is counted only to compare with.
-pub const PEERS: [&str; 3] = ["tonic", "hand_built", "load_full"];
+/// Other people's code, and jobs that are no part of a call. They are counted only to compare.
+pub const UNLIMITED: [&str; 7] = [
+    "tonic",
+    "hand_built",
+    "load_full",
+    "methods_10000",
+    "methods_40000",
+    "update",
+    "update_10000_held",
+];
 
 const EMPTY: Policy = Policy::EMPTY;
 const MINUTE: Duration = Duration::from_secs(60);
@@ -22,7 +32,7 @@ const TIMEOUT: Policy = Policy { timeout: Some(MINUTE), ..EMPTY };
 const RETRY: Policy = Policy { retry: true, ..EMPTY };
 
 /// The slowest to set up is first.
-const PATHS: [(&str, fn()); 25] = [
+const PATHS: [(&str, fn()); 29] = [
     ("replaced", || {
         let scenario = Scenario::of(Stack::EMPTY);
         scenario.running.churn(100_000);
@@ -50,6 +60,10 @@ const PATHS: [(&str, fn()); 25] = [
     ("rules_1", || other_rules(1)),
     ("rules_1000", || other_rules(1000)),
     ("limits", || get(Stack::both(EMPTY, Policy { limits: true, ..EMPTY }))),
+    ("methods_10000", || read_descriptors(10_000)),
+    ("methods_40000", || read_descriptors(40_000)),
+    ("update", || update_while_holding(0)),
+    ("update_10000_held", || update_while_holding(10_000)),
     ("capture", || read(Cell::new(Lanes::at_least(4), Some(7)), Cell::capture)),
     ("load_full", || read(ArcSwap::new(Arc::new(7)), ArcSwap::load_full)),
 ];
@@ -91,7 +105,7 @@ fn read<C, T>(cell: C, read: impl Fn(&C) -> T) {
 
 /// Callgrind counts only inside this.
 #[inline(never)]
-fn measured(work: &mut dyn FnMut()) {
+pub fn measured(work: &mut dyn FnMut()) {
     black_box(work)();
     // Keeps the call above from becoming a jump.
     black_box(());
