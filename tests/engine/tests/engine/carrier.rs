@@ -124,12 +124,13 @@ impl<B: Body<Data = Bytes, Error = Status> + Send + 'static> Carrier<B> for Scri
 /// An attempt's future, and then its body.
 pub struct Answer {
     line: Arc<Line>,
+    has_ended: bool,
     _held: Arc<()>,
 }
 
 impl Answer {
     fn of(line: &Arc<Line>) -> Self {
-        Self { line: Arc::clone(line), _held: Arc::clone(&line.holders) }
+        Self { line: Arc::clone(line), has_ended: false, _held: Arc::clone(&line.holders) }
     }
 
     fn poll_step(&self, cx: &mut Context<'_>) -> Poll<Result<Step, Status>> {
@@ -158,10 +159,15 @@ impl Body for Answer {
     type Error = Status;
 
     fn poll_frame(
-        self: Pin<&mut Self>,
+        mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        Poll::Ready(Some(ready!(self.poll_step(cx)).map(|step| match step {
+        if self.has_ended {
+            return Poll::Ready(None);
+        }
+        let step = ready!(self.poll_step(cx));
+        self.has_ended = !matches!(step, Ok(Step::Message));
+        Poll::Ready(Some(step.map(|step| match step {
             Step::Message => Frame::data(Bytes::from_static(&[0; 5])),
             _ => Frame::trailers(status::to_trailers(Ok(HeaderMap::new()))),
         })))
