@@ -8,6 +8,7 @@ use crate::paths::REPEATS;
 /// Makes this program run one path, and nothing else.
 pub const RUN_FLAG: &str = "--run";
 
+const MEASURED: &str = "gates::paths::measured";
 const ALLOCATING: [&str; 4] = ["malloc", "calloc", "realloc", "posix_memalign"];
 
 /// What one call or capture costs.
@@ -22,7 +23,8 @@ pub struct Cost {
 pub fn measure(path: &str) -> Cost {
     let file = format!("{}/callgrind.{path}.out", env!("CARGO_TARGET_TMPDIR"));
     let run = Command::new("valgrind")
-        .args(["--quiet", "--tool=callgrind", "--toggle-collect=gates::paths::measured"])
+        .args(["--quiet", "--tool=callgrind", &format!("--toggle-collect={MEASURED}")])
+        .arg(format!("--zero-before={MEASURED}"))
         .args(["--compress-strings=no", "--compress-pos=no", "--separate-recs=1"])
         .arg(format!("--callgrind-out-file={file}"))
         .arg(std::env::current_exe().unwrap())

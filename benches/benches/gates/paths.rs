@@ -103,10 +103,9 @@ fn read<C, T>(cell: C, read: impl Fn(&C) -> T) {
     measured(&mut || (0..REPEATS).for_each(|_| drop(black_box(read(black_box(&cell))))));
 }
 
-/// Callgrind counts only inside this.
+/// Callgrind counts only inside this. It ends the process, or calls made later would count too.
 #[inline(never)]
 pub fn measured(work: &mut dyn FnMut()) {
-    black_box(work)();
-    // Keeps the call above from becoming a jump.
-    black_box(());
+    work();
+    std::process::exit(0);
 }

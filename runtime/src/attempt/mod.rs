@@ -1,5 +1,6 @@
 //! A call's attempts, and the seam to whatever carries them.
 
+pub(crate) mod arrived;
 pub(crate) mod carrier;
 mod decide;
 pub(crate) mod history;
@@ -11,11 +12,11 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::Poll;
 
-use http::Response;
 use tokio::sync::oneshot;
 use tonic::Status;
 use tonic::body::Body;
 
+use self::arrived::Arrived;
 use self::carrier::{Attempt, Carrier, HoldUp};
 use self::running::Running;
 use self::schedule::Schedule;
@@ -29,7 +30,7 @@ use crate::wire::buffered::Buffered;
 pub(crate) type Outgoing = Buffered<Body>;
 
 /// A response as far as its headers, or why there is none.
-pub(crate) type Answer<B> = Result<Response<Buffered<B>>, Status>;
+pub(crate) type Answer<B> = Result<Arrived<B>, Status>;
 
 /// What the attempts of a call borrow from its driver.
 #[derive(Clone, Copy)]

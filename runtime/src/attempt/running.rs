@@ -3,25 +3,26 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use http::{Request, Response};
+use http::Request;
 use pin_project_lite::pin_project;
 use tonic::Status;
 
+use super::arrived::{Arrived, Head};
 use super::carrier::{Attempt, Carrier};
 use super::history::History;
 use super::{Answer, Borrowed, Outgoing};
 use crate::engine::replay::Charge;
 use crate::policy::retry::Retry;
 use crate::rt::Instant;
-use crate::wire::buffered::{Buffered, Frames, Messages, Rest};
-use crate::wire::framing::Framing;
+use crate::wire::buffered::Messages;
+use crate::wire::framing::{self, Framing};
 use crate::wire::status;
 
 pin_project! {
     pub(super) struct Running<C: Carrier<Outgoing>> {
         #[pin]
         sending: C::Future,
-        response: Option<Response<Buffered<C::Body>>>,
+        response: Option<Arrived<C::Body>>,
         // What has been read of a first message that spans frames.
         partial: Option<Box<(Framing, Charge)>>,
         pub(super) number: u32,
@@ -50,7 +51,7 @@ impl Failed {
         if self.cause != Cause::Server {
             return Err(self.status);
         }
-        Ok(status::trailers_only(Err(self.status), Buffered::ended(Frames::default(), Ok(None))))
+        Ok(Arrived { head: Head::only_a_status(Err(self.status)), body: None })
     }
 }
 
@@ -85,8 +86,8 @@ impl<C: Carrier<Outgoing>> Running<C> {
 
     /// Counts it against its endpoint, for being too slow.
     pub(super) fn blame(&self) {
-        match self.response.as_ref().map(|response| &response.body().rest) {
-            Some(Rest::Open(body)) => C::blame_body(body),
+        match self.response.as_ref().and_then(|response| response.body.as_ref()) {
+            Some(body) => C::blame_body(body),
             _ => C::blame(&self.sending),
         }
     }
@@ -114,9 +115,7 @@ impl<C: Carrier<Outgoing>> Running<C> {
                     probe.resent(C::history(&this.sending).resends());
                 }
                 *this.may_be_unsent = false;
-                slot.insert(
-                    answer.map_err(|status| failed((status, Cause::Carrier)))?.map(Buffered::new),
-                )
+                slot.insert(answer.map_err(|status| failed((status, Cause::Carrier)))?.into())
             }
         };
         if !*this.may_repeat {
@@ -138,14 +137,14 @@ impl<C: Carrier<Outgoing>> Running<C> {
 /// Reads until the attempt has failed, or until a whole message or the replay cap makes it final.
 #[inline]
 fn poll_final<B: Messages>(
-    response: &mut Response<Buffered<B>>,
+    response: &mut Arrived<B>,
     partial: &mut Option<Box<(Framing, Charge)>>,
     call: Borrowed<'_>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<(), (Status, Cause)>> {
     let budget = &call.ticket.shared().carrier.replay;
-    while let Some(frame) = ready!(response.body_mut().poll_more(cx)) {
-        if partial.is_none() && crate::wire::framing::split(frame).is_some() {
+    while let Some(frame) = ready!(response.poll_more(cx)) {
+        if partial.is_none() && framing::split(frame).is_some() {
             return Poll::Ready(Ok(()));
         }
         let (framing, charge) =
@@ -159,10 +158,11 @@ fn poll_final<B: Messages>(
             return Poll::Ready(Ok(()));
         }
     }
-    let end = match &response.body().rest {
-        _ if status::code(response.headers()).is_some() => Ok(Some(response.headers().clone())),
-        Rest::Ended(end) => end.clone(),
-        Rest::Open(_) => return Poll::Ready(Ok(())),
+    let head = &response.head;
+    let end = if response.is_only_a_status() {
+        Ok(Some(head.parts.headers.clone()))
+    } else {
+        head.end.clone()
     };
     let cause = if end.is_ok() { Cause::Server } else { Cause::Carrier };
     Poll::Ready(status::from_end(end).map(drop).map_err(|status| (status, cause)))

@@ -23,7 +23,7 @@ use crate::attempt::{Answer, Outgoing};
 use crate::engine::deadline::Deadline;
 use crate::engine::plan::Around;
 use crate::engine::ticket::Ticket;
-use crate::interceptor::Call;
+use crate::interceptor::{Call, Facts};
 use crate::rt::{Mutex, lock};
 use crate::wire::buffered::Buffered;
 
@@ -50,17 +50,16 @@ impl<C: Carrier<Outgoing>> Carrier<Outgoing> for Intercepted<C> {
     const IS_INTERCEPTED: bool = true;
 
     fn carry(&mut self, request: Request<Outgoing>, attempt: Attempt) -> Self::Future {
-        let admitted = Admitted {
-            ticket: Held::Shared(Arc::clone(&self.ticket)),
-            around: Around::Attempt,
-            deadline: Deadline::at(attempt.deadline),
-            probe: None,
-            attempt: attempt.number,
-        };
+        let facts =
+            Facts { attempt: attempt.number, ..self.ticket.facts(Deadline::at(attempt.deadline)) };
+        let (parts, body) = request.into_parts();
+        let call = Call::new(parts, body.into_boxed(), facts);
+        let ticket = Held::Shared(Arc::clone(&self.ticket));
+        let admitted = Admitted { ticket, around: Around::Attempt, probe: None };
         let relay =
             Arc::new(Mutex::new(Relayed { history: attempt.history, ..Relayed::default() }));
         let terminal = Once { carrier: self.carrier.clone(), attempt, relay: Arc::clone(&relay) };
-        let caller = Caller::start(admitted, |_| request.map(Buffered::into_boxed), terminal);
+        let caller = Caller::start(admitted, call, |_, _| {}, terminal);
         Outer { inner: Some(caller), relay }
     }
 
@@ -131,7 +130,7 @@ impl<C: Carrier<Outgoing>> Terminal for Once<C> {
             progress
         });
         let (response, relay) = (response.await?, Arc::clone(&sending.relay));
-        Ok(response.map(|carried| Buffered::new(Inner { carried, blame: C::blame_body, relay })))
+        Ok(response.map(|carried| Inner { carried, blame: C::blame_body, relay }).into())
     }
 }
 

@@ -4,23 +4,20 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::Response;
 use http_body::Frame;
 use tonic::Status;
-use tonic::body::Body;
 
 use super::driver;
-use super::exchange::{Exchange, Head, Read, Verdict};
+use super::exchange::{Exchange, Read, Verdict};
 use super::scope::{Admitted, Scope};
 use super::seat::Driver;
 use super::terminal::Terminal;
-use crate::attempt::Answer;
-use crate::engine::deadline::Deadline;
+use crate::attempt::arrived::Head;
 use crate::engine::plan::Around;
 use crate::interceptor::{Call, Completed, Facts};
 use crate::policy::sealed::Side;
-use crate::rt::Joint;
-use crate::wire::buffered::{Buffered, End, Frames};
+use crate::rt::{Joint, Reused};
+use crate::wire::buffered::End;
 use crate::wire::status;
 
 /// Dropping it cancels the call.
@@ -44,55 +41,52 @@ enum Habit {
 }
 
 impl Caller {
-    /// `request` gives the call's request, once there is an exchange for its body to report to.
+    /// `connect` may give the call a body that reports to its exchange.
     #[inline(always)]
     pub(super) fn start(
         admitted: Admitted,
-        request: impl FnOnce(&Joint<Exchange>) -> http::Request<Body>,
+        mut call: Call,
+        connect: impl FnOnce(&mut Call, &Joint<Exchange>),
         terminal: impl Terminal,
     ) -> Self {
-        let Admitted { ref ticket, around, deadline, attempt, .. } = admitted;
-        let (traits, side, generation) = (ticket.traits, ticket.shared().side, ticket.number());
-        let Deadline { until_headers: deadline, whole: whole_deadline } = deadline;
-        let facts = Facts { traits, side, generation, attempt, deadline, whole_deadline };
+        let (ticket, Facts { traits, side, .. }) = (&*admitted.ticket, *call.facts());
         let habit = match traits.shape {
             _ if traits.has_one_reply() && side == Side::Client => Habit::ReadsToTheEnd,
             None => Habit::WaitsIfUnary,
             Some(_) => Habit::MayLeave,
         };
         let unwinds_in_a_task =
-            !matches!(around, Around::Attempt) && ticket.plan().has_interceptors();
+            !matches!(admitted.around, Around::Attempt) && ticket.plan().has_interceptors();
         let home = Arc::clone(&ticket.lane().home);
         home.0.settle();
         let call = Joint::new(|exchange| {
-            let call = Call::new(request(&exchange), facts);
-            driver::drive(Scope::new(admitted, exchange), call, terminal)
+            connect(&mut call, &exchange);
+            driver::drive(Scope::new(admitted, call.facts(), exchange), call, terminal)
         });
         Self { driver: Driver { call, home }, habit, unwinds_in_a_task, has_ended: false }
     }
 
     /// Waits for the response's headers, with the frames that came with them.
-    #[inline(always)]
-    pub(super) fn poll_head<B>(&mut self, cx: &mut Context<'_>) -> Poll<Answer<B>> {
+    #[inline]
+    pub(super) fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Reused<Head>, Status>> {
         self.driver.attend(cx);
-        let answer = self.driver.call.take_head(|head, verdict| {
-            self.has_ended = verdict.is_some();
-            let Some(Head { parts, frames, trailers, .. }) = head else {
-                return verdict
-                    .map_or(Poll::Pending, |verdict| Poll::Ready(only_a_status(verdict)));
-            };
-            let end = match verdict {
-                Some(Verdict { outcome: Ok(completed), .. }) if completed.is_plain() => {
-                    Ok(trailers)
+        let (head, verdict) = self.driver.call.take_head();
+        self.has_ended = verdict.is_some();
+        let Some(mut head) = head else {
+            return verdict.map_or(Poll::Pending, |it| only_a_status(it).into());
+        };
+        match verdict {
+            Some(Verdict { outcome: Ok(completed), .. }) if completed.is_plain() => {}
+            Some(verdict) => head.end = last_frame(verdict),
+            // Plain trailers stay with the head, and the chain may yet replace them.
+            None => {
+                head.end = Ok(None);
+                if self.habit != Habit::ReadsToTheEnd {
+                    self.driver.park();
                 }
-                verdict => verdict.map_or(Ok(None), last_frame),
-            };
-            Poll::Ready(Ok(Response::from_parts(parts, Buffered::ended(frames, end))))
-        });
-        if answer.is_ready() && !self.has_ended && self.habit != Habit::ReadsToTheEnd {
-            self.driver.park();
+            }
         }
-        answer
+        Poll::Ready(Ok(head))
     }
 
     /// The next message frame, or else the final status as trailers or an error.
@@ -124,12 +118,12 @@ impl Caller {
 }
 
 #[inline(never)]
-fn only_a_status<B>(Verdict { outcome, is_answered, .. }: Verdict) -> Answer<B> {
+fn only_a_status(Verdict { outcome, is_answered, .. }: Verdict) -> Result<Reused<Head>, Status> {
     let trailers = match outcome {
         Err(status) if !is_answered => return Err(status),
         outcome => outcome.map(Completed::into_trailers),
     };
-    Ok(status::trailers_only(trailers, Buffered::ended(Frames::default(), Ok(None))))
+    Ok(Head::only_a_status(trailers))
 }
 
 /// tonic ignores trailers that follow half a message, so there the status must be an error.

@@ -59,7 +59,6 @@ impl Entrance {
         let one_way = self.one_way.as_ref().filter(|_| ticket.traits.shape == Some(Shape::OneWay));
         let (plan, probe) =
             (ticket.plan(), Probe::start(self.telemetry.as_ref(), &ticket, &request));
-        let intercepts_attempts = !plan.stages(Around::Attempt).is_empty();
         if !plan.has_interceptors()
             && probe.is_none()
             && ticket.retry().is_none()
@@ -69,29 +68,36 @@ impl Entrance {
             return send_direct(carrier, request, ticket, deadline, steering);
         }
 
-        let one_way = one_way.map(|places| (Arc::clone(places), Arc::clone(&ticket.lane().home)));
-        let admitted =
-            |ticket| Admitted { ticket, around: Around::Call, deadline, probe, attempt: 0 };
-        let start = |written| {
-            let carrier = carrier.clone();
-            if !intercepts_attempts {
-                return Caller::start(
-                    admitted(Held::Alone(ticket)),
-                    |_| request,
-                    Sender { carrier, written },
-                );
-            }
-            let ticket = Arc::new(ticket);
-            let carrier = Intercepted { carrier, ticket: Arc::clone(&ticket) };
-            Caller::start(admitted(Held::Shared(ticket)), |_| request, Sender { carrier, written })
+        let (parts, body) = request.into_parts();
+        let call = Call::new(parts, body, ticket.facts(deadline));
+        let Some(places) = one_way else {
+            return ResponseFuture::driven(start(ticket, probe, call, carrier.clone(), None));
         };
-        match one_way {
-            Some((places, home)) => {
-                ResponseFuture::one_way(one_way::send(places, home, deadline, start))
-            }
-            None => ResponseFuture::driven(start(None)),
-        }
+        let (places, home) = (Arc::clone(places), Arc::clone(&ticket.lane().home));
+        let start = |written| start(ticket, probe, call, carrier.clone(), Some(written));
+        ResponseFuture::one_way(one_way::send(places, home, deadline, start))
     }
+}
+
+fn start<C: Carrier<Outgoing>>(
+    ticket: Ticket,
+    probe: Option<Box<Probe>>,
+    call: Call,
+    carrier: C,
+    written: Option<oneshot::Sender<()>>,
+) -> Caller {
+    let admitted = |ticket| Admitted { ticket, around: Around::Call, probe };
+    if ticket.plan().stages(Around::Attempt).is_empty() {
+        return Caller::start(
+            admitted(Held::Alone(ticket)),
+            call,
+            |_, _| {},
+            Sender { carrier, written },
+        );
+    }
+    let ticket = Arc::new(ticket);
+    let carrier = Intercepted { carrier, ticket: Arc::clone(&ticket) };
+    Caller::start(admitted(Held::Shared(ticket)), call, |_, _| {}, Sender { carrier, written })
 }
 
 #[inline]

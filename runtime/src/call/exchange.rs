@@ -5,17 +5,16 @@ use std::mem;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
-use http::HeaderMap;
-use http::response::Parts;
 use retune_core::completion::{Completion, Ending};
 use tonic::Status;
 
 use super::seat::SharedSeat;
 use super::terminal::OpenBody;
+use crate::attempt::arrived::Head;
 use crate::interceptor::Outcome;
 use crate::rt::atomic::{AtomicBool, Ordering};
-use crate::rt::{Mutex, lock};
-use crate::wire::buffered::{End, Frames, Item};
+use crate::rt::{Mutex, Reused, lock};
+use crate::wire::buffered::{End, Item};
 use crate::wire::framing::Framing;
 
 #[derive(Default)]
@@ -30,7 +29,9 @@ pub(super) struct Exchange {
 #[derive(Default)]
 struct State {
     /// The response's beginning, until the caller takes it.
-    head: Option<Head>,
+    head: Option<Reused<Head>>,
+    /// The caller may take that only with a verdict of OK.
+    is_withheld: bool,
     body: Body,
     framing: Framing,
     /// The call's final status, until the caller takes it.
@@ -41,15 +42,6 @@ struct State {
     driver: Option<Waker>,
     terminal: Option<Waker>,
     request_reader: Option<Waker>,
-}
-
-pub(super) struct Head {
-    pub(super) parts: Parts,
-    pub(super) frames: Frames,
-    /// Trailers that are only the status OK, which the outcome need not carry.
-    pub(super) trailers: Option<HeaderMap>,
-    /// The caller may take it only with a verdict of OK.
-    pub(super) is_withheld: bool,
 }
 
 /// The rest of the response, which the caller reads at its own pace.
@@ -106,9 +98,10 @@ impl Exchange {
         register(&mut lock(&self.state).driver, waker);
     }
 
-    #[inline(always)]
-    pub(super) fn offer(&self, head: Head) {
-        lock(&self.state).head.get_or_insert(head);
+    #[inline]
+    pub(super) fn offer(&self, head: Reused<Head>, is_withheld: bool) {
+        let mut state = lock(&self.state);
+        (state.head, state.is_withheld) = (Some(head), is_withheld);
     }
 
     /// Says how far the head's frames go, and gives what follows them.
@@ -151,12 +144,13 @@ impl Exchange {
         wake(caller.filter(|caller| !caller.will_wake(driver)));
     }
 
-    /// Gives `take` the head if the caller may have it, and the verdict if there is one.
-    #[inline(always)]
-    pub(super) fn take_head<T>(&self, take: impl FnOnce(Option<Head>, Option<Verdict>) -> T) -> T {
+    /// The head if the caller may have it, and the verdict if there is one.
+    #[inline]
+    pub(super) fn take_head(&self) -> (Option<Reused<Head>>, Option<Verdict>) {
         let mut state = lock(&self.state);
-        let is_ok = state.verdict.as_ref().is_some_and(|verdict| verdict.outcome.is_ok());
-        take(state.head.take_if(|head| is_ok || !head.is_withheld), state.verdict.take())
+        let may_show =
+            !state.is_withheld || state.verdict.as_ref().is_some_and(|it| it.outcome.is_ok());
+        (state.head.take_if(|_| may_show), state.verdict.take())
     }
 
     pub(super) fn poll_verdict(&self, cx: &mut Context<'_>) -> Poll<Verdict> {

@@ -22,10 +22,10 @@ pub(super) fn send(
     places: Arc<Semaphore>,
     home: Arc<LaneHome>,
     deadline: Deadline,
-    start: impl FnOnce(Option<oneshot::Sender<()>>) -> Caller,
+    start: impl FnOnce(oneshot::Sender<()>) -> Caller,
 ) -> BoxFuture<'static, Result<(), Status>> {
     let (tell_written, mut written) = oneshot::channel();
-    let caller = start(Some(tell_written));
+    let caller = start(tell_written);
     Box::pin(async move {
         // Past the deadline the call runs without a place, only to report that.
         let place = before(deadline.whole, &home.0, places.acquire_owned()).await;

@@ -14,10 +14,12 @@ use tonic::{Code, Status};
 
 use super::caller::Caller;
 use super::scope::{Admitted, Held};
+use crate::attempt::arrived::{Arrived, Head};
 use crate::attempt::carrier::HoldUp;
 use crate::engine::deadline::{Deadline, exceeded_while};
 use crate::engine::plan::Around;
 use crate::engine::ticket::Ticket;
+use crate::interceptor::Call;
 use crate::policy::sealed::Side;
 use crate::rt::Timer;
 use crate::wire::buffered::{Buffered, Frames, Messages};
@@ -157,9 +159,10 @@ fn keep_deadline<B: Messages>(
     };
     // A direct call's reply is never withheld, whatever its shape.
     ticket.traits = Default::default();
-    let (ticket, deadline) = (Held::Alone(ticket), Deadline::at(deadline.whole));
-    let admitted = Admitted { ticket, around: Around::Call, deadline, probe: None, attempt: 0 };
-    Err(Caller::start(admitted, |_| Request::default(), response))
+    let (no_request, nothing) = Request::default().into_parts();
+    let call = Call::new(no_request, nothing, ticket.facts(Deadline::at(deadline.whole)));
+    let admitted = Admitted { ticket: Held::Alone(ticket), around: Around::Call, probe: None };
+    Err(Caller::start(admitted, call, |_, _| {}, Arrived::from(response)))
 }
 
 /// A layer's transport knows nothing of stop, so its direct calls end at their next poll.
@@ -190,7 +193,7 @@ impl<B> ResponseBody<B> {
         let head = ready!(caller.as_mut().expect("polled after it was ready").poll_head(cx));
         let tail =
             caller.take().filter(|it| !it.has_ended).map_or(Tail::Direct(None), Tail::Driven);
-        Poll::Ready(Ok(head?.map(|ahead| Self { ahead, tail })))
+        Poll::Ready(Ok(Head::into_response(head?, |ahead| Self { ahead, tail })))
     }
 }
 

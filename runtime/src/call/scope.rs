@@ -15,7 +15,7 @@ use crate::engine::deadline::{Deadline, exceeded_while, has_passed};
 use crate::engine::plan::Around;
 use crate::engine::ticket::Ticket;
 use crate::interceptor::hooks::ResponseHooks;
-use crate::interceptor::{Completed, Outcome};
+use crate::interceptor::{Completed, Facts, Outcome};
 use crate::policy::sealed::Side;
 use crate::rt::{Flag, Instant, Joint, Seldom};
 use crate::telemetry::Probe;
@@ -25,10 +25,22 @@ use crate::wire::status;
 pub(super) struct Admitted {
     pub(super) ticket: Held,
     pub(super) around: Around,
-    pub(super) deadline: Deadline,
     pub(super) probe: Option<Box<Probe>>,
-    /// Its number, if it is one attempt of another call.
-    pub(super) attempt: u32,
+}
+
+impl Ticket {
+    #[inline(always)]
+    pub(super) fn facts(&self, Deadline { whole, until_headers }: Deadline) -> Facts {
+        let (traits, side, generation) = (self.traits, self.shared().side, self.number());
+        Facts {
+            traits,
+            side,
+            generation,
+            attempt: 0,
+            deadline: until_headers,
+            whole_deadline: whole,
+        }
+    }
 }
 
 /// A call with attempt interceptors shares its ticket with the driver of each attempt.
@@ -75,8 +87,9 @@ pub(super) struct Extras {
 
 impl Scope {
     #[inline(always)]
-    pub(super) fn new(admitted: Admitted, exchange: Joint<Exchange>) -> Self {
-        let Admitted { ticket, around, deadline, probe, .. } = admitted;
+    pub(super) fn new(admitted: Admitted, facts: &Facts, exchange: Joint<Exchange>) -> Self {
+        let Admitted { ticket, around, probe } = admitted;
+        let deadline = Deadline { whole: facts.whole_deadline, until_headers: facts.deadline };
         let (notes, extras, has_headers, is_answered, is_concluded) = Default::default();
         let _driver = ticket.shared().drivers.enter();
         Self {
@@ -109,8 +122,11 @@ impl Scope {
     }
 
     /// The deadline that applies now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn expiry(&self) -> Option<Instant> {
+        if self.deadline.until_headers.is_none() && self.extras.get().is_none() {
+            return None;
+        }
         let deadline = self.deadline();
         if self.has_headers.get() { deadline.whole } else { deadline.until_headers }
     }

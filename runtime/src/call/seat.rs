@@ -50,12 +50,14 @@ impl SharedSeat {
     #[inline]
     fn take(&self, new: Seat) -> bool {
         let is_free = |seat| matches!(seat, Caller | Parked | Summoned);
-        is_free(self.change(|seat| is_free(seat).then_some(new)))
+        new == Caller && self.is(Caller)
+            || is_free(self.change(|seat| is_free(seat).then_some(new)))
     }
 
     #[inline]
-    fn get(&self) -> Seat {
-        self.change(|_| None)
+    fn is(&self, seat: Seat) -> bool {
+        // Relaxed: as in `change`.
+        self.0.load(Ordering::Relaxed) == seat as u8
     }
 }
 
@@ -91,7 +93,7 @@ impl Driver {
     /// Parks it again if its task has not come, which one on a runtime that has ended never will.
     /// Returns whether it did.
     pub(super) fn rescue(&self) -> bool {
-        let is_stranded = self.call.seat.get() == Summoned;
+        let is_stranded = self.call.seat.is(Summoned);
         if is_stranded {
             self.park();
         }
@@ -109,7 +111,7 @@ impl Driver {
     /// as far as it can right here.
     #[inline]
     pub(super) fn release(&self, in_place: bool) {
-        if self.call.seat.get() != Done {
+        if !self.call.seat.is(Done) {
             self.release_unfinished(in_place);
         }
     }
@@ -168,7 +170,7 @@ struct Unanswered(Joint<Exchange>);
 
 impl Drop for Unanswered {
     fn drop(&mut self) {
-        if self.0.seat.get() == Summoned {
+        if self.0.seat.is(Summoned) {
             self.0.wake_caller();
         }
     }

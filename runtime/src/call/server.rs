@@ -15,6 +15,7 @@ use super::response::ResponseFuture;
 use super::scope::{Admitted, Held, Scope};
 use super::terminal::Terminal;
 use crate::attempt::Answer;
+use crate::attempt::arrived::Arrived;
 use crate::attempt::carrier::{Attempt, Carrier};
 use crate::engine::deadline::{Deadline, has_passed};
 use crate::engine::plan::Around;
@@ -22,7 +23,6 @@ use crate::engine::ticket::Ticket;
 use crate::error::BoxError;
 use crate::interceptor::Call;
 use crate::telemetry::Probe;
-use crate::wire::buffered::Buffered;
 use crate::wire::{status, timeout};
 
 impl Entrance {
@@ -66,15 +66,15 @@ impl Entrance {
             if is_late || ticket.try_limits() { Around::Call } else { Around::UnadmittedCall };
         let probe = Probe::start(self.telemetry.as_ref(), &ticket, &request);
         if probe.is_some() || !ticket.plan().stages(around).is_empty() {
-            let admitted =
-                Admitted { ticket: Held::Alone(ticket), around, deadline, probe, attempt: 0 };
-            let receive = |exchange: &_| {
-                request.map(|body| {
-                    tonic::body::Body::new(Received { body, exchange: Clone::clone(exchange) })
-                })
+            let (parts, body) = request.into_parts();
+            let call = Call::new(parts, Default::default(), ticket.facts(deadline));
+            let receive = |call: &mut Call, exchange: &_| {
+                *call.body_mut() =
+                    tonic::body::Body::new(Received { body, exchange: Clone::clone(exchange) });
             };
+            let admitted = Admitted { ticket: Held::Alone(ticket), around, probe };
             let handler = Handler { handlers: handlers.clone(), body: PhantomData };
-            return ResponseFuture::driven(Caller::start(admitted, receive, handler));
+            return ResponseFuture::driven(Caller::start(admitted, call, receive, handler));
         }
         if is_late {
             return ResponseFuture::failed(status::deadline_exceeded());
@@ -113,7 +113,7 @@ impl<B: 'static, C: Carrier<RequestBody<B>>> Terminal for Handler<C, B> {
                 if progress.is_pending() {
                     scope.notes.hears_cut.set(true);
                 }
-                progress.map_ok(|response| response.map(Buffered::new))
+                progress.map_ok(Arrived::from)
             })
             .await
         }

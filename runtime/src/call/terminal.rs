@@ -6,21 +6,22 @@ use std::mem;
 use std::task::{Context, Poll, ready};
 
 use http::header::CONTENT_TYPE;
+use http::response::Parts;
 use http::{HeaderMap, Response, StatusCode};
 use tonic::Status;
 use tonic::body::Body;
 
-use super::exchange::Head;
 use super::request;
 use super::scope::Scope;
 use crate::attempt::Answer;
+use crate::attempt::arrived::{Arrived, Head};
 use crate::engine::deadline::has_passed;
 use crate::interceptor::hooks::ResponseHooks;
 use crate::interceptor::{Call, Completed, Outcome};
 use crate::policy::sealed::Side;
 use crate::rt::Local;
 use crate::telemetry::Surroundings;
-use crate::wire::buffered::{Buffered, End, Frames, Item, Messages, Rest, poll_item};
+use crate::wire::buffered::{End, Item, Messages, poll_item};
 use crate::wire::decoding::Decoding;
 use crate::wire::framing::{self, Framing};
 use crate::wire::{headers, status};
@@ -32,7 +33,7 @@ pub(super) trait Terminal: Send + 'static {
     fn answer(self, scope: &Scope, call: Call) -> impl Future<Output = Answer<Self::Body>> + Send;
 }
 
-impl<B: Messages> Terminal for Response<Buffered<B>> {
+impl<B: Messages> Terminal for Arrived<B> {
     type Body = B;
 
     async fn answer(self, _: &Scope, _: Call) -> Answer<B> {
@@ -61,24 +62,24 @@ pub(super) fn run(
                     terminal.answer(scope, call).await?
                 }
             };
-            if status::code(response.headers()).is_some() {
-                return ended(
-                    scope,
-                    Ok(Some(response.into_parts().0.headers)),
-                    &Framing::default(),
-                );
-            }
-            let hooks = take_headers(scope, &mut response)?;
             poll_fn(|cx| {
-                response.body_mut().read_ahead(cx);
+                response.read_ahead(cx);
                 Poll::Ready(())
             })
             .await;
-            let is_held =
-                scope.ticket.traits.has_one_reply() && scope.ticket.shared().side == Side::Server;
-            if is_held && !(response.body().has_ended() && response.body().frames.is_one_message())
-            {
-                Box::pin(read_one_reply(response.body_mut())).await?;
+            if response.is_only_a_status() {
+                let status = mem::take(&mut response.head.parts.headers);
+                return ended(scope, Ok(Some(status)), &Framing::default());
+            }
+            let hooks = take_headers(scope, &mut response.head.parts)?;
+            let is_one_message = response.body.is_none() && response.head.frames.is_one_message();
+            if is_one_message && hooks.is_none() && is_only_ok(&response.head.end) {
+                scope.is_answered.set(true);
+                scope.exchange.offer(response.head, scope.ticket.traits.has_one_reply());
+                return Ok(Completed::PLAIN);
+            }
+            if scope.ticket.traits.has_one_reply() && scope.ticket.shared().side == Side::Server {
+                read_one_reply(&mut response).await?;
             }
             if let Some(outcome) = offer(scope, response, hooks) {
                 return outcome;
@@ -94,6 +95,11 @@ pub(super) fn run(
 }
 
 #[inline]
+fn is_only_ok(end: &End) -> bool {
+    matches!(end, Ok(Some(trailers)) if trailers.len() == 1 && status::is_ok(trailers))
+}
+
+#[inline(always)]
 fn count_messages(scope: &Scope, call: &mut Call) {
     if let Some((requests, responses)) = scope.probe.as_ref().and_then(|it| it.message_counters()) {
         request::screen(call, Default::default(), requests, &scope.exchange);
@@ -105,83 +111,55 @@ fn count_messages(scope: &Scope, call: &mut Call) {
 type MessageHooks = Option<Box<(ResponseHooks, Decoding)>>;
 
 /// Runs the header callbacks, and returns the hooks for what follows.
-#[inline]
-fn take_headers<B>(scope: &Scope, response: &mut Response<B>) -> Result<MessageHooks, Status> {
-    if response.status() != StatusCode::OK && scope.ticket.shared().side == Side::Server {
-        return Err(status::from_http(response.status(), mem::take(response.headers_mut())));
+#[inline(always)]
+fn take_headers(scope: &Scope, head: &mut Parts) -> Result<MessageHooks, Status> {
+    if head.status != StatusCode::OK && scope.ticket.shared().side == Side::Server {
+        return Err(status::from_http(head.status, mem::take(&mut head.headers)));
     }
     scope.has_headers.set(true);
     let Some(mut hooks) = scope.take_hooks() else { return Ok(None) };
-    let decoding = Decoding::new(response.headers(), hooks.limit);
-    hooks.edit(response.headers_mut())?;
+    let decoding = Decoding::new(&head.headers, hooks.limit);
+    hooks.edit(&mut head.headers)?;
     let has_more = !hooks.taps.is_empty() || hooks.wrap_stream.is_some();
     Ok(has_more.then(|| Box::new((*hooks, decoding))))
 }
 
 /// A server waits for the whole of a single reply. A second message is an error, which bounds that.
-async fn read_one_reply<B: Messages>(body: &mut Buffered<B>) -> Result<(), Status> {
-    let mut framing = body.frames.framing();
-    while !framing.is_past_one_message() {
-        if poll_fn(|cx| body.poll_framed(cx, &mut framing)).await.is_none() {
-            return Ok(());
+async fn read_one_reply<B: Messages>(response: &mut Arrived<B>) -> Result<(), Status> {
+    let mut framing = response.head.frames.framing();
+    poll_fn(move |cx| {
+        while !framing.is_past_one_message() {
+            let Some(frame) = ready!(response.poll_more(cx)) else { return Poll::Ready(Ok(())) };
+            framing.feed(frame);
         }
-    }
-    Err(Status::internal("a method declared to have one reply sent more"))
+        Poll::Ready(Err(Status::internal("a method declared to have one reply sent more")))
+    })
+    .await
 }
 
 /// Leaves the response for the caller to take. If it has ended already, returns how.
-#[inline(always)]
+#[inline(never)]
 fn offer<B: Messages>(
     scope: &Scope,
-    response: Response<Buffered<B>>,
+    Arrived { mut head, body }: Arrived<B>,
     mut hooks: MessageHooks,
 ) -> Option<Outcome> {
-    let (parts, Buffered { frames, rest }) = response.into_parts();
     if let Some((ResponseHooks { taps, .. }, decoding)) = hooks.as_deref_mut()
-        && let Err(panic) = frames.iter().try_for_each(|frame| taps.feed(frame, *decoding))
+        && let Err(panic) = head.frames.iter().try_for_each(|frame| taps.feed(frame, *decoding))
     {
         return Some(Err(panic));
     }
-    let is_withheld = scope.ticket.traits.has_one_reply();
-    match rest {
-        Rest::Ended(Ok(Some(trailers)))
-            if frames.is_one_message() && trailers.len() == 1 && status::is_ok(&trailers) =>
-        {
-            scope.is_answered.set(true);
-            scope.exchange.offer(Head { parts, frames, trailers: Some(trailers), is_withheld });
-            Some(Ok(Completed::PLAIN))
+    let (framing, end) = (head.frames.framing(), mem::replace(&mut head.end, Ok(None)));
+    let outcome = body.is_none().then(|| ended(scope, end, &framing));
+    let open = body.map(Body::new).map(|mut body| {
+        if let Some(wrap) = hooks.as_mut().and_then(|hooks| hooks.0.wrap_stream.take()) {
+            body = wrap(body);
         }
-        rest => offer_in_general(
-            scope,
-            Head { parts, frames, trailers: None, is_withheld },
-            rest,
-            hooks,
-        ),
-    }
-}
-
-#[inline(never)]
-fn offer_in_general<B: Messages>(
-    scope: &Scope,
-    mut head: Head,
-    rest: Rest<B>,
-    mut hooks: MessageHooks,
-) -> Option<Outcome> {
-    let framing = head.frames.framing();
-    let (open, outcome) = match rest {
-        Rest::Ended(end) => (None, Some(ended(scope, end, &framing))),
-        Rest::Open(body) => {
-            let surroundings = scope.probe.as_ref().map(|probe| probe.surroundings().clone());
-            let mut body = Body::new(body);
-            if let Some(wrap) = hooks.as_mut().and_then(|hooks| hooks.0.wrap_stream.take()) {
-                body = wrap(body);
-            }
-            head.is_withheld = false;
-            (Some(Box::new(OpenBody { body, hooks, surroundings })), None)
-        }
-    };
+        let surroundings = scope.probe.as_ref().map(|probe| probe.surroundings().clone());
+        Box::new(OpenBody { body, hooks, surroundings })
+    });
     scope.exchange.offer_rest(framing, open);
-    scope.exchange.offer(head);
+    scope.exchange.offer(head, outcome.is_some() && scope.ticket.traits.has_one_reply());
     outcome
 }
 
@@ -195,11 +173,11 @@ fn ended(scope: &Scope, end: End, framing: &Framing) -> Outcome {
 }
 
 fn reply_with<B>(message: &[u8]) -> Answer<B> {
-    let trailers = status::to_trailers(Ok(HeaderMap::new()));
-    let body = Buffered::ended(Frames::one(framing::frame(message, false)?), Ok(Some(trailers)));
-    let mut response = Response::new(body);
-    response.headers_mut().insert(CONTENT_TYPE, headers::GRPC);
-    Ok(response)
+    let mut head = Head::boxed(Response::new(()).into_parts().0);
+    head.parts.headers.insert(CONTENT_TYPE, headers::GRPC);
+    head.frames.push(framing::frame(message, false)?);
+    head.end = Ok(Some(status::to_trailers(Ok(HeaderMap::new()))));
+    Ok(Arrived { head, body: None })
 }
 
 /// The rest of a response, on its way past interceptors' hooks.

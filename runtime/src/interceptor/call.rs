@@ -16,7 +16,7 @@ use super::hooks::{ResponseHooks, Taps};
 use super::messages::Checks;
 use super::method::{Method, Traits};
 use super::side::Side;
-use crate::rt::Instant;
+use crate::rt::{Instant, Reused, Spare};
 use crate::wire::buffered::Buffered;
 use crate::wire::decoding;
 
@@ -35,9 +35,8 @@ use crate::wire::decoding;
 ///     }
 /// }
 /// ```
-pub struct Call(Box<Option<Contents>>);
+pub struct Call(pub(super) Reused<Contents>);
 
-/// Boxed, because a call is moved half a dozen times for each interceptor.
 pub(super) struct Contents {
     /// Everything but the headers, which are in `metadata`.
     parts: Parts,
@@ -49,6 +48,7 @@ pub(super) struct Contents {
 }
 
 /// What the engine knows of a call, besides its request.
+#[derive(Clone, Copy)]
 pub(crate) struct Facts {
     pub(crate) traits: Traits,
     pub(crate) side: Side,
@@ -59,11 +59,7 @@ pub(crate) struct Facts {
     pub(crate) whole_deadline: Option<Instant>,
 }
 
-thread_local! {
-    /// The box of the last call that this thread passed on, for its next. Most calls get through
-    /// their interceptors in one poll, so one is enough.
-    static SPARE: Cell<Option<Box<Option<Contents>>>> = const { Cell::new(None) };
-}
+thread_local!(static SPARE: Spare<Contents> = const { Cell::new(None) });
 
 /// What one interceptor has asked for. It takes effect when that passes the call on.
 #[derive(Default)]
@@ -80,80 +76,64 @@ pub(crate) struct Wishes {
 
 impl Call {
     #[inline(always)]
-    pub(crate) fn new(request: Request<Body>, facts: Facts) -> Self {
-        let mut boxed = SPARE.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        let (mut parts, body) = request.into_parts();
-        let metadata = MetadataMap::from_headers(mem::take(&mut parts.headers));
-        let (body, max_message_size) = (body.into(), decoding::DEFAULT_LIMIT);
-        boxed.get_or_insert(Contents {
-            parts,
-            metadata,
-            body,
-            facts,
-            max_message_size,
-            wishes: None,
-        });
-        Self(boxed)
+    pub(crate) fn new(mut parts: Parts, body: Body, facts: Facts) -> Self {
+        Self(Reused::new(&SPARE, || {
+            let metadata = MetadataMap::from_headers(mem::take(&mut parts.headers));
+            let (body, max_message_size) = (body.into(), decoding::DEFAULT_LIMIT);
+            Contents { parts, metadata, body, facts, max_message_size, wishes: None }
+        }))
     }
 
     #[inline(always)]
     pub(crate) fn into_request<B>(mut self, wrap: impl FnOnce(Body) -> B) -> Request<B> {
-        let Contents { mut parts, metadata, body, .. } =
-            self.0.take().expect("only spares are empty");
-        _ = SPARE.try_with(|spare| spare.set(Some(self.0)));
-        parts.headers = metadata.into_headers();
-        Request::from_parts(parts, wrap(body.into_inner()))
-    }
-
-    #[inline]
-    pub(super) fn contents(&self) -> &Contents {
-        Option::as_ref(&self.0).expect("only spares are empty")
-    }
-
-    #[inline]
-    pub(super) fn contents_mut(&mut self) -> &mut Contents {
-        Option::as_mut(&mut self.0).expect("only spares are empty")
+        let Contents { parts, metadata, .. } = &mut *self.0;
+        mem::swap(&mut parts.headers, metadata.as_mut());
+        self.0.into_inner(&SPARE, |Contents { parts, metadata, body, .. }| {
+            // It is empty and owns nothing, but dropping it would take 40 instructions to see that.
+            mem::forget(metadata);
+            Request::from_parts(parts, wrap(body.into_inner()))
+        })
     }
 
     #[inline]
     pub(crate) fn facts(&self) -> &Facts {
-        &self.contents().facts
+        &self.0.facts
     }
 
     pub(crate) fn body_mut(&mut self) -> &mut Body {
-        self.contents_mut().body.get_mut()
+        self.0.body.get_mut()
     }
 
     pub(crate) fn wishes(&mut self) -> &mut Wishes {
-        self.contents_mut().wishes.get_or_insert_default()
+        self.0.wishes.get_or_insert_default()
     }
 
     #[inline]
     pub(crate) fn has_wishes(&self) -> bool {
-        self.contents().wishes.is_some()
+        self.0.wishes.is_some()
     }
 
     /// Takes all but an answer, which goes on to the terminal.
     pub(crate) fn take_wishes(&mut self) -> Wishes {
-        let mut wishes = *self.contents_mut().wishes.take().unwrap_or_default();
+        let mut wishes = *self.0.wishes.take().unwrap_or_default();
         if let Some(read) = wishes.read.take() {
             *self.body_mut() = Body::new(read.into_inner());
         }
         if let Some(answer) = wishes.answer.take() {
             self.wishes().answer = Some(answer);
         }
-        wishes.response.limit = self.contents().max_message_size;
+        wishes.response.limit = self.0.max_message_size;
         wishes
     }
 
     #[inline]
     pub(crate) fn answer(&self) -> Option<&Bytes> {
-        self.contents().wishes.as_ref()?.answer.as_ref()
+        self.0.wishes.as_ref()?.answer.as_ref()
     }
 
     /// The method's path, shape and idempotency.
     pub fn method(&self) -> Method<'_> {
-        self.facts().traits.at(self.contents().parts.uri.path())
+        self.facts().traits.at(self.0.parts.uri.path())
     }
 
     /// The number of the generation that this call captured.
@@ -177,8 +157,8 @@ impl Call {
         let limit = deadline.into();
         let shorten =
             |old: &mut Option<Instant>| *old = Some(old.map_or(limit, |it| it.min(limit)));
-        shorten(&mut self.contents_mut().facts.deadline);
-        shorten(&mut self.contents_mut().facts.whole_deadline);
+        shorten(&mut self.0.facts.deadline);
+        shorten(&mut self.0.facts.whole_deadline);
         shorten(&mut self.wishes().deadline);
     }
 
@@ -213,22 +193,22 @@ impl Call {
 
     /// The request's metadata.
     pub fn metadata(&self) -> &MetadataMap {
-        &self.contents().metadata
+        &self.0.metadata
     }
 
     /// The request's metadata, to edit. Every attempt sends the result.
     pub fn metadata_mut(&mut self) -> &mut MetadataMap {
-        &mut self.contents_mut().metadata
+        &mut self.0.metadata
     }
 
     /// The request's extensions.
     pub fn extensions(&self) -> &Extensions {
-        &self.contents().parts.extensions
+        &self.0.parts.extensions
     }
 
     /// The request's extensions, to pass values to inner interceptors or the handler.
     pub fn extensions_mut(&mut self) -> &mut Extensions {
-        &mut self.contents_mut().parts.extensions
+        &mut self.0.parts.extensions
     }
 
     /// Lets `edit` read and change the response's headers before the caller gets them. If the

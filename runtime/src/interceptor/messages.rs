@@ -107,11 +107,11 @@ impl Call {
     /// The largest message, after decompression, that this interceptor and those inside it decode
     /// or check. The default is 4 MiB, as tonic's is.
     pub fn set_max_message_size(&mut self, bytes: usize) {
-        self.contents_mut().max_message_size = bytes;
+        self.0.max_message_size = bytes;
     }
 
     pub(crate) fn decoding(&self) -> Decoding {
-        Decoding::new(self.metadata().as_ref(), self.contents().max_message_size)
+        Decoding::new(self.metadata().as_ref(), self.0.max_message_size)
     }
 }
 

@@ -4,6 +4,7 @@ mod home;
 mod joint;
 mod latch;
 mod local;
+mod reused;
 mod timer;
 
 use std::any::Any;
@@ -18,6 +19,7 @@ pub(crate) use self::home::{Home, Origin};
 pub(crate) use self::joint::Joint;
 pub(crate) use self::latch::Latch;
 pub(crate) use self::local::{Flag, Local, Seldom};
+pub(crate) use self::reused::{Reused, Spare};
 pub(crate) use self::timer::Timer;
 
 /// Locks past poison: users' panics are contained before they can leave our state half changed.

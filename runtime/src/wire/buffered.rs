@@ -46,7 +46,12 @@ impl Frames {
     }
 
     #[inline]
-    fn has_several(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn has_several(&self) -> bool {
         self.later.as_ref().is_some_and(|later| !later.is_empty())
     }
 
@@ -134,7 +139,7 @@ impl<B> Buffered<B> {
 impl<B: Messages> Buffered<B> {
     /// Buffers one more frame and returns it, or `None` at the end of the body.
     #[inline]
-    pub(crate) fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Option<&Bytes>> {
+    fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Option<&Bytes>> {
         let Rest::Open(body) = &mut self.rest else { return Poll::Ready(None) };
         Poll::Ready(match ready!(poll_item(body, cx)) {
             Item::Data(data) => Some(self.frames.push(data)),

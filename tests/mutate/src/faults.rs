@@ -63,15 +63,13 @@ pub const FAULTS: &[Fault] = &[
         ("if draining.as_mut().poll(cx).is_ready() {", "if false {"),
     ], "stop_ends_a_backoff"),
     // One generation, and one ending.
-    in_runtime("the cell is read again for the attempts", "runtime/src/call/client.rs", &[(
-        "Intercepted { carrier, ticket: Arc::clone(&ticket) }",
-        "Intercepted { carrier, ticket: self.engine.admit().map_or_else(|_| Arc::clone(&ticket), |mut again| {
-            again.traits = ticket.traits;
-            Arc::new(again)
-        }) }",
+    in_runtime("the cell is read again for the chain", "runtime/src/call/client.rs", &[(
+        "let Some(places) = one_way else {",
+        "if let Ok(mut again) = self.engine.admit() { _ = again.choose_plan(call.method().path(), None); ticket = again; }
+        let Some(places) = one_way else {",
     )], "one_generation"),
     in_runtime("an ending is offered twice", DRIVER, &[("if !scope.is_concluded.get() {", "if true {")], "races_the_deadline"),
-    in_runtime("a halted link passes on the inner outcome", "runtime/src/interceptor/course.rs", &[
+    in_runtime("an interruption halts no stage", "runtime/src/interceptor/course.rs", &[
         ("self.halted_below.store(usize::MAX, Ordering::Relaxed)", "()"),
     ], "never_answered"),
     // Stop.

@@ -5,6 +5,8 @@ mod home;
 mod joint;
 #[path = "../../../../../runtime/src/rt/local.rs"]
 mod local;
+#[path = "../../../../../runtime/src/rt/reused.rs"]
+mod reused;
 
 use std::any::Any;
 use std::future::poll_fn;
@@ -17,6 +19,7 @@ pub(crate) use self::clock::{Timer, advance_to, now, start};
 pub(crate) use self::home::{Home, Origin};
 pub(crate) use self::joint::Joint;
 pub(crate) use self::local::{Flag, Local, Seldom};
+pub(crate) use self::reused::{Reused, Spare};
 
 thread_local! {
     /// How often the runtime's own code has taken a lock.

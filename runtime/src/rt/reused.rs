@@ -1,0 +1,50 @@
+//! A box for a large value that is passed through many hands within one poll.
+
+use std::cell::Cell;
+use std::ops::{Deref, DerefMut};
+use std::thread::LocalKey;
+
+/// Where a thread keeps the last box that it emptied. One is enough, since most are emptied in
+/// the poll that filled them.
+pub(crate) type Spare<T> = Cell<Option<Box<Option<T>>>>;
+
+/// It moves as one word, and is seldom allocated.
+pub(crate) struct Reused<T>(Box<Option<T>>);
+
+const FULL: &str = "only a spare is empty";
+
+impl<T> Reused<T> {
+    #[inline(always)]
+    pub(crate) fn new(spare: &'static LocalKey<Spare<T>>, make: impl FnOnce() -> T) -> Self {
+        let mut boxed = spare.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        boxed.get_or_insert_with(make);
+        Self(boxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_inner<R>(
+        mut self,
+        spare: &'static LocalKey<Spare<T>>,
+        unpack: impl FnOnce(T) -> R,
+    ) -> R {
+        let unpacked = unpack(self.0.take().expect(FULL));
+        _ = spare.try_with(|spare| spare.set(Some(self.0)));
+        unpacked
+    }
+}
+
+impl<T> Deref for Reused<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        Option::as_ref(&self.0).expect(FULL)
+    }
+}
+
+impl<T> DerefMut for Reused<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        Option::as_mut(&mut self.0).expect(FULL)
+    }
+}
