@@ -11,7 +11,7 @@ fn main() {
     let retrying = Stack::both(Policy { retry: true, ..empty }, empty);
     let [replaced, both] = Scenario::replaced_and_control(Stack::both(no_op, no_op));
     let scenarios = [
-        ("stock tonic", Scenario::of(Stack::Tonic)),
+        ("tonic", Scenario::of(Stack::Tonic)),
         ("no policy code", Scenario::of(Stack::REFERENCE)),
         ("empty policy", Scenario::of(Stack::EMPTY)),
         ("client no-op", Scenario::of(Stack::both(no_op, empty))),

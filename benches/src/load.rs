@@ -11,7 +11,7 @@ use crate::{Client, Link, Stack};
 
 /// The stacks of every row. The first is the baseline.
 pub const STACKS: [(&str, Stack); 4] = [
-    ("stock tonic", Stack::Tonic),
+    ("tonic", Stack::Tonic),
     ("tonic, hand-built", Stack::HandBuilt),
     ("Retune, empty", Stack::EMPTY),
     ("Retune, full", Stack::FULL),

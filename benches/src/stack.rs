@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
+use futures_util::future::LocalBoxFuture;
 use retune::internals::{WithoutPolicy, serve_without_policy};
 use retune::tls::{ClientTls, Identity, ServerTls};
 use retune::{
@@ -16,7 +17,6 @@ use tokio::task::JoinSet;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, ServerTlsConfig};
 use tonic::{Request, Status};
-use tower::layer::layer_fn;
 
 use crate::echo::Echo;
 use crate::hand_built::{Chained, Retrying};
@@ -27,8 +27,10 @@ use crate::stubs::echo_server::EchoServer;
 /// What carries the calls.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stack {
-    /// Stock tonic.
+    /// tonic at its best: one service, with no router.
     Tonic,
+    /// tonic as its examples have it, through `add_service`.
+    RoutedTonic,
     /// tonic with an `ArcSwap` chain of one no-op on each side, and tower's retry.
     HandBuilt,
     /// Retune, with this policy on the client and the server. `None` leaves out that side's
@@ -147,6 +149,8 @@ impl Client {
 pub struct Running {
     /// A connected client.
     pub client: Client,
+    /// Where the server listens.
+    pub address: SocketAddr,
     retune: Option<(Stack, Channel, Server)>,
     _tonic: JoinSet<Result<(), tonic::transport::Error>>,
 }
@@ -158,7 +162,12 @@ impl Running {
     }
 
     /// Starts `stack` on loopback, with its client on this runtime and its server on `host`.
-    pub async fn serving_on(host: Handle, stack: Stack, link: Link) -> Self {
+    pub fn serving_on(host: Handle, stack: Stack, link: Link) -> LocalBoxFuture<'static, Self> {
+        // Boxed here, or every benchmark would compile every stack again.
+        Box::pin(Self::join_ends(host, stack, link))
+    }
+
+    async fn join_ends(host: Handle, stack: Stack, link: Link) -> Self {
         let listener = host.spawn(TcpListener::bind("127.0.0.1:0")).await.unwrap().unwrap();
         let ends = Ends {
             host,
@@ -173,7 +182,7 @@ impl Running {
         };
         match stack {
             Stack::Retune(client, server) => ends.retune(client, server).await,
-            Stack::Tonic | Stack::HandBuilt => ends.tonic(stack == Stack::HandBuilt).await,
+            Stack::Tonic | Stack::RoutedTonic | Stack::HandBuilt => ends.tonic(stack).await,
         }
     }
 
@@ -271,10 +280,10 @@ impl Ends {
         };
         channel.connect().await.unwrap();
         let retune = Some((Stack::Retune(on_client, on_server), channel, server));
-        Running { client, retune, _tonic: JoinSet::new() }
+        Running { client, address: self.address, retune, _tonic: JoinSet::new() }
     }
 
-    async fn tonic(self, hand_built: bool) -> Running {
+    async fn tonic(self, stack: Stack) -> Running {
         let http2 = Http2::default();
         let mut server = tonic::transport::Server::builder()
             .initial_stream_window_size(http2.stream_window)
@@ -298,20 +307,21 @@ impl Ends {
 
         let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true));
         let mut serving = JoinSet::new();
-        within(&self.host, || {
-            if hand_built {
-                let mut server = server.layer(layer_fn(Chained::new));
-                serving.spawn(server.add_service(self.service).serve_with_incoming(incoming));
-            } else {
-                serving.spawn(server.add_service(self.service).serve_with_incoming(incoming));
+        within(&self.host, || match stack {
+            Stack::HandBuilt => {
+                serving.spawn(server.serve_with_incoming(Chained::new(self.service), incoming))
             }
+            Stack::RoutedTonic => {
+                serving.spawn(server.add_service(self.service).serve_with_incoming(incoming))
+            }
+            _ => serving.spawn(server.serve_with_incoming(self.service, incoming)),
         });
         let channel = endpoint.connect().await.unwrap();
-        let client = match hand_built {
+        let client = match stack == Stack::HandBuilt {
             true => Client::HandBuilt(EchoClient::new(Chained::new(Retrying(channel)))),
             false => Client::Tonic(EchoClient::new(channel)),
         };
-        Running { client, retune: None, _tonic: serving }
+        Running { client, address: self.address, retune: None, _tonic: serving }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Draws each stack's throughput against stock tonic's, as an SVG bar chart.
+//! Draws each stack's throughput against tonic's, as an SVG bar chart.
 
 use retune_benches::load::STACKS;
 
@@ -23,7 +23,7 @@ pub fn draw(results: &[Results]) -> String {
         16.0,
         24.0,
         "start",
-        "Calls per second, as a multiple of stock tonic's. Lines span the quartiles.",
+        "Calls per second, as a multiple of tonic's. Lines span the quartiles.",
     )];
     for (at, ((name, _), colour)) in STACKS[1..].iter().zip(COLOURS).enumerate() {
         let left = LEFT + at as f64 * 160.0;
@@ -48,7 +48,7 @@ pub fn draw(results: &[Results]) -> String {
         }
     }
     shapes.push(line((x(1.0), TOP - 8.0), (x(1.0), bottom), "4 3"));
-    shapes.push(text(x(1.0), bottom + 14.0, "middle", "stock tonic"));
+    shapes.push(text(x(1.0), bottom + 14.0, "middle", "tonic"));
 
     let (height, shapes) = (bottom + 26.0, shapes.join("\n"));
     format!(

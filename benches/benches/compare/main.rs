@@ -1,10 +1,10 @@
-//! Retune against stock tonic and a hand-built stack, under load over loopback.
+//! Retune against tonic and a hand-built stack, under load over loopback.
 //!
 //! A machine's speed drifts, so each round runs every stack briefly in a shuffled order, and a
 //! ratio is taken only within a round.
 //!
-//! Arguments: `--chart FILE`, `--apart` to give clients and servers a runtime each, and a part of
-//! a row's name.
+//! Arguments: `--chart FILE`, `--apart` to give clients and servers a runtime each, `--one-thread`
+//! to run both on one thread, and a part of a row's name.
 
 mod chart;
 mod report;
@@ -29,20 +29,23 @@ const UPDATE_INTERVAL: Duration = Duration::from_millis(1);
 fn main() {
     let (mut chart_file, mut filter) =
         (format!("{}/compare.svg", env!("CARGO_TARGET_TMPDIR")), String::new());
-    let mut apart = false;
+    let (mut apart, mut one_thread) = (false, false);
     let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
     while let Some(argument) = arguments.next() {
         match argument.as_str() {
             "--chart" => chart_file = arguments.next().expect("--chart takes a file"),
             "--apart" => apart = true,
+            "--one-thread" => one_thread = true,
             _ => filter = argument,
         }
     }
 
     let cores = thread::available_parallelism().unwrap().get();
     let workers = if apart { cores.div_ceil(2) } else { cores };
-    let new_runtime =
-        || Builder::new_multi_thread().worker_threads(workers).enable_all().build().unwrap();
+    let new_runtime = || match one_thread {
+        true => Builder::new_current_thread().enable_all().build().unwrap(),
+        false => Builder::new_multi_thread().worker_threads(workers).enable_all().build().unwrap(),
+    };
     let (runtime, second) = (new_runtime(), apart.then(new_runtime));
     let servers = second.as_ref().unwrap_or(&runtime).handle();
     let mut results = Vec::new();

@@ -68,8 +68,8 @@ pub fn hold(costs: &Costs) -> bool {
         costs["empty"].allocations.round(),
         45.0,
     );
-    gates.instruction_ratio("empty", "tonic", 0.78);
-    gates.instruction_ratio("full", "tonic", 0.83);
+    gates.instruction_ratio("empty", "routed_tonic", 0.78);
+    gates.instruction_ratio("full", "routed_tonic", 0.83);
     gates.instruction_ratio("capture", "load_full", 0.99);
     gates.instruction_ratio("methods_40000", "methods_10000", 4.4);
     gates.instruction_ratio("update_10000_held", "update", 1.2);

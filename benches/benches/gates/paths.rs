@@ -16,8 +16,9 @@ use crate::growth::{read_descriptors, update_while_holding};
 pub const REPEATS: u64 = 200;
 
 /// Other people's code, and jobs that are no part of a call. They are counted only to compare.
-pub const UNLIMITED: [&str; 7] = [
+pub const UNLIMITED: [&str; 8] = [
     "tonic",
+    "routed_tonic",
     "hand_built",
     "load_full",
     "methods_10000",
@@ -32,13 +33,14 @@ const TIMEOUT: Policy = Policy { timeout: Some(MINUTE), ..EMPTY };
 const RETRY: Policy = Policy { retry: true, ..EMPTY };
 
 /// The slowest to set up is first.
-const PATHS: [(&str, fn()); 29] = [
+const PATHS: [(&str, fn()); 30] = [
     ("replaced", || {
         let scenario = Scenario::of(Stack::EMPTY);
         scenario.running.churn(100_000);
         measure_calls(scenario.warmed_up());
     }),
     ("tonic", || get(Stack::Tonic)),
+    ("routed_tonic", || get(Stack::RoutedTonic)),
     ("hand_built", || get(Stack::HandBuilt)),
     ("reference", || get(Stack::REFERENCE)),
     ("empty_client", || get(Stack::Retune(Some(EMPTY), None))),
