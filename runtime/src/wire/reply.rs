@@ -10,11 +10,6 @@ use tonic::Status;
 
 use super::{headers, status};
 
-/// [`check_opening`] for a response that may have nothing more to say.
-pub(crate) fn check_head<B>(response: &mut Response<B>) -> Result<(), Status> {
-    check_opening(response, |_| true)
-}
-
 /// Fails if the response is not gRPC. One that is only a status passes, whatever its code. So
 /// does an HTTP error with gRPC's content type, if a status can still follow in its trailers.
 pub(crate) fn check_opening<B>(
@@ -32,11 +27,6 @@ pub(crate) fn check_opening<B>(
         _ => headers::is_grpc(fields) && !has_ended(response.body()),
     };
     if is_grpc { Ok(()) } else { Err(status::from_http(http, mem::take(response.headers_mut()))) }
-}
-
-/// [`check_closing`] for a response that began with HTTP 200.
-pub(crate) fn check_end<D>(last: Option<Frame<D>>) -> Frame<D> {
-    check_closing(StatusCode::OK, last)
 }
 
 /// The last frame of a response that began with `http`. It always has a status that tonic can read.

@@ -14,6 +14,7 @@ mod floods;
 mod further_connections;
 mod graceful_stops;
 mod health;
+mod http_fields;
 mod hung_backend;
 mod keepalive;
 mod limits;
