@@ -20,29 +20,32 @@ pub const RECOVERY: Duration = secs(1);
 
 pub async fn run(fleet: &Fleet, mut rng: Rng) {
     pause(&mut rng, 200..8_000).await;
-    let (client, count) = (fleet.any_client(&mut rng), rng.usize(1..=fleet.hosts.len()));
+    // Half of them strike every server, since a channel soon learns to avoid one.
+    let count = if rng.bool() { fleet.hosts.len() } else { rng.usize(1..=fleet.hosts.len()) };
+    let client = fleet.any_client(&mut rng);
     let (servers, began) = (fleet.any_servers(&mut rng, count), fleet.ledger.now());
-    let kind = rng.u8(..7);
+    let kind = rng.u8(..8);
     match kind {
         0 | 1 => partition(fleet, &mut rng, client, &servers).await,
-        2 => silence(fleet, client, &servers).await,
-        3 => sickness(fleet, &mut rng, &servers).await,
-        4 => return overload::run(fleet, &mut rng, &servers).await,
+        2 | 3 => silence(fleet, client, &servers).await,
+        4 => sickness(fleet, &mut rng, &servers).await,
+        5 => return overload::run(fleet, &mut rng, &servers).await,
         _ => return,
     }
-    fleet.ledger.excuse((kind != 3).then_some(client), began, RECOVERY);
+    fleet.ledger.excuse((kind != 4).then_some(client), began, RECOVERY);
     sleep(RECOVERY + millis(1)).await;
     burst(fleet, rng, 5, millis(50)).await;
 }
 
 /// Nothing passes for a while, new dials included, and then everything does.
 async fn partition(fleet: &Fleet, rng: &mut Rng, client: usize, servers: &[usize]) {
-    let length = millis(rng.choice([300, 2_500, 2_500, 6_000]).unwrap());
+    let length = millis(rng.choice([600, 2_500, 2_500, 6_000]).unwrap());
     fleet.ledger.tell("partition", format_args!("client {client}, {servers:?}, for {length:?}"));
     servers.iter().for_each(|&server| fleet.network.set_parted(client, server, true));
     // Requests that their callers have given up must not pile up behind the link.
-    let (bytes, calls) = if rng.bool() { (500 << 10, 40) } else { (10, 8) };
-    join(insist(fleet, client, bytes, calls, length / calls), sleep(length)).await;
+    let (bytes, gap) = if rng.bool() { (500 << 10, millis(70)) } else { (10, millis(300)) };
+    let calls = length.div_duration_f64(gap) as u32;
+    join(insist(fleet, client, bytes, calls, gap), sleep(length)).await;
     servers.iter().for_each(|&server| fleet.network.set_parted(client, server, false));
 }
 

@@ -97,6 +97,10 @@ impl Link {
         self.state().ends[CLIENT].closed
     }
 
+    pub fn is_stalled(&self) -> bool {
+        self.state().is_stalled
+    }
+
     pub fn is_open(&self) -> bool {
         self.state().ends.iter().any(|end| end.closed.is_none())
     }

@@ -59,7 +59,6 @@ fn for_each(seeds: Range<u64>, visit: impl Fn(u64) + Sync) {
 }
 
 #[test]
-#[ignore = "the transport does not hold every invariant yet"]
 fn every_seed_keeps_the_invariants() {
     let seeds = seeds_or(0..200);
     let (count, totals, failed) = (seeds.end - seeds.start, Mutex::default(), Mutex::new(vec![]));
@@ -92,7 +91,6 @@ fn every_seed_keeps_the_invariants() {
 }
 
 #[test]
-#[ignore = "the transport does not hold every invariant yet"]
 fn a_seed_replays_exactly() {
     for_each(seeds_or(0..10), |seed| {
         let (first, second) = (run::seed(seed), run::seed(seed));

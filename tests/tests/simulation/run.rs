@@ -13,11 +13,12 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::time::sleep;
 
 use crate::fleet::Fleet;
+use crate::link::Link;
 use crate::{faults, invariants, operations, policies, traffic};
 
 /// The fleet at rest, and the simulation's own records.
 const FIXED_BYTES: usize = 1 << 20;
-/// Both ends' buffers, and what ended calls may leave queued behind a peer that does not read.
+/// Both ends' buffers and records.
 const CONNECTION_BYTES: usize = 1 << 20;
 /// The spare buffers that a thread keeps, and what tokio sets up once.
 const LEFTOVER_BYTES: i64 = 8 * (64 << 10) + (24 << 10);
@@ -73,10 +74,11 @@ fn simulate(seed: u64) -> Report {
     let fleet = heap.count(|| runtime.block_on(async { Fleet::start(&mut rng) }));
 
     let life = heap.count(|| runtime.spawn(live(Arc::clone(&fleet), rng)));
-    let mut is_within_bounds = true;
+    let (mut is_within_bounds, mut for_calls) = (true, 0);
     while !life.is_finished() {
         heap.count(|| runtime.block_on(async { sleep(millis(100)).await }));
-        is_within_bounds = is_within_bounds && check_memory(&runtime, &fleet, &heap);
+        is_within_bounds =
+            is_within_bounds && check_memory(&runtime, &fleet, &heap, &mut for_calls);
     }
     heap.count(|| drop(life));
 
@@ -100,10 +102,15 @@ fn simulate(seed: u64) -> Report {
     report
 }
 
-fn check_memory(runtime: &Runtime, fleet: &Fleet, heap: &Heap) -> bool {
-    let _clock = runtime.enter();
-    let (calls, links) = (fleet.ledger.bytes_of_open_calls(), fleet.network.open_links());
-    let allowed = FIXED_BYTES + calls + links * CONNECTION_BYTES + fleet.network.bytes_in_transit();
+/// `for_calls` carries over from the last check. What calls have queued on a stalled link stays
+/// there after they end, so while there is one their allowance does not fall. It must not be
+/// outgrown either, however many more calls come and go.
+fn check_memory(runtime: &Runtime, fleet: &Fleet, heap: &Heap, for_calls: &mut usize) -> bool {
+    let (_clock, network) = (runtime.enter(), &fleet.network);
+    let queued = if network.links(Link::is_stalled).is_empty() { 0 } else { *for_calls };
+    *for_calls = fleet.ledger.bytes_of_open_calls().max(queued);
+    let links = network.open_links();
+    let allowed = FIXED_BYTES + *for_calls + links * CONNECTION_BYTES + network.bytes_in_transit();
     fleet.ledger.require(heap.0 <= allowed as i64, || {
         format!("{} bytes are held, but {links} links and the open calls allow {allowed}", heap.0)
     })
