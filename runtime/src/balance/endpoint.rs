@@ -29,6 +29,8 @@ pub(super) struct Endpoint {
     pub(super) connections: u32,
     /// All its connections are at their stream limit, and it may have another.
     pub(super) wants_more: bool,
+    /// It has streams free, but a socket that takes no writes.
+    pub(super) is_jammed: bool,
     pub(super) health: Health,
     dial: Dial,
     /// Why its last dial failed.
@@ -67,6 +69,7 @@ impl Endpoint {
             standing: Arc::new(Standing::new(bit, now)),
             connections: 0,
             wants_more: false,
+            is_jammed: false,
             health,
             dial: Dial { number: 0, began: now, was_asked: false, stage: Stage::Over },
             failure: None,
@@ -121,7 +124,7 @@ impl Endpoint {
         }
         self.connections += 1;
         (self.dial.stage, self.failure) = (Stage::Over, None);
-        (self.connected_at, self.wants_more) = (now, false);
+        (self.connected_at, self.wants_more, self.is_jammed) = (now, false, false);
     }
 
     /// Returns whether the failure counts, which a stale one does not.

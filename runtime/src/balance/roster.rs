@@ -33,6 +33,16 @@ pub(crate) enum Action {
     Rewatch,
 }
 
+/// Whether an endpoint's connections can take another call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Room {
+    Free,
+    /// All are at the server's limit on streams, so a further one would help.
+    Full,
+    /// Those with a stream free have sockets that take no writes.
+    Jammed,
+}
+
 /// How far the target has been turned into addresses.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Lookup {
@@ -178,10 +188,12 @@ impl Roster {
         self.edit_all(|endpoint| endpoint.forgive(now));
     }
 
-    /// Says whether all of an endpoint's connections are at their stream limit.
-    pub(crate) fn set_full(&mut self, id: EndpointId, is_full: bool) {
+    pub(crate) fn set_room(&mut self, id: EndpointId, room: Room) {
         let max = self.max_connections;
-        self.edit(id, |endpoint| endpoint.wants_more = is_full && endpoint.connections < max);
+        self.edit(id, |endpoint| {
+            endpoint.wants_more = room == Room::Full && endpoint.connections < max;
+            endpoint.is_jammed = room == Room::Jammed;
+        });
     }
 
     /// Sets the service whose health is watched.
@@ -286,6 +298,10 @@ impl Roster {
     pub(crate) fn hold_up(&self, checks_health: bool) -> String {
         let mut connected = self.index.connected.iter().map(|id| &self.endpoints[id]);
         match connected.find(|it| !checks_health || it.health == Health::Serving) {
+            Some(jammed) if jammed.is_jammed => {
+                let address = jammed.report().address;
+                format!("waiting for a stream: the connection to {address} takes no writes")
+            }
             Some(full) => {
                 let EndpointReport { address, connections, .. } = full.report();
                 format!(

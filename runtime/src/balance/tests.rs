@@ -10,7 +10,7 @@ use tonic::Code;
 use super::health::Health;
 use super::pick::{Candidate, Picker, Wish};
 use super::redial::Pace;
-use super::roster::{Action, EndpointId, Lookup, Roster};
+use super::roster::{Action, EndpointId, Lookup, Room, Roster};
 use super::standing::Standing;
 use crate::policy::balancing::{Balancer, CircuitBreaker, EndpointState};
 
@@ -73,7 +73,9 @@ impl World {
                 roster.lost(id, random.bool(), now);
                 self.connections.insert(id, count - 1);
             }
-            (8, Some((id, 1..))) => roster.set_full(id, random.bool()),
+            (8, Some((id, 1..))) => {
+                roster.set_room(id, [Room::Free, Room::Full, Room::Jammed][random.usize(..3)])
+            }
             (9, Some((id, 1..))) => roster.set_health(id, "", Health::Unwell(String::new())),
             (10, _) => roster.set_health_check(random.bool().then(|| Arc::from(""))),
             (11, _) => _ = roster.demand(now),

@@ -107,3 +107,20 @@ async fn a_deadline_that_passes_before_the_request_has_left_says_what_it_waited_
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_deadline_that_passes_behind_a_peer_that_reads_nothing_says_so() {
+    let network = Network::default();
+    let (mut accepted, channel) = (network.listen("a"), network.channel("a:1"));
+    let accept = async { crate::frames::HandWritten::accept(accepted.recv().await.unwrap()).await };
+    let (_silent, connected) = tokio::join!(accept, channel.connect());
+    connected.unwrap();
+    let mut outcome = Ok(());
+    for _ in 0..2_000 {
+        let mut request = within(millis(10), note(""));
+        // Headers need no window, so they fill the socket.
+        request.metadata_mut().insert("padding", "x".repeat(8 << 10).parse().unwrap());
+        outcome = put_request(&channel, request).await;
+    }
+    assert_fails(outcome, Code::DeadlineExceeded, "the connection to a:1 takes no writes");
+}

@@ -17,7 +17,7 @@ use super::resolve::Change;
 use super::target::Endpoint;
 use super::watches::{Watch, Watches};
 use super::{dial, health};
-use crate::balance::roster::EndpointId;
+use crate::balance::roster::{EndpointId, Room};
 use crate::balance::standing::Standing;
 
 /// Events are taken this many at a time, so that one publication covers them all.
@@ -131,7 +131,7 @@ impl Members {
         }
         let is_full = member.links.iter().all(|held| held.link.connection.is_full());
         let mut state = self.pool.state();
-        state.roster.set_full(id, is_full);
+        state.roster.set_room(id, if is_full { Room::Full } else { Room::Jammed });
         state.roster.demand(Instant::now());
     }
 
@@ -201,7 +201,7 @@ impl Members {
                 let Some(at) = position(number) else { return };
                 member.links[at].room = None;
                 member.is_crowded.store(false, Ordering::Relaxed);
-                self.pool.state().roster.set_full(id, false);
+                self.pool.state().roster.set_room(id, Room::Free);
             }
         }
     }
