@@ -3,16 +3,20 @@
 mod fleet;
 mod member;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use etcd_client::{ConnectOptions, Permission};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, IsCa, KeyPair,
 };
-use retune::Keepalive;
 use retune::config::{Attached, Error, EtcdSource, MAX_DOCUMENT_BYTES, Revision};
 use retune::tls::{ClientTls, Identity};
-use retune_tests::{Logs, Rig, millis, secs, until};
+use retune::{Chain, Keepalive};
+use retune_tests::{Logs, Rig, Side, millis, secs, until};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
+use tonic::Status;
 
 use self::member::{KEY, Link, Member, Relay, put};
 use crate::stage::{chain, listing, steps, when};
@@ -127,6 +131,47 @@ async fn a_stopped_dropped_or_failed_source_leaves_no_task() {
     settled().await;
     attach(&rig, EtcdSource::new(etcd.address(), "/absent")).await.unwrap_err();
     settled().await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd on PATH"]
+async fn a_user_is_no_obstacle_while_authentication_is_off() {
+    let (rig, etcd) = (Rig::new(), Member::start(None).await);
+    etcd.put(&listing("A")).await;
+    let source = EtcdSource::new(etcd.address(), KEY).user("reader", "hunter2");
+    let source = attach(&rig, source).await.unwrap();
+    reaches(&source, etcd.put(&listing("B")).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs etcd on PATH"]
+async fn attaching_tries_again_after_a_learner_or_an_old_auth_revision() {
+    let (rig, etcd) = (Rig::new(), Member::start(None).await);
+    etcd.put(&listing("A")).await;
+    // Fails the calls to etcd whose numbers, from 0, are `chosen`.
+    let failing = |status: Status, chosen: fn(u32) -> bool| {
+        let calls = Arc::new(AtomicU32::new(0));
+        let fail = retune::from_tonic(move |request| match calls.fetch_add(1, Ordering::Relaxed) {
+            number if chosen(number) => Err(status.clone()),
+            _ => Ok(request),
+        });
+        let chain = Chain::new().with(fail);
+        attach(&rig, EtcdSource::new(etcd.address(), KEY).channel(|it| it.interceptors(chain)))
+    };
+    let learner = Status::failed_precondition("etcdserver: rpc not supported for learner");
+    let old = Status::invalid_argument("etcdserver: revision of auth store is old");
+    let cases: [(_, fn(u32) -> bool); 3] = [
+        (learner.clone(), |number| number < 20),
+        (learner, |number| number % 2 == 0),
+        (old, |number| number < 2),
+    ];
+    for (status, chosen) in cases {
+        rig.set_chain(Side::Client, "");
+        failing(status, chosen).await.unwrap().stop().await;
+        assert_eq!(chain(&rig), "A");
+    }
+    let lasting = failing(Status::permission_denied("no"), |number| number == 0).await;
+    assert!(lasting.unwrap_err().to_string().ends_with(": no"));
 }
 
 #[tokio::test]
