@@ -3,6 +3,7 @@
 //! ```text
 //! cargo run --example live-config -- examples/policy.toml
 //! cargo run --example live-config -- --check examples/policy.toml
+//! cargo run --example live-config -- --check-service-config examples/live-config/service-config.json
 //! ```
 
 mod canary;
@@ -12,10 +13,12 @@ mod tenant;
 
 use std::error::Error;
 use std::ffi::OsStr;
+use std::fs::File;
+use std::io::Read;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use retune::config::{FileSource, check_file};
+use retune::config::{FileSource, MAX_DOCUMENT_BYTES, check_file};
 use retune::{Channel, Methods, Policy, Server};
 use retune_protos::orders::orders_client::OrdersClient;
 use retune_protos::orders::orders_server::OrdersServer;
@@ -30,9 +33,10 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let (file, result) = match arguments.as_slice() {
         [flag, file] if flag == "--check" => (file, print_policy(file)),
+        [flag, file] if flag == "--check-service-config" => (file, print_service_config(file)),
         [file] if !file.as_encoded_bytes().starts_with(b"-") => (file, serve(file)),
         _ => {
-            eprintln!("usage: live-config [--check] FILE");
+            eprintln!("usage: live-config [--check | --check-service-config] FILE");
             return ExitCode::from(2);
         }
     };
@@ -48,6 +52,14 @@ fn main() -> ExitCode {
 fn print_policy(file: &OsStr) -> Result<(), Box<dyn Error>> {
     let methods = Methods::from_descriptors(DESCRIPTORS)?;
     println!("{}", check_file::<Policy>(&registry(), file)?.against(&methods)?);
+    Ok(())
+}
+
+/// The file may be any service's, so it is read with no knowledge of the shop's methods.
+fn print_service_config(file: &OsStr) -> Result<(), Box<dyn Error>> {
+    let mut json = Vec::new();
+    File::open(file)?.take(MAX_DOCUMENT_BYTES as u64 + 1).read_to_end(&mut json)?;
+    println!("{}", Policy::default().import_service_config(json)?);
     Ok(())
 }
 

@@ -13,7 +13,9 @@
 //! ```
 //!
 //! `FileSource` needs the feature `file`, and `EtcdSource` the feature `etcd`.
-//! `docs/configuration.md` is the reference.
+//! Either can follow a gRPC service config instead, as
+//! [`Policy::import_service_config`](crate::Policy::import_service_config) reads one.
+//! `docs/configuration.md` and `docs/service-config.md` are the reference.
 
 mod check;
 mod compile;
@@ -21,6 +23,7 @@ mod disk;
 mod document;
 mod error;
 mod registry;
+mod service_config;
 #[cfg(any(feature = "file", feature = "etcd"))]
 mod source;
 mod status;
@@ -30,6 +33,7 @@ pub use self::check::{Checked, check, check_file};
 pub use self::compile::{Part, Parts};
 pub use self::error::{Error, Place, Reason};
 pub use self::registry::{FactoryError, Registry};
+pub use self::service_config::{Imported, NotApplied};
 #[cfg(any(feature = "file", feature = "etcd"))]
 pub use self::source::Attached;
 #[cfg(feature = "etcd")]
@@ -43,4 +47,5 @@ pub const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 
 #[cfg(all(doctest, feature = "file", feature = "etcd"))]
 #[doc = include_str!("../../../docs/configuration.md")]
+#[doc = include_str!("../../../docs/service-config.md")]
 struct Reference;

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::Error;
+use super::{Error, NotApplied};
 
 /// A source's state, for a health page. It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -13,6 +13,8 @@ pub struct Status {
     pub revision: Revision,
     /// The generation that it became.
     pub generation: u64,
+    /// What it asked for in vain, if it is a service config.
+    pub not_applied: Vec<NotApplied>,
     /// The last document that was refused. It stays here after a good one follows.
     pub last_rejection: Option<Rejection>,
     /// Whether that rejection is newer than `revision`, so that a restart would fail to attach.
@@ -40,6 +42,9 @@ impl Status {
 impl Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "revision {} is generation {}", self.revision, self.generation)?;
+        if !self.not_applied.is_empty() {
+            write!(f, "; parts not applied: {}", self.not_applied.len())?;
+        }
         if let Some(rejection) = self.last_rejection.as_ref().filter(|_| self.stale) {
             write!(f, "; a later one was rejected: {}", rejection.error)?;
         }

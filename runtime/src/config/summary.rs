@@ -17,6 +17,11 @@ pub(super) fn of_document(root: &Node, compiled: &Compiled) -> String {
     summary.policy(&compiled.policy, root)
 }
 
+/// A policy without its interceptors.
+pub(super) fn of_policy(policy: &Policy) -> String {
+    Summary::default().policy(policy, &ABSENT)
+}
+
 #[derive(Default)]
 struct Summary {
     lines: Vec<String>,
@@ -38,7 +43,7 @@ impl Summary {
         self.optional("health_check", policy.health_check.as_ref().map(|it| format!("{it:?}")));
         self.optional("label", policy.label.as_ref().map(|it| format!("{it:?}")));
         for (pattern, rule) in &policy.methods {
-            let table = root.child("methods").get(pattern).unwrap_or(&ABSENT);
+            let table = root.child("methods").child(pattern);
             self.prefix = format!("methods.{pattern:?}.");
             self.chains(table);
             if let Some(retry) = &rule.retry {

@@ -9,6 +9,7 @@ use super::plan::Plans;
 use super::{Engine, Shared};
 use crate::error::Error;
 use crate::policy::Policy;
+use crate::policy::methods::Declared;
 use crate::policy::validate::Valid;
 use crate::rt::lock;
 
@@ -58,7 +59,9 @@ impl Ledger {
 impl Engine {
     pub(super) fn current(&self) -> (u64, Policy) {
         let current = self.cell.capture();
-        (current.number(), current.get().map(|now| Policy::clone(&now.policy)).unwrap_or_default())
+        let mut policy = current.get().map(|now| Policy::clone(&now.policy)).unwrap_or_default();
+        policy.declared = Declared(Some(self.shared.methods.clone()));
+        (current.number(), policy)
     }
 
     /// Publishes `policy` as the successor of generation `base`.

@@ -1,5 +1,8 @@
 //! What tonic's stubs do not reveal about a method: its shape, and whether it is idempotent.
 
+use std::fmt;
+use std::sync::Arc;
+
 use prost::Message as _;
 use prost_types::method_options::IdempotencyLevel;
 use prost_types::{DescriptorProto, FileDescriptorSet, MethodDescriptorProto};
@@ -28,9 +31,9 @@ use crate::interceptor::method::{Method, Shape, Traits};
 #[derive(Clone, Debug, Default)]
 pub struct Methods {
     /// A fast hash is safe here, since peers only look keys up and never add one.
-    declared: FxHashMap<Box<str>, Declaration>,
+    declared: Arc<FxHashMap<Box<str>, Declaration>>,
     /// How many methods of each service may be retried.
-    retryable: FxHashMap<Box<str>, usize>,
+    retryable: Arc<FxHashMap<Box<str>, usize>>,
     /// Descriptors were given, so a path that they lack is a mistake.
     described: bool,
 }
@@ -40,6 +43,17 @@ struct Declaration {
     traits: Traits,
     /// The reply's type, where descriptors do not show it to be empty.
     nonempty_reply: Option<String>,
+}
+
+/// The methods of the channel that a policy was read from, if it was. A clone shares their tables.
+#[derive(Clone, Default)]
+pub(crate) struct Declared(pub(crate) Option<Methods>);
+
+/// Each published policy is logged, and a table of every method would drown it.
+impl fmt::Debug for Declared {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}", self.0.as_ref().map(|methods| methods.declared.len()))
+    }
 }
 
 impl Methods {
@@ -134,6 +148,11 @@ impl Methods {
         self.declared.values().any(|declared| declared.traits.shape == Some(Shape::OneWay))
     }
 
+    #[cfg(feature = "config")]
+    pub(crate) fn is_described(&self) -> bool {
+        self.described
+    }
+
     pub(crate) fn paths(&self) -> impl Iterator<Item = &str> {
         self.declared.keys().map(|path| &**path)
     }
@@ -172,8 +191,8 @@ impl Methods {
             };
             return Err(invalid(path, reason));
         }
-        let declaration = self.declared.entry(path.into()).or_default();
-        let retryable = self.retryable.entry(service.into()).or_default();
+        let declaration = Arc::make_mut(&mut self.declared).entry(path.into()).or_default();
+        let retryable = Arc::make_mut(&mut self.retryable).entry(service.into()).or_default();
         *retryable -= usize::from(declaration.traits.is_retryable());
         edit(declaration)?;
         *retryable += usize::from(declaration.traits.is_retryable());

@@ -54,6 +54,8 @@ pub struct Policy {
     pub health_check: Option<String>,
     /// Only a server's policy has any.
     pub(crate) limits: Limits,
+    /// Lets an import leave out what publication would refuse.
+    pub(crate) declared: methods::Declared,
 }
 
 /// What a server applies to each call. The default is the empty policy, which costs nothing.
@@ -103,6 +105,7 @@ impl Policy {
             breaker: None,
             health_check: None,
             limits,
+            declared: _,
         } if interceptors.is_empty()
             && attempt_interceptors.is_empty()
             && methods.is_empty()

@@ -1,4 +1,4 @@
-//! The `live-config` example's registry, and the property of documents that proptest and `fuzz/`
+//! The `live-config` example's registry, and the properties of documents that proptest and `fuzz/`
 //! both run.
 
 #[path = "../../../examples/live-config/canary.rs"]
@@ -9,7 +9,7 @@ mod registry;
 #[path = "../../../examples/live-config/tenant.rs"]
 mod tenant;
 
-pub use self::property::check_document;
+pub use self::property::{check_document, check_service_config};
 pub use self::registry::registry;
 
 /// The commented sample.
@@ -20,3 +20,5 @@ pub const JSON_SAMPLE: &str = include_str!("../policy.json");
 pub const CLIENT: [&str; 2] = [include_str!("../client.toml"), include_str!("../client.json")];
 /// Every key of a server's document, in TOML and in JSON.
 pub const SERVER: [&str; 2] = [include_str!("../server.toml"), include_str!("../server.json")];
+/// The sample service config.
+pub const SERVICE_CONFIG: &str = include_str!("../../../examples/live-config/service-config.json");

@@ -8,6 +8,7 @@ mod syntax;
 mod tree;
 
 pub(super) use self::fault::Fault;
+pub(super) use self::spelling::is_spelt;
 pub(super) use self::tree::{ABSENT, Node, Value};
 use super::{Error, MAX_DOCUMENT_BYTES, Place};
 
@@ -17,7 +18,16 @@ pub(super) struct Document {
 }
 
 impl Document {
+    /// TOML or JSON.
     pub(super) fn parse(bytes: &[u8]) -> Result<Self, Error> {
+        Self::parse_with(bytes, syntax::toml_or_json)
+    }
+
+    pub(super) fn parse_json(bytes: &[u8]) -> Result<Self, Error> {
+        Self::parse_with(bytes, syntax::json)
+    }
+
+    fn parse_with(bytes: &[u8], parser: syntax::Parser) -> Result<Self, Error> {
         if bytes.len() > MAX_DOCUMENT_BYTES {
             return Err(Error::TooLarge);
         }
@@ -25,7 +35,7 @@ impl Document {
         let root = if is_malformed {
             Err(Fault::new(text.find(char::REPLACEMENT_CHARACTER), "not UTF-8; save it as UTF-8"))
         } else {
-            syntax::parse(&text)
+            syntax::parse(&text, parser)
         };
         match root {
             Ok(root) => Ok(Self { text: text.into_owned(), root }),

@@ -17,9 +17,9 @@ const MAX_DEPTH: usize = 32;
 /// before our limit applies. Dropping that overflows an ordinary stack, which aborts the process.
 const PARSER_STACK_BYTES: usize = 32 << 20;
 
-pub(super) fn parse(text: &str) -> Result<Node, Fault> {
-    // No TOML document starts with a brace or with a JSON comment.
-    let parser = if text.trim_start().starts_with(['{', '/']) { json } else { toml };
+pub(super) type Parser = fn(&str) -> Result<Value, Fault>;
+
+pub(super) fn parse(text: &str, parser: Parser) -> Result<Node, Fault> {
     let value = thread::scope(|scope| {
         let parsing = (thread::Builder::new().stack_size(PARSER_STACK_BYTES))
             .spawn_scoped(scope, || parser(text))
@@ -44,6 +44,11 @@ fn with_pasting_hint(mut fault: Fault, text: &str) -> Fault {
         fault.reason += "; remove the Markdown fence";
     }
     fault
+}
+
+pub(super) fn toml_or_json(text: &str) -> Result<Value, Fault> {
+    // No TOML document starts with a brace or with a JSON comment.
+    if text.trim_start().starts_with(['{', '/']) { json(text) } else { toml(text) }
 }
 
 fn toml(text: &str) -> Result<Value, Fault> {
@@ -72,7 +77,7 @@ fn from_toml(value: &DeValue<'_>, offset: usize, depth: usize) -> Result<Node, F
     })
 }
 
-fn json(text: &str) -> Result<Value, Fault> {
+pub(super) fn json(text: &str) -> Result<Value, Fault> {
     let options = ParseOptions {
         allow_comments: true,
         allow_trailing_commas: true,

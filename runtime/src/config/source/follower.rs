@@ -5,7 +5,7 @@ use std::time::{Instant, SystemTime};
 
 use tokio::sync::watch;
 
-use super::publisher::Publisher;
+use super::publisher::{Format, Published, Publisher};
 use crate::config::{Error, Outage, Registry, Rejection, Revision, Status};
 use crate::engine::counts::SourceEntry;
 use crate::{AnyPolicy, Control};
@@ -34,12 +34,15 @@ impl<P: AnyPolicy> Follower<P> {
     pub(super) async fn start(
         control: &Control<P>,
         registry: &Registry,
+        format: Format,
         origin: String,
         first: Contents,
     ) -> Result<Self, Error> {
-        let mut publisher = Publisher::new(control, registry);
+        let mut publisher = Publisher::new(control, registry, format);
+        let Published { generation, not_applied } = publisher.publish(&first, &origin).await?;
         let status = watch::Sender::new(Status {
-            generation: publisher.publish(&first, &origin).await?,
+            generation,
+            not_applied,
             revision: first.revision,
             last_rejection: None,
             stale: false,
@@ -74,11 +77,12 @@ impl<P: AnyPolicy> Follower<P> {
 
     async fn apply(&mut self, contents: &Contents) {
         match self.publisher.publish(contents, &self.origin).await {
-            Ok(generation) => {
+            Ok(Published { generation, not_applied }) => {
                 self.metrics.set_stale(false);
                 self.status.send_modify(|status| {
                     (status.revision, status.generation) = (contents.revision, generation);
                     (status.stale, status.overridden) = (false, false);
+                    status.not_applied = not_applied;
                 });
             }
             Err(Error::Stopped) => {}

@@ -8,16 +8,31 @@ use tokio::task::spawn_blocking;
 use super::follower::Contents;
 use crate::config::compile::{Compiled, explain_refusal};
 use crate::config::document::Document;
-use crate::config::{Error, Place, Registry};
+use crate::config::service_config::ServiceConfig;
+use crate::config::{Error, NotApplied, Place, Registry};
 use crate::contain::contain;
 use crate::interceptor::stage::Erased;
+use crate::policy::sealed::Side;
 use crate::{AnyPolicy, Control, Policy, Snapshot};
 
 const DESTRUCTOR: &str = "an interceptor's destructor";
 
+/// What a source holds.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Format {
+    Policy,
+    ServiceConfig,
+}
+
+pub(super) struct Published {
+    pub(super) generation: u64,
+    pub(super) not_applied: Vec<NotApplied>,
+}
+
 pub(super) struct Publisher<P> {
     pub(super) control: Control<P>,
     registry: Arc<Registry>,
+    format: Format,
     applied: Arc<Compiled>,
     /// The interceptors of every document so far, by address, since code may restore any of them.
     /// A weak reference keeps the address from being reused, and not the interceptor alive.
@@ -25,26 +40,54 @@ pub(super) struct Publisher<P> {
 }
 
 impl<P: AnyPolicy> Publisher<P> {
-    pub(super) fn new(control: &Control<P>, registry: &Registry) -> Self {
+    pub(super) fn new(control: &Control<P>, registry: &Registry, format: Format) -> Self {
         let (control, registry) = (control.clone(), Arc::new(registry.clone()));
-        Self { control, registry, applied: Arc::default(), ours: HashMap::new() }
+        Self { control, registry, format, applied: Arc::default(), ours: HashMap::new() }
     }
 
     pub(super) async fn publish(
         &mut self,
         contents: &Contents,
         origin: &str,
-    ) -> Result<u64, Error> {
+    ) -> Result<Published, Error> {
         if self.control.is_stopped() {
             return Err(Error::Stopped);
         }
         let (bytes, revision) = (Arc::clone(&contents.bytes), contents.revision);
-        let generation = self.publish_document(bytes).await?;
+        let Published { generation, not_applied } = match self.format {
+            Format::Policy => {
+                Published { generation: self.publish_policy(bytes).await?, not_applied: Vec::new() }
+            }
+            Format::ServiceConfig => self.publish_service_config(bytes).await?,
+        };
         tracing::info!(source = %origin, %revision, generation, "applied a document");
-        Ok(generation)
+        if let Some(first) = not_applied.first() {
+            let count = not_applied.len();
+            tracing::warn!(source = %origin, count, %first, "parts of it were not applied");
+        }
+        Ok(Published { generation, not_applied })
     }
 
-    async fn publish_document(&mut self, bytes: Arc<[u8]>) -> Result<u64, Error> {
+    async fn publish_service_config(&self, bytes: Arc<[u8]>) -> Result<Published, Error> {
+        let rejection = |reason: &str| Error::invalid(Place::default(), reason, None);
+        if P::SIDE == Side::Server {
+            return Err(rejection("a service config is for clients only"));
+        }
+        let config = off_the_runtime(move || ServiceConfig::parse(&bytes)).await?;
+        let mut not_applied = Vec::new();
+        let published = self.replace(|current| {
+            let mut policy = current.clone();
+            not_applied = config.apply(&mut policy);
+            Ok(policy)
+        })?;
+        match published {
+            Ok(generation) => Ok(Published { generation, not_applied }),
+            Err(crate::Error::Stopped) => Err(Error::Stopped),
+            Err(refusal) => Err(rejection(&refusal.to_string())),
+        }
+    }
+
+    async fn publish_policy(&mut self, bytes: Arc<[u8]>) -> Result<u64, Error> {
         let (registry, previous) = (Arc::clone(&self.registry), Arc::clone(&self.applied));
         let (compiled, document) = off_the_runtime(move || {
             let document = Document::parse(&bytes)?;
@@ -52,7 +95,9 @@ impl<P: AnyPolicy> Publisher<P> {
         })
         .await?;
 
-        let published = self.replace_policy(&compiled.policy, &document);
+        let published = self
+            .replace(|current| self.may_replace(current).map(|()| compiled.policy.clone()))
+            .and_then(|settled| settled.map_err(|refusal| explain_refusal(&document, refusal)));
         let unused = match published {
             Ok(_) => {
                 self.ours.retain(|_, interceptor| interceptor.strong_count() > 0);
@@ -66,18 +111,21 @@ impl<P: AnyPolicy> Publisher<P> {
         published
     }
 
-    /// Code may install a chain at any moment, so only a generation that was checked is replaced.
-    fn replace_policy(&self, policy: &Policy, document: &Document) -> Result<u64, Error> {
+    /// Publishes the `successor` of the very generation that it was shown, since code may publish
+    /// at any moment. The outer error is its own, and the inner is the control's.
+    fn replace(
+        &self,
+        mut successor: impl FnMut(&Policy) -> Result<Policy, Error>,
+    ) -> Result<Result<u64, crate::Error>, Error> {
         loop {
             let Snapshot { generation, policy: replaced } = self.control.current();
             // Held past the update, so that the destructors of what code installed run contained.
             let replaced = replaced.into_stored();
-            let published = (self.may_replace(&replaced))
-                .map(|()| self.control.publish_if(generation, P::from_stored(policy.clone())));
+            let published = successor(&replaced)
+                .map(|policy| self.control.publish_if(generation, P::from_stored(policy)));
             _ = contain(DESTRUCTOR, || drop(replaced));
-            match published? {
-                Err(crate::Error::Superseded { .. }) => {}
-                settled => return settled.map_err(|refusal| explain_refusal(document, refusal)),
+            if !matches!(published, Ok(Err(crate::Error::Superseded { .. }))) {
+                return published;
             }
         }
     }

@@ -10,4 +10,5 @@ mod properties;
 mod registry;
 mod rejections;
 mod rules;
+mod service_config;
 mod stage;

@@ -1,4 +1,4 @@
-//! The fuzz target's check, on seeded edits of valid documents.
+//! The fuzz targets' checks, on seeded edits of valid documents.
 
 use std::cell::Cell;
 
@@ -8,7 +8,10 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::{RngSeed, TestRunner};
 use retune::Policy;
 use retune::config::check;
-use retune_config_tests::{CLIENT, JSON_SAMPLE, SAMPLE, SERVER, check_document, registry};
+use retune_config_tests::{
+    CLIENT, JSON_SAMPLE, SAMPLE, SERVER, SERVICE_CONFIG, check_document, check_service_config,
+    registry,
+};
 
 const WITH_HEADERS: &str = "version = 1\ninterceptors = ['audit']\n[settings.audit]\n\
     metadata = ['a']\n[retry]\nmode = 'custom'\npolicy = 'linear'\nsettings.step = '1m30s'\n";
@@ -39,13 +42,27 @@ const TOKENS: &[&str] = &[
 
 #[test]
 fn an_edited_document_is_rejected_cleanly_or_read_consistently() {
+    on_edits_of(&[SAMPLE, JSON_SAMPLE, WITH_HEADERS, CLIENT[0], CLIENT[1], SERVER[0]], |bytes| {
+        check_document(bytes);
+        check::<Policy>(&registry(), bytes).is_ok()
+    });
+}
+
+#[test]
+fn an_edited_service_config_is_rejected_cleanly_or_can_be_published() {
+    on_edits_of(&[SERVICE_CONFIG], |bytes| {
+        check_service_config(bytes);
+        Policy::default().import_service_config(bytes).is_ok()
+    });
+}
+
+fn on_edits_of(samples: &'static [&'static str], is_accepted: fn(&[u8]) -> bool) {
     let insertion = prop_oneof![
         3 => select(TOKENS).prop_map(|token| token.as_bytes().to_vec()),
         1 => vec(any::<u8>(), 1..3),
     ];
     let edits = vec((any::<Index>(), 0..4usize, insertion), 1..3);
-    let documents =
-        (select(&[SAMPLE, JSON_SAMPLE, WITH_HEADERS, CLIENT[0], CLIENT[1], SERVER[0]]), edits);
+    let documents = (select(samples), edits);
     let rng_seed = RngSeed::Fixed(1);
     let config =
         ProptestConfig { cases: 600, rng_seed, failure_persistence: None, ..Default::default() };
@@ -57,8 +74,7 @@ fn an_edited_document_is_rejected_cleanly_or_read_consistently() {
             let at = at.index(bytes.len());
             bytes.splice(at..bytes.len().min(at + removed), inserted);
         }
-        check_document(&bytes);
-        accepted.update(|count| count + u32::from(check::<Policy>(&registry(), bytes).is_ok()));
+        accepted.update(|count| count + u32::from(is_accepted(&bytes)));
         Ok(())
     });
     result.unwrap_or_else(|failure| panic!("{failure}"));

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use self::key::{BACKOFF, Interruption, Key, Login, OPEN_TIMEOUT, Pauses};
 use super::follower::Follower;
+use super::publisher::Format;
 use super::{Attached, Feed};
 use crate::config::{Error, Registry};
 use crate::{AnyPolicy, Channel, ChannelBuilder, Control, Keepalive, Target};
@@ -40,6 +41,7 @@ const KEEPALIVE: Keepalive = Keepalive {
 pub struct EtcdSource {
     channel: ChannelBuilder,
     key: String,
+    format: Format,
     login: Option<Login>,
     attach_timeout: Duration,
 }
@@ -52,9 +54,17 @@ impl EtcdSource {
                 .keepalive(KEEPALIVE)
                 .reconnect_backoff(BACKOFF.initial, BACKOFF.max),
             key: key.to_owned(),
+            format: Format::Policy,
             login: None,
             attach_timeout: Duration::from_secs(30),
         }
+    }
+
+    /// Reads a gRPC service config, for a client, in place of a policy document. Each is applied by
+    /// [`Policy::import_service_config`](crate::Policy::import_service_config), so the registry is
+    /// not used.
+    pub fn service_config(self) -> Self {
+        Self { format: Format::ServiceConfig, ..self }
     }
 
     /// Logs in as this user, who needs to read the key and nothing more. While etcd has
@@ -86,12 +96,12 @@ impl EtcdSource {
         control: &Control<P>,
         registry: &Registry,
     ) -> Result<Attached, Error> {
-        let Self { channel, key, login, attach_timeout } = self;
+        let Self { channel, key, format, login, attach_timeout } = self;
         let origin = format!("the etcd key {key:?}");
         let channel = channel.build().map_err(|cause| Error::unreachable(&origin, cause))?;
         let key = Key { channel, name: key, login, origin: origin.clone() };
         let (first, watch) = key.open_within(attach_timeout).await?;
-        let follower = Follower::start(control, registry, origin, first?).await?;
+        let follower = Follower::start(control, registry, format, origin, first?).await?;
         Ok(Attached::spawn(EtcdFeed { key, first_watch: Some(watch) }, follower))
     }
 }

@@ -11,6 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use self::events::Events;
 use super::follower::{Contents, Follower, Reading};
+use super::publisher::Format;
 use super::{Attached, Feed};
 use crate::config::{Error, Registry, Revision, disk};
 use crate::{AnyPolicy, Control};
@@ -38,6 +39,7 @@ const ATTACH_TIMEOUT: Duration = Duration::from_secs(30);
 #[must_use]
 pub struct FileSource {
     path: PathBuf,
+    format: Format,
     settle: Duration,
     poll: Duration,
 }
@@ -45,7 +47,19 @@ pub struct FileSource {
 impl FileSource {
     /// Describes the source. Nothing is read until it is attached.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), settle: Duration::from_millis(200), poll: Duration::from_secs(2) }
+        Self {
+            path: path.into(),
+            format: Format::Policy,
+            settle: Duration::from_millis(200),
+            poll: Duration::from_secs(2),
+        }
+    }
+
+    /// Reads a gRPC service config, for a client, in place of a policy document. Each is applied by
+    /// [`Policy::import_service_config`](crate::Policy::import_service_config), so the registry is
+    /// not used.
+    pub fn service_config(self) -> Self {
+        Self { format: Format::ServiceConfig, ..self }
     }
 
     /// How long the file must stay the same before it counts. The default is 200 ms.
@@ -73,7 +87,7 @@ impl FileSource {
         let first = timeout(ATTACH_TIMEOUT.saturating_add(self.settle), feed.read_settled())
             .await
             .map_err(|_| Error::unreachable(&origin, "it is still being written"))??;
-        let follower = Follower::start(control, registry, origin, first).await?;
+        let follower = Follower::start(control, registry, self.format, origin, first).await?;
         Ok(Attached::spawn(feed, follower))
     }
 }

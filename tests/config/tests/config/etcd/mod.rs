@@ -175,6 +175,17 @@ async fn attaching_tries_again_after_a_learner_or_an_old_auth_revision() {
 }
 
 #[tokio::test]
+#[ignore = "needs etcd on PATH"]
+async fn a_key_may_hold_a_service_config() {
+    let (rig, etcd) = (Rig::new(), Member::start(None).await);
+    etcd.put("{}").await;
+    let source = attach(&rig, EtcdSource::new(etcd.address(), KEY).service_config()).await.unwrap();
+    let timeout = r#"{"methodConfig": [{"name": [{}], "timeout": "3s"}]}"#;
+    reaches(&source, etcd.put(timeout).await).await;
+    assert_eq!(rig.channel.control().current().policy.max_timeout, Some(secs(3)));
+}
+
+#[tokio::test]
 async fn an_etcd_that_never_answers_fails_the_attach_and_no_password_is_shown() {
     let (rig, mute) = (Rig::new(), TcpListener::bind("127.0.0.1:0").await.unwrap());
     let source = EtcdSource::new(mute.local_addr().unwrap(), KEY).user("reader", "hunter2");
