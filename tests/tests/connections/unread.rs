@@ -83,15 +83,17 @@ async fn large_requests_all_pass_a_concurrency_limit() {
     let link = Link::default();
     let _server = link.serve(limit_to(8));
     let channels = [link.channel(), link.channel()];
-    let callers = (0..64).map(|caller| {
-        let channel = &channels[usize::from(caller == 0)];
-        async move {
-            for _ in 0..4 {
-                put(channel, 256 << 10, secs(1)).await.unwrap();
-            }
-        }
+    // The calls that have the places send last, behind all that the queued ones have sent.
+    let admitted = (0..8).map(|_| {
+        let mut client = EchoClient::new(channels[0].clone());
+        let late = stream::once(async { (sleep(secs(1)).await, sized(256 << 10, 0)).1 });
+        tokio::spawn(async move { client.upload(late).await.map(drop) })
     });
-    join_all(callers).await;
+    let mut calls: Vec<_> = admitted.collect();
+    idle().await;
+    calls.extend(queue(&channels, 64, 256 << 10).await);
+    let outcomes = tokio::time::timeout(secs(2), join_all(calls)).await.unwrap();
+    outcomes.into_iter().for_each(|outcome| outcome.unwrap().unwrap());
 }
 
 #[tokio::test(start_paused = true)]

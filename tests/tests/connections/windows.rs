@@ -70,14 +70,16 @@ async fn neither_a_slow_reader_nor_a_slow_link_earns_a_larger_window() {
 async fn two_sides_that_both_ping_while_their_sockets_are_full_keep_reading() {
     let keepalive = Keepalive { interval: millis(50), timeout: secs(3_600), while_idle: true };
     let link = Link::default().at_rate(4 << 20);
-    let _server = link.serve(|server| server.keepalive(keepalive));
-    let channel = link.builder().keepalive(keepalive).build().unwrap();
+    // Frames larger than all that the link holds, so that neither side gets rid of one unaided.
+    let http2 = Http2 { max_frame_size: 1 << 20, ..Http2::default() };
+    let _server = link.serve(|server| server.http2(http2).keepalive(keepalive));
+    let channel = link.builder().http2(http2).keepalive(keepalive).build().unwrap();
     let chats = (0..4).map(|_| async {
-        let notes = stream::repeat(sized(200_000, 0)).take(20);
+        let notes = stream::repeat(sized(900_000, 0)).take(8);
         let replies = EchoClient::new(channel.clone()).chat(notes).await.unwrap().into_inner();
         replies.map(Result::unwrap).count().await
     });
-    assert_eq!(timeout(secs(60), join_all(chats)).await.unwrap(), [20; 4]);
+    assert_eq!(timeout(secs(60), join_all(chats)).await.unwrap(), [8; 4]);
 }
 
 #[tokio::test(start_paused = true)]
