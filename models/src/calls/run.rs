@@ -66,7 +66,8 @@ impl Plan<'_> {
             let (at, choices) = (taken.len(), world.choices());
             let wanted = |step: &&Step| at >= self.fixed || (self.is_wanted)(at, **step);
             let step = match choices.iter().find(wanted) {
-                Some(_) if at == self.max_steps => return Ok(End::Cut),
+                // A wait is tried even so, since it may show a hang in place of being a step.
+                Some(step) if at == self.max_steps && *step != Step::Wait => return Ok(End::Cut),
                 Some(step) => *step,
                 None if at < self.fixed => return Ok(End::Impossible),
                 None => return world.finish().await.map(|()| End::Passed),
@@ -82,6 +83,10 @@ impl Plan<'_> {
                     false if is_forced => Err(world.hang()),
                     false => Ok(End::NoTimer),
                 };
+            }
+            if at == self.max_steps {
+                taken.pop();
+                return Ok(End::Cut);
             }
         }
         Ok(End::Passed)

@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use retune::{AnyPolicy, FailedAttempt, Retry, RetryOptions};
+use retune::{AnyPolicy, FailedAttempt, HedgeOptions, Retry, RetryOptions};
 use retune_models::calls::{History, Scenario, check};
+use tokio::task::yield_now;
 use tokio::time::sleep;
 use tonic::{Code, Request};
 
-use crate::{after, calm, failure};
+use crate::{after, before, calm, failure};
 
 /// What `read` returns at the ends of all schedules.
 fn outcomes<P: AnyPolicy, T: Ord + 'static>(
@@ -65,6 +66,24 @@ fn a_retried_call_ends_in_every_way_after_each_attempt() {
     let endings = [None, Some(Code::Ok), Some(Code::DeadlineExceeded), Some(Code::Unavailable)];
     let expected = [1, 2].map(|attempts| endings.map(|code| (attempts, code.map(|it| it as i32))));
     assert_eq!(seen, expected.concat());
+}
+
+#[test]
+fn either_attempt_of_a_hedged_call_can_win() {
+    let hedged = Retry::Hedged(HedgeOptions { max_attempts: 2, ..Default::default() });
+    let scenario = || calm(Scenario::client(|policy| policy.retry = hedged.clone())).calls(1);
+    let won = |history: &History| Vec::from_iter(history.attempts().map(|it| it.answer.is_some()));
+    assert_eq!(outcomes(scenario, won), [&[false, true][..], &[true], &[true, false]]);
+}
+
+#[test]
+fn a_deadline_can_fall_at_an_interceptors_first_await() {
+    let scenario = || calm(before(yield_now)).calls(1).deadline(Some(Duration::from_secs(1)));
+    let seen = outcomes(scenario, |history| {
+        let call = &history.calls[0];
+        (call.attempts.len(), call.status.as_ref().unwrap().code() as i32)
+    });
+    assert!(seen.contains(&(0, Code::DeadlineExceeded as i32)), "{seen:?}");
 }
 
 #[test]
