@@ -1,5 +1,7 @@
 //! The whole public API in one program, which `.ci/outside-crate` builds as a user's own crate.
 
+mod counter;
+
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -7,6 +9,7 @@ use retune::{
     Call, Chain, Channel, FailedAttempt, Interceptor, Methods, Next, Outcome, Retry, RetryOptions,
     Server,
 };
+use retune_core as base;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status};
 
@@ -98,6 +101,11 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     channel.stop(grace).await;
     server.stop(grace).await;
+
+    let counter = counter::Counter::new();
+    counter.increment();
+    counter.increment_carelessly();
+    assert_eq!(counter.get(), 2);
     println!("a crate outside the checkout made its calls");
     Ok(())
 }
