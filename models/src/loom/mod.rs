@@ -1,4 +1,4 @@
-//! `retune-core`'s modules, built from their shipped source on [loom](::loom).
+//! `retune-core`'s modules, built from their shipped source on loom.
 //!
 //! They work inside a plain `loom::model`, and only inside a model. loom explores schedules and the
 //! stale values that weak orderings allow. [`explore`] also fixes its bounds, and requires every

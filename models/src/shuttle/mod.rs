@@ -1,4 +1,4 @@
-//! `retune-core`'s modules, built from their shipped source on [shuttle](::shuttle).
+//! `retune-core`'s modules, built from their shipped source on shuttle.
 //!
 //! They work inside any of shuttle's `check` functions, and only there. shuttle runs every ordering
 //! as `SeqCst`, and reaches larger scenes than loom. [`exhaust`] and [`sample`] also fix its bounds,
