@@ -29,9 +29,7 @@ class Requests(queue.SimpleQueue):
 def asking(request_size, *response_sizes):
     return messages.StreamingOutputCallRequest(
         payload=zeros(request_size),
-        response_parameters=[
-            messages.ResponseParameters(size=size) for size in response_sizes
-        ],
+        response_parameters=[messages.ResponseParameters(size=size) for size in response_sizes],
     )
 
 
@@ -57,23 +55,17 @@ class Cases:
         assert self.stub.UnaryCall(LARGE).payload == zeros(314159)
 
     def client_streaming(self):
-        inputs = (
-            messages.StreamingInputCallRequest(payload=zeros(n)) for n in REQUEST_SIZES
-        )
+        inputs = (messages.StreamingInputCallRequest(payload=zeros(n)) for n in REQUEST_SIZES)
         assert self.stub.StreamingInputCall(inputs).aggregated_payload_size == 74922
 
     def server_streaming(self):
         replies = self.stub.StreamingOutputCall(asking(0, *RESPONSE_SIZES))
-        assert [reply.payload for reply in replies] == [
-            zeros(n) for n in RESPONSE_SIZES
-        ]
+        assert [reply.payload for reply in replies] == [zeros(n) for n in RESPONSE_SIZES]
 
     def ping_pong(self):
         requests = Requests()
         replies = self.stub.FullDuplexCall(iter(requests))
-        for request_size, response_size in zip(
-            REQUEST_SIZES, RESPONSE_SIZES, strict=True
-        ):
+        for request_size, response_size in zip(REQUEST_SIZES, RESPONSE_SIZES, strict=True):
             requests.put(asking(request_size, response_size))
             assert next(replies).payload == zeros(response_size)
         requests.put(None)
@@ -97,9 +89,7 @@ class Cases:
         status = messages.EchoStatus(code=2, message=message)
         unary = messages.SimpleRequest(response_status=status)
         duplex = iter([messages.StreamingOutputCallRequest(response_status=status)])
-        expect_failure(
-            lambda: self.stub.UnaryCall(unary), grpc.StatusCode.UNKNOWN, message
-        )
+        expect_failure(lambda: self.stub.UnaryCall(unary), grpc.StatusCode.UNKNOWN, message)
         expect_failure(
             lambda: list(self.stub.FullDuplexCall(duplex)),
             grpc.StatusCode.UNKNOWN,
@@ -140,9 +130,7 @@ class Cases:
     def client_compressed_unary(self):
         def call(expected, compression):
             request = large(expect_compressed={"value": expected})
-            assert self.stub.UnaryCall(
-                request, compression=compression
-            ).payload == zeros(314159)
+            assert self.stub.UnaryCall(request, compression=compression).payload == zeros(314159)
 
         expect_failure(lambda: call(True, None), grpc.StatusCode.INVALID_ARGUMENT)
         call(True, grpc.Compression.Gzip)

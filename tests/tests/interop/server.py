@@ -21,9 +21,7 @@ def echo_metadata(context):
 
 def fail_if_asked(request, context):
     if request.response_status.code:
-        context.abort(
-            CODES[request.response_status.code], request.response_status.message
-        )
+        context.abort(CODES[request.response_status.code], request.response_status.message)
 
 
 class TestService(services.TestServiceServicer):
