@@ -33,12 +33,14 @@ pub(crate) struct Pace {
     pub(crate) unasked: Backoff,
     /// For a call. `None` if calls hasten nothing.
     pub(crate) asked: Option<Backoff>,
+    /// How often a dial that gets no answer at all tries afresh.
+    pub(crate) fresh_tries: Option<Duration>,
 }
 
 impl Pace {
     /// The user's own backoff.
     pub(crate) fn fixed(initial: Duration, max: Duration) -> Self {
-        Self { unasked: Backoff::new(initial, max), asked: None }
+        Self { unasked: Backoff::new(initial, max), asked: None, fresh_tries: None }
     }
 }
 
@@ -50,6 +52,7 @@ impl Default for Pace {
         Self {
             unasked: Backoff::new(ms(1_000), ms(120_000)),
             asked: Some(Backoff::new(ms(25), ms(820))),
+            fresh_tries: Some(ms(900)),
         }
     }
 }

@@ -53,6 +53,10 @@ pub(crate) struct Shared {
     /// Counts the calls that have a driver, which stop waits for even after the cut.
     pub(crate) drivers: Gate<()>,
     pub(crate) cut_at: OnceLock<Instant>,
+    #[cfg_attr(
+        not(any(feature = "opentelemetry", feature = "file", feature = "etcd")),
+        allow(dead_code)
+    )]
     pub(crate) sources: Arc<SourceCounts>,
 }
 

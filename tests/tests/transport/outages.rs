@@ -105,3 +105,32 @@ async fn a_host_that_is_known_to_be_silent_holds_a_call_for_a_second_at_most() {
         sleep(millis(700)).await;
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn calls_succeed_within_a_second_of_a_host_that_dropped_packets() {
+    for outage in [100, 5_000, 19_500, 300_000].map(millis) {
+        let (network, back) = (Network::default(), Instant::now() + outage);
+        let _node = network.serve("a");
+        let dial = move |_| {
+            let answer = (Instant::now() >= back).then(|| network.dial("a"));
+            async { if let Some(answer) = answer { answer } else { std::future::pending().await } }
+        };
+        let channel = Channel::builder("a:1").connector(dial).timeout(millis(50)).build().unwrap();
+        call_until(&channel, millis(10), |succeeded| succeeded).await;
+        assert!(back.elapsed() <= secs(1), "{:?} after {outage:?}", back.elapsed());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dial_that_is_only_slow_is_not_given_up_for_a_fresh_one() {
+    let network = Network::default();
+    let _node = network.serve("a");
+    let dial = move |_| {
+        let network = network.clone();
+        async move { (sleep(secs(5)).await, network.dial("a")).1 }
+    };
+    let (channel, start) =
+        (Channel::builder("a:1").connector(dial).build().unwrap(), Instant::now());
+    put(&channel).await.unwrap();
+    assert_eq!(start.elapsed().as_secs(), 5);
+}

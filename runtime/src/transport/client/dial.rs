@@ -1,5 +1,6 @@
 //! Opens a connection to one endpoint.
 
+use std::future::pending;
 use std::io;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use futures_util::future::BoxFuture;
 use http::Uri;
 use http::uri::Scheme;
 use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
 
 use super::Settings;
 use super::connection::{Connection, Opener, Remote};
@@ -36,7 +38,31 @@ fn scheme(settings: &Settings) -> Scheme {
 }
 
 async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
-    let io: BoxIo = match (&settings.connector, &endpoint.place) {
+    // A host that drops packets refuses nothing, and the kernel's own retries grow seconds apart.
+    // So fresh tries run beside the first, which a slow link may need all of its time for.
+    let fresh_tries = async {
+        let Some(interval) = settings.pace().fresh_tries else { return pending().await };
+        sleep(interval).await;
+        loop {
+            if let Ok(answer) = timeout(interval, connect(endpoint, settings)).await {
+                return answer;
+            }
+        }
+    };
+    let io = tokio::select! {
+        biased;
+        first = connect(endpoint, settings) => first?,
+        fresh = fresh_tries => fresh?,
+    };
+    #[cfg(feature = "tls")]
+    if let Some(tls) = &settings.tls {
+        return tls.connect(endpoint.host(), io).await;
+    }
+    Ok(io)
+}
+
+async fn connect(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
+    Ok(match (&settings.connector, &endpoint.place) {
         (Some(connector), place @ (Place::Socket(_) | Place::Name(..))) => {
             let uri = Uri::builder().scheme(scheme(settings)).authority(place.to_string());
             connector(uri.path_and_query("/").build().map_err(io::Error::other)?).await?
@@ -49,10 +75,5 @@ async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
         #[cfg(unix)]
         (_, Place::Unix(path)) => Box::new(tokio::net::UnixStream::connect(path).await?),
         _ => return Err(io::ErrorKind::Unsupported.into()),
-    };
-    #[cfg(feature = "tls")]
-    if let Some(tls) = &settings.tls {
-        return tls.connect(endpoint.host(), io).await;
-    }
-    Ok(io)
+    })
 }
