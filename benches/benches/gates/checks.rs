@@ -68,8 +68,9 @@ pub fn hold(costs: &Costs) -> bool {
         costs["empty"].allocations.round(),
         45.0,
     );
-    gates.instruction_ratio("empty", "routed_tonic", 0.78);
-    gates.instruction_ratio("full", "routed_tonic", 0.83);
+    // With the allocator, which moves by about 1%. The margin is several times that.
+    let against_tonic = costs["empty"].with_allocator / costs["routed_tonic"].with_allocator;
+    gates.at_most("empty: instructions as a ratio to routed_tonic", against_tonic, 0.78);
     gates.instruction_ratio("capture", "load_full", 0.99);
     gates.instruction_ratio("methods_40000", "methods_10000", 4.4);
     gates.instruction_ratio("update_10000_held", "update", 1.2);

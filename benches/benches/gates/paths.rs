@@ -105,9 +105,10 @@ fn read<C, T>(cell: C, read: impl Fn(&C) -> T) {
     measured(&mut || (0..REPEATS).for_each(|_| drop(black_box(read(black_box(&cell))))));
 }
 
-/// Callgrind counts only inside this. It ends the process, or calls made later would count too.
+/// Callgrind counts only inside this.
 #[inline(never)]
 pub fn measured(work: &mut dyn FnMut()) {
     work();
-    std::process::exit(0);
+    // Keeps the call above from becoming a jump.
+    black_box(());
 }
