@@ -142,6 +142,26 @@ async fn a_watch_that_takes_the_only_stream_leaves_calls_a_further_connection() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_full_connection_does_not_keep_an_endpoint_from_being_asked() {
+    for has_a_second_already in [true, false] {
+        let (network, (reporter, health)) = (Network::default(), health_reporter());
+        reporter.set_service_status("echo", NotServing).await;
+        let node = network.serve_with("a", |it| it.max_concurrent_streams(2).add_service(health));
+        let channel = network.channel("a:1");
+        let _first = node.hold(&channel, Shape::Duplex).await;
+        let _second = node.hold(&channel, Shape::Duplex).await;
+        if has_a_second_already {
+            put(&channel).await.unwrap();
+        }
+        check(&channel, Some("echo"));
+        // With every connection full, it takes a call to open another.
+        _ = put(&channel).await;
+        idle().await;
+        assert_fails(put(&channel).await, Code::Unavailable, "NOT_SERVING");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_watch_that_fails_is_started_again_until_it_works() {
     let network = Network::default();
     let (a, channel) = (Checked::serve(&network, "a", Serving).await, network.channel("a:1"));

@@ -17,6 +17,7 @@ use super::resolve::Change;
 use super::target::Endpoint;
 use super::watches::{Watch, Watches};
 use super::{dial, health};
+use crate::balance::health::Health;
 use crate::balance::roster::{EndpointId, Room};
 use crate::balance::standing::Standing;
 
@@ -47,7 +48,7 @@ struct Held {
     link: Arc<Link>,
     _end: Watch,
     room: Option<Watch>,
-    /// On an endpoint's oldest connection.
+    /// On one of an endpoint's connections.
     health: Option<Watch>,
 }
 
@@ -57,6 +58,20 @@ enum Event {
     Retired(u64),
     /// The link with this number has a stream free.
     Room(u64),
+}
+
+impl Member {
+    fn watch_for_room(&mut self, id: EndpointId, events: &mut Watches<(EndpointId, Event)>) {
+        for held in self.links.iter_mut().filter(|held| held.room.is_none()) {
+            let link = Arc::clone(&held.link);
+            held.room = Some(events.once(async move {
+                if link.connection.slot().await.is_none() {
+                    std::future::pending::<()>().await;
+                }
+                (id, Event::Room(link.number))
+            }));
+        }
+    }
 }
 
 impl Members {
@@ -120,15 +135,7 @@ impl Members {
     /// A pick found the endpoint crowded.
     pub(super) fn watch_for_room(&mut self, id: EndpointId) {
         let Some(member) = self.members.get_mut(&id) else { return };
-        for held in member.links.iter_mut().filter(|held| held.room.is_none()) {
-            let link = Arc::clone(&held.link);
-            held.room = Some(self.events.once(async move {
-                if link.connection.slot().await.is_none() {
-                    std::future::pending::<()>().await;
-                }
-                (id, Event::Room(link.number))
-            }));
-        }
+        member.watch_for_room(id, &mut self.events);
         let is_full = member.links.iter().all(|held| held.link.connection.is_full());
         let mut state = self.pool.state();
         state.roster.set_room(id, if is_full { Room::Full } else { Room::Jammed });
@@ -144,9 +151,17 @@ impl Members {
     }
 
     fn watch_health(&mut self, id: EndpointId) {
-        let oldest = self.members.get_mut(&id).and_then(|member| member.links.first_mut());
-        let Some(held) = oldest.filter(|held| held.health.is_none()) else { return };
+        let is_unwatched = |member: &&mut Box<Member>| {
+            !member.links.is_empty() && member.links.iter().all(|held| held.health.is_none())
+        };
+        let Some(member) = self.members.get_mut(&id).filter(is_unwatched) else { return };
         let Some(service) = self.pool.state().roster.health_check().cloned() else { return };
+        let Some(held) = member.links.iter_mut().find(|held| !held.link.connection.is_full())
+        else {
+            // It is serving all that it allows. It is asked on the first connection to have room.
+            self.pool.state().roster.set_health(id, &service, Health::Serving);
+            return member.watch_for_room(id, &mut self.events);
+        };
         let (pool, link) = (Arc::clone(&self.pool), Arc::clone(&held.link));
         held.health = Some(self.events.once(async move {
             let tell = |health| pool.tell(|roster| roster.set_health(id, &service, health));
@@ -202,6 +217,7 @@ impl Members {
                 member.links[at].room = None;
                 member.is_crowded.store(false, Ordering::Relaxed);
                 self.pool.state().roster.set_room(id, Room::Free);
+                self.watch_health(id);
             }
         }
     }
