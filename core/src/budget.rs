@@ -90,6 +90,7 @@ pub enum Decision {
 }
 
 /// What one call may still spend on attempts.
+#[derive(Debug)]
 pub struct Budget<'a> {
     max_attempts: u32,
     deadline: Option<Duration>,

@@ -27,7 +27,7 @@ const RUNNING: u8 = 0;
 /// assert!(!completion.settle(Ending::Reply));
 /// assert_eq!(completion.ending(), Some(Ending::Deadline));
 /// ```
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Completion(AtomicU8);
 
 impl Completion {

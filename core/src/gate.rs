@@ -17,10 +17,10 @@
 //! assert!(gate.poll_drained(&mut cx).is_ready());
 //! ```
 
-use std::mem;
 use std::ops::Deref;
 use std::sync::PoisonError;
 use std::task::{Context, Poll, Waker};
+use std::{fmt, mem};
 
 use crate::lanes::{Lanes, Padded};
 use crate::sync::{Arc, AtomicUsize, Mutex, MutexGuard, Ordering};
@@ -168,5 +168,17 @@ impl<T> Drop for Pass<T> {
         if self.0.calls.fetch_sub(CALL, Ordering::Release) & CLOSED != 0 {
             self.0.drain.leave();
         }
+    }
+}
+
+impl<T> fmt::Debug for Gate<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gate").finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for Pass<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pass").finish_non_exhaustive()
     }
 }

@@ -8,6 +8,8 @@
 //! `retune-models` builds these modules again on loom and on shuttle, with its own `sync` module.
 //! They therefore take every primitive from `crate::sync`, and hold no inline tests.
 
+#![warn(missing_debug_implementations, unnameable_types)]
+
 pub mod budget;
 #[allow(unsafe_code)]
 pub mod cell;

@@ -42,6 +42,7 @@ impl Throttle {
 /// assert!(tokens.spend(&throttle));
 /// assert!(!tokens.spend(&throttle));
 /// ```
+#[derive(Debug)]
 pub struct Tokens(AtomicU64);
 
 impl Tokens {
@@ -75,6 +76,7 @@ impl Tokens {
 /// (0..10).for_each(|_| tokens.earn(0.1));
 /// assert!(tokens.spend() && !tokens.spend());
 /// ```
+#[derive(Debug)]
 pub struct HedgeTokens(AtomicU64);
 
 impl HedgeTokens {

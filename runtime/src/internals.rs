@@ -10,7 +10,7 @@ use tower::Service;
 use crate::attempt::carrier::{Attempt, Carrier};
 use crate::layer::{RequestBody, ResponseFuture};
 use crate::server::Services;
-pub use crate::transport::client::target::parse as parse_target;
+pub use crate::transport::client::target::{Endpoint, parse as parse_target};
 use crate::transport::server::{Answer, Incoming};
 use crate::wire::buffered::Buffered;
 pub use crate::wire::framing::{Framing, Reassembler};

@@ -44,6 +44,7 @@
 //! ```
 
 #![forbid(unsafe_code)]
+#![warn(missing_debug_implementations, unnameable_types)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod attempt;
@@ -59,6 +60,7 @@ mod error;
 mod interceptor;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
+#[allow(missing_debug_implementations, reason = "for the benchmarks alone")]
 pub mod internals;
 pub mod layer;
 mod policy;

@@ -17,6 +17,7 @@
 mod epoch;
 mod table;
 
+use std::fmt;
 use std::marker::PhantomData;
 use std::sync::PoisonError;
 
@@ -145,5 +146,11 @@ impl<T> Drop for Cell<T> {
         // SAFETY: `&mut self` excludes readers and writers, and the cell owns its current word.
         // Model: `a_handle_outlives_the_cell`.
         unsafe { word.release() };
+    }
+}
+
+impl<T> fmt::Debug for Cell<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cell").finish_non_exhaustive()
     }
 }

@@ -1,12 +1,13 @@
 //! A generation in memory: a table with one handle per lane, behind a tagged word.
 
 use std::ops::Deref;
-use std::{mem, ptr};
+use std::{fmt, mem, ptr};
 
 use crate::lanes::{Lanes, Padded};
 use crate::sync::{self, Arc, UnsafeCell};
 
 /// One generation, as a call holds it.
+#[derive(Debug)]
 pub enum Capture<T> {
     /// The generation with this number has no value, so there is nothing to keep alive.
     Disabled(u64),
@@ -48,6 +49,12 @@ impl<T> Deref for Handle<T> {
     #[inline]
     fn deref(&self) -> &T {
         &self.0.value
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for Handle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("number", &self.0.number).field("value", &**self).finish()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Which end of a call this is.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(unnameable_types, reason = "only a sealed trait shows it")]
 pub enum Side {
     Client,
     Server,

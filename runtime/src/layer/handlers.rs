@@ -1,5 +1,6 @@
 //! A tower service as the inside of a server's policy code. Its panics fail one call each.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -43,6 +44,7 @@ where
 }
 
 pin_project! {
+    /// The future of a handler's response.
     pub struct Handling<F, B> {
         #[pin]
         reply: Called<F, Response<B>>,
@@ -56,5 +58,11 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E: Into<BoxError>> Future fo
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let reply = ready!(contain(CULPRIT, || self.project().reply.poll(cx))?);
         Poll::Ready(reply.map(|response| response.map(Contained)).map_err(Status::from_error))
+    }
+}
+
+impl<F, B> fmt::Debug for Handling<F, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handling").finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 //! Someone else's transport as the inside of a client's policy code. Its responses get the same
 //! checks as those of Retune's own.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -47,6 +48,7 @@ where
 }
 
 pin_project! {
+    /// The future of the response headers from a [`ClientLayer`](super::ClientLayer)'s transport.
     pub struct Checking<F, B> {
         #[pin]
         reply: Called<F, Response<B>>,
@@ -92,5 +94,17 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Checked<B> {
 
     fn is_end_stream(&self) -> bool {
         self.body.is_none()
+    }
+}
+
+impl<F, B> fmt::Debug for Checking<F, B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checking").finish_non_exhaustive()
+    }
+}
+
+impl<B> fmt::Debug for Checked<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Checked").field("http", &self.http).finish_non_exhaustive()
     }
 }

@@ -4,6 +4,7 @@ use super::rule::ServerRule;
 use super::{Policy, ServerPolicy};
 pub(crate) use crate::interceptor::side::Side;
 
+#[allow(unnameable_types, reason = "it seals `AnyPolicy`")]
 pub trait Convert {
     const SIDE: Side;
 

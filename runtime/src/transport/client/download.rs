@@ -1,12 +1,12 @@
 //! A response's body. It holds the call's lease until the trailers, and its upload until then too.
 
+use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-
 use http::{Response, StatusCode};
 use http_body::{Body, Frame};
 use tokio_util::task::AbortOnDropHandle;
@@ -106,5 +106,11 @@ impl Body for Download {
 
     fn is_end_stream(&self) -> bool {
         self.0.is_none()
+    }
+}
+
+impl fmt::Debug for Download {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Download").finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 //! One attempt, from picking a connection to the response's headers. A request that no server
 //! took is moved to another connection here, unseen by retry.
 
+use std::fmt;
 use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -293,5 +294,11 @@ impl Future for Sending {
         // Lets go of the stream and its endpoint now, not when the future is dropped.
         self.state = State::Unsent;
         Poll::Ready(output)
+    }
+}
+
+impl fmt::Debug for Sending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sending").field("path", &self.path).finish_non_exhaustive()
     }
 }

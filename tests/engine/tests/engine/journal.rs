@@ -91,7 +91,12 @@ impl Interceptor for Recorder {
         match position {
             0 if attempt == 0 => journal.unwound.set(),
             0 => {}
-            _ => shuttle::future::yield_now().await,
+            // One poll of the driver can poll an interrupted interceptor more than once.
+            _ => {
+                for _ in 0..4 {
+                    shuttle::future::yield_now().await;
+                }
+            }
         }
         outcome
     }

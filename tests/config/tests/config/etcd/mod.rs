@@ -160,7 +160,8 @@ async fn attaching_tries_again_after_a_learner_or_an_old_auth_revision() {
     };
     let learner = Status::failed_precondition("etcdserver: rpc not supported for learner");
     let old = Status::invalid_argument("etcdserver: revision of auth store is old");
-    let cases: [(_, fn(u32) -> bool); 3] = [
+    type Refuses = fn(u32) -> bool;
+    let cases: [(_, Refuses); 3] = [
         (learner.clone(), |number| number < 20),
         (learner, |number| number % 2 == 0),
         (old, |number| number < 2),
