@@ -9,15 +9,14 @@ use retune_benches::{Link, Policy, Stack};
 fn main() {
     let (empty, no_op) = (Policy::EMPTY, Policy::no_ops(1));
     let retrying = Stack::both(Policy { retry: true, ..empty }, empty);
-    let [replaced, both] = Scenario::replaced_and_control(Stack::both(no_op, no_op));
     let scenarios = [
         ("tonic", Scenario::of(Stack::Tonic)),
         ("no policy code", Scenario::of(Stack::REFERENCE)),
         ("empty policy", Scenario::of(Stack::EMPTY)),
         ("client no-op", Scenario::of(Stack::both(no_op, empty))),
         ("server no-op", Scenario::of(Stack::both(empty, no_op))),
-        ("both no-ops", both),
-        ("both, after replacements", replaced),
+        ("both no-ops", Scenario::of(Stack::both(no_op, no_op))),
+        ("both, after replacements", Scenario::replaced(Stack::both(no_op, no_op))),
         ("retry armed", Scenario::of(retrying)),
         (
             "retry firing",

@@ -32,8 +32,12 @@ pub struct Scenario {
 impl Scenario {
     /// Starts `stack`, and warms it up.
     pub fn new(stack: Stack, link: Link, calls: Calls) -> Self {
+        Self::cold(stack, link, calls).warmed_up()
+    }
+
+    fn cold(stack: Stack, link: Link, calls: Calls) -> Self {
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
-        Self { running: runtime.block_on(Running::start(stack, link)), calls, runtime }.warmed_up()
+        Self { running: runtime.block_on(Running::start(stack, link)), calls, runtime }
     }
 
     /// [`Calls::Get`] over a plain link.
@@ -41,17 +45,15 @@ impl Scenario {
         Self::new(stack, Link::default(), Calls::Get)
     }
 
-    /// Two scenarios of `stack`, the first of which has had each side's chain replaced 100,000
-    /// times. The second is its control: any history reorders the allocator's free lists, which
-    /// alone moves a call's instructions by over 1%, and this way both share that history.
-    pub fn replaced_and_control(stack: Stack) -> [Self; 2] {
-        let [replaced, control] = [stack; 2].map(Self::of);
-        replaced.running.churn(100_000);
-        [replaced, control]
+    /// [`of`](Self::of), after each side's chain has been replaced 100,000 times.
+    pub fn replaced(stack: Stack) -> Self {
+        let scenario = Self::cold(stack, Link::default(), Calls::Get);
+        scenario.running.churn(100_000);
+        scenario.warmed_up()
     }
 
     /// Makes enough calls for buffers, tables and free lists to settle.
-    pub fn warmed_up(mut self) -> Self {
+    fn warmed_up(mut self) -> Self {
         self.run(300);
         self
     }

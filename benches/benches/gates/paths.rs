@@ -34,11 +34,7 @@ const RETRY: Policy = Policy { retry: true, ..EMPTY };
 
 /// The slowest to set up is first.
 const PATHS: [(&str, fn()); 30] = [
-    ("replaced", || {
-        let scenario = Scenario::of(Stack::EMPTY);
-        scenario.running.churn(100_000);
-        measure_calls(scenario.warmed_up());
-    }),
+    ("replaced", || measure_calls(Scenario::replaced(Stack::EMPTY))),
     ("tonic", || get(Stack::Tonic)),
     ("routed_tonic", || get(Stack::RoutedTonic)),
     ("hand_built", || get(Stack::HandBuilt)),

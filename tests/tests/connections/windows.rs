@@ -1,12 +1,17 @@
 //! Stream windows grow with the link, and only for a reader that keeps up.
 
+use std::future::ready;
+use std::io;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
+use hyper_util::rt::TokioIo;
 use retune::{Channel, Http2, Keepalive, Shape};
-use retune_tests::{EchoClient, call, millis, secs};
+use retune_tests::{EchoClient, EchoServer, Service, call, millis, secs};
 use tokio::time::{Instant, sleep, timeout};
+use tonic::transport::Endpoint;
+use tower::service_fn;
 
 use crate::link::{Link, State, put, sized};
 
@@ -29,10 +34,34 @@ async fn times_to_transfer(http2: Http2) -> [Duration; 2] {
     [download, start.elapsed()]
 }
 
+/// The same under tonic, on its defaults.
+async fn times_under_tonic() -> [Duration; 2] {
+    let link = Link::with_round_trip(ROUND_TRIP);
+    let (echo, incoming) = (EchoServer::new(Service::default()), link.listen().map(io::Result::Ok));
+    tokio::spawn(tonic::transport::Server::builder().serve_with_incoming(echo, incoming));
+    let connect = async || {
+        let link = link.clone();
+        let dial = service_fn(move |_| ready(link.dial().map(TokioIo::new)));
+        let channel = Endpoint::from_static("http://a:1").connect_with_connector_lazy(dial);
+        let mut client = EchoClient::new(channel);
+        client.put(sized(0, 0)).await.unwrap();
+        (client, Instant::now())
+    };
+    let (mut client, start) = connect().await;
+    let notes = client.download(sized(64 << 10, 256)).await.unwrap().into_inner();
+    assert_eq!(notes.map(Result::unwrap).count().await, 256);
+    let download = start.elapsed();
+    let (mut client, start) = connect().await;
+    client.upload(stream::repeat(sized(64 << 10, 0)).take(256)).await.unwrap();
+    [download, start.elapsed()]
+}
+
 #[tokio::test(start_paused = true)]
 async fn sixteen_mebibytes_cross_a_long_link_in_six_round_trips() {
     let times = times_to_transfer(Http2::default()).await;
-    eprintln!("down and up: {times:?}");
+    let under_tonic = times_under_tonic().await;
+    eprintln!("down and up: {times:?}, and under tonic {under_tonic:?}");
+    assert!(times.iter().zip(under_tonic).all(|(time, tonic)| time.mul_f64(1.5) < tonic));
     assert!(times.iter().all(|time| *time < 13 * ROUND_TRIP / 2), "{times:?}");
 }
 
