@@ -3,11 +3,15 @@
 use retune_benches::scenario::Scenario;
 use retune_benches::{Policy, Stack};
 
-/// Allocations and bytes for 100 calls, both sides together.
+/// Allocations and bytes for 100 calls, both sides together. Each count has a thread of its own,
+/// because small messages share a buffer of their thread, which is renewed when it fills.
 fn allocated(client: Option<Policy>, server: Option<Policy>) -> (u64, u64) {
-    let mut scenario = Scenario::of(Stack::Retune(client, server));
-    let counted = allocation_counter::measure(|| scenario.run(100));
-    (counted.count_total, counted.bytes_total)
+    let count = move || {
+        let mut scenario = Scenario::of(Stack::Retune(client, server));
+        let counted = allocation_counter::measure(|| scenario.run(100));
+        (counted.count_total, counted.bytes_total)
+    };
+    std::thread::spawn(count).join().unwrap()
 }
 
 #[test]

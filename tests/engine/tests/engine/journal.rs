@@ -91,9 +91,10 @@ impl Interceptor for Recorder {
         match position {
             0 if attempt == 0 => journal.unwound.set(),
             0 => {}
-            // One poll of the driver can poll an interrupted interceptor more than once.
             _ => {
-                for _ in 0..4 {
+                // One poll of the driver can poll an interrupted interceptor more than once.
+                let is_late = outcome.as_ref().is_err_and(|it| it.code() == Code::DeadlineExceeded);
+                for _ in 0..if is_late { 4 } else { 1 } {
                     shuttle::future::yield_now().await;
                 }
             }
