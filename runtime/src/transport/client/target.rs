@@ -31,8 +31,8 @@ use crate::Error;
 /// ```
 /// use retune::{Channel, Target};
 ///
-/// let one = Channel::builder("dns:///orders.example:50051").build()?;
-/// let two = Channel::builder(Target::list(["10.0.0.1:50051", "10.0.0.2:50051"])).build()?;
+/// let one = Channel::builder("dns:///localhost:50051").build()?;
+/// let two = Channel::builder(Target::list(["127.0.0.1:50051", "127.0.0.1:50052"])).build()?;
 /// # Ok::<(), retune::Error>(())
 /// ```
 pub struct Target {
