@@ -54,7 +54,10 @@ impl<T> Deref for Handle<T> {
 
 impl<T: fmt::Debug> fmt::Debug for Handle<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").field("number", &self.0.number).field("value", &**self).finish()
+        f.debug_struct("Handle")
+            .field("number", &self.0.number)
+            .field("value", &**self)
+            .finish_non_exhaustive()
     }
 }
 
