@@ -5,6 +5,8 @@
 //! - `loom` and `shuttle`, with the feature `loom`, are `retune-core` built on each of those
 //!   checkers, for protocols of your own that use it.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 #[cfg(feature = "calls")]
 pub mod calls;
 #[cfg(feature = "loom")]
