@@ -27,6 +27,8 @@ pub(super) struct Replay {
     frames: Frames,
     /// The body that the frames came from, which has ended.
     source: Body,
+    /// In place of the frames, a body that could not be kept and so goes out once.
+    unkept: Option<Box<Outgoing>>,
     _charge: Charge,
 }
 
@@ -64,8 +66,27 @@ impl Replay {
         if !is_whole {
             return None;
         }
+        Some(Self::of::<C>(request, source, charge))
+    }
+
+    /// Takes a request that `hold` has refused, for a single attempt.
+    #[cold]
+    pub(super) fn once<C: Carrier<Outgoing>>(
+        request: &mut Request<Outgoing>,
+        budget: &Arc<ReplayBudget>,
+    ) -> Self {
+        let body = mem::replace(request.body_mut(), Buffered::ended(Frames::default(), Ok(None)));
+        Self { unkept: Some(body.into()), ..Self::of::<C>(request, Body::empty(), budget.open()) }
+    }
+
+    #[inline(always)]
+    fn of<C: Carrier<Outgoing>>(
+        request: &mut Request<Outgoing>,
+        source: Body,
+        charge: Charge,
+    ) -> Self {
         let kept = C::keep(request.extensions());
-        Some(Self {
+        Self {
             method: request.method().clone(),
             uri: request.uri().clone(),
             version: request.version(),
@@ -73,12 +94,13 @@ impl Replay {
             extensions: mem::replace(request.extensions_mut(), kept),
             frames: request.body().frames.clone(),
             source,
+            unkept: None,
             _charge: charge,
-        })
+        }
     }
 
     pub(super) fn request<C: Carrier<Outgoing>>(
-        &self,
+        &mut self,
         previous_attempts: u32,
     ) -> Request<Outgoing> {
         let (mut parts, ()) = Request::new(()).into_parts();
@@ -88,7 +110,11 @@ impl Replay {
         if previous_attempts > 0 {
             parts.headers.insert(&pushback::PREVIOUS_ATTEMPTS, previous_attempts.into());
         }
-        Request::from_parts(parts, Buffered::ended(self.frames.clone(), Ok(None)))
+        let body = match self.unkept.take() {
+            Some(body) => *body,
+            None => Buffered::ended(self.frames.clone(), Ok(None)),
+        };
+        Request::from_parts(parts, body)
     }
 
     /// Fails once tonic's cancellation handle has fired. That shows only as an error from the body,

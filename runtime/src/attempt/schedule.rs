@@ -41,7 +41,7 @@ struct Field<C: Carrier<Outgoing>> {
 }
 
 impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
-    /// Fills `slot`, if the call's plan has retry and its request can be sent again.
+    /// Fills `slot`, if the call's plan has retry, and it can be sent again or its attempt is timed.
     #[inline(always)]
     pub(super) fn arm(
         slot: &mut Option<Self>,
@@ -57,7 +57,11 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         if max_attempts == 1 && attempt_timeout.is_none() {
             return;
         }
-        let Some(replay) = Replay::hold::<C>(request, &shared.carrier.replay) else { return };
+        let (replay, max_attempts) = match Replay::hold::<C>(request, &shared.carrier.replay) {
+            Some(replay) => (replay, max_attempts),
+            None if attempt_timeout.is_none() => return,
+            None => (Replay::once::<C>(request, &shared.carrier.replay), 1),
+        };
         let start = rt::now();
         let time_allowed = deadline.map(|end| end.saturating_duration_since(start));
         let throttle = throttle.map(|throttle| (&shared.retry_tokens, throttle));

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
+use prost::Message;
 use retune::{Chain, FailedAttempt, Retry, RetryOptions, from_fn};
-use retune_tests::{HOLD, Rig, SHAPES, Side, call, millis, note, secs};
+use retune_tests::{HOLD, Note, Rig, SHAPES, Side, call, millis, note, secs};
 use tokio::time::Instant;
 use tonic::{Code, Request, Status};
 
@@ -56,6 +57,24 @@ async fn an_attempt_that_outlasts_its_timeout_is_cancelled_and_retried() {
 
     // A method that cannot be retried is not cut short either.
     assert!(tokio::time::timeout(secs(9), rig.client().put(note(HOLD))).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_too_large_to_retry_keeps_its_attempt_timeout() {
+    let retry = built_in(|options| options.attempt_timeout = Some(millis(300)));
+    let rig = Rig::with(|server| server, |channel| channel.retry(retry));
+    // The largest that tonic accepts. Its prefix takes it past the replay cap.
+    let large = |text| {
+        let payload = vec![7; (4 << 20) - 5 - note(text).encoded_len()];
+        Note { payload, ..note(text) }
+    };
+    let held = tokio::time::timeout(secs(9), rig.client().get(large(HOLD))).await;
+    let status = held.expect("the attempt was not timed").unwrap_err();
+    assert_eq!(status.message(), "attempt 1 outlasted its `attempt_timeout` of 300ms");
+    assert_eq!(rig.service.arrivals().len(), 1);
+    rig.drained().await;
+
+    assert!(rig.client().get(large("")).await.unwrap().into_inner() == large(""));
 }
 
 #[tokio::test(start_paused = true)]
