@@ -12,7 +12,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, poll_immediate};
 use futures_util::{StreamExt, stream};
 use http::{Request, Response};
 use http_body::Frame;
@@ -95,14 +95,17 @@ async fn connect(server: ServerBuilder) -> (Server, Channel) {
     (server, channel)
 }
 
-async fn open(channel: &Channel, size: usize, pause: u64, body: Body) -> Body {
+fn request(size: usize, pause: u64, body: Body) -> Request<Body> {
     let request = Request::post(format!("/{size}/{pause}"));
-    let request = request.header("content-type", "application/grpc").body(body).unwrap();
-    Body::new(channel.clone().oneshot(request).await.unwrap().into_body())
+    request.header("content-type", "application/grpc").body(body).unwrap()
+}
+
+async fn open(channel: &Channel, size: usize, pause: u64, body: Body) -> Body {
+    Body::new(channel.clone().oneshot(request(size, pause, body)).await.unwrap().into_body())
 }
 
 /// Fills the windows of `count` streams, and then drops them.
-fn assert_follows_unread_bytes(name: &str, count: i64, open: impl AsyncFn(&Channel) -> Body) {
+fn assert_follows_unread_bytes<S>(name: &str, count: i64, open: impl AsyncFn(&Channel) -> S) {
     let mut heap = Heap::new();
     let (_server, channel) = heap.uncounted(source());
     let unread = heap.counted(name, join_all((0..count).map(|_| open(&channel))));
@@ -117,6 +120,18 @@ fn unread_replies_hold_about_their_bytes_and_give_them_back() {
     for (size, count) in [(5, 2), (300, 4), (16 << 10, 4), (40_000, 4)] {
         let open = async |channel: &Channel| open(channel, size, 0, Body::empty()).await;
         assert_follows_unread_bytes(&format!("{count} streams of {size}-byte frames"), count, open);
+    }
+}
+
+#[test]
+fn replies_whose_headers_nobody_takes_hold_about_their_bytes_and_give_them_back() {
+    for (size, count) in [(5, 2), (300, 4), (40_000, 4)] {
+        let start = async |channel: &Channel| {
+            let mut call = Box::pin(channel.clone().oneshot(request(size, 0, Body::empty())));
+            assert!(poll_immediate(&mut call).await.is_none());
+            call
+        };
+        assert_follows_unread_bytes(&format!("{count} calls of {size}-byte frames"), count, start);
     }
 }
 

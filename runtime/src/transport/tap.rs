@@ -1,7 +1,7 @@
 //! Follows the frames that a connection reads, for what h2 knows but does not tell. It changes no
 //! byte, and leaves every judgement of a frame to h2.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{fmt, io, mem};
 
@@ -25,7 +25,7 @@ const KEPT: usize = 240;
 /// h2 keeps a record for each frame until it is taken, and never frees the room for those records.
 /// So a connection reads in turns, of 256 frames, 1 MiB of data or 64 KiB of headers at most.
 const TURN: usize = 64 << 10;
-const FRAME_COST: usize = TURN / 256;
+pub(super) const FRAME_COST: usize = TURN / 256;
 const DATA_BYTES_PER_COST: usize = 16;
 
 /// How far one read may go past the frame that it is in, and so past the end of a turn.
@@ -38,6 +38,7 @@ pub(super) struct Announced {
     stream_limit: AtomicU32,
     header_limit: AtomicU32,
     acknowledgements: AtomicU32,
+    read: AtomicUsize,
     is_going_away: AtomicBool,
     go_away: Mutex<Option<GoAway>>,
 }
@@ -58,6 +59,12 @@ impl Announced {
     #[inline]
     pub(super) fn acknowledgements(&self) -> u32 {
         self.acknowledgements.load(Ordering::Relaxed)
+    }
+
+    /// What its frames have cost in all the turns so far. It wraps.
+    #[inline]
+    pub(super) fn read(&self) -> usize {
+        self.read.load(Ordering::Relaxed)
     }
 
     /// Its latest GOAWAY.
@@ -137,6 +144,7 @@ impl Tap {
             stream_limit: u32::MAX.into(),
             header_limit: u32::MAX.into(),
             acknowledgements: 0.into(),
+            read: 0.into(),
             is_going_away: false.into(),
             go_away: Mutex::new(None),
         };
@@ -163,7 +171,8 @@ impl Tap {
 
     #[inline]
     pub(super) fn end_turn(&mut self) {
-        self.spent = 0;
+        let read = self.announced.read().wrapping_add(mem::take(&mut self.spent));
+        self.announced.read.store(read, Ordering::Relaxed);
     }
 
     /// Fails if a server's first bytes are not HTTP/2.

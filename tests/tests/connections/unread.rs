@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, poll_immediate};
 use futures_util::{TryStreamExt, stream};
 use http_body_util::BodyExt;
 use retune::{Channel, ServerBuilder, Shape};
@@ -112,6 +112,32 @@ async fn past_the_servers_budget_the_newest_calls_fail_at_once_and_the_rest_fini
         }
         service.hold.release();
         join_all(oldest).await.into_iter().for_each(|outcome| outcome.unwrap().unwrap());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn replies_to_callers_that_stopped_polling_count_against_the_channels_budget() {
+    let link = Link::default();
+    let _server = link.serve(|server| server);
+    let channel = link.builder().max_unread_bytes(4 << 20).build().unwrap();
+    channel.connect().await.unwrap();
+    let mut neglected = Vec::new();
+    for _ in 0..100 {
+        let mut client = EchoClient::new(channel.clone());
+        let mut call = Box::pin(async move {
+            let replies = client.download(sized(8 << 10, 7)).await?.into_inner();
+            replies.try_collect::<Vec<_>>().await
+        });
+        assert!(poll_immediate(&mut call).await.is_none());
+        neglected.push(call);
+        idle().await;
+    }
+    let outcomes = join_all(neglected).await;
+    let (whole, shed): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(Result::is_ok);
+    assert!((60..95).contains(&whole.len()), "{} of 100 arrived", whole.len());
+    assert!(whole.into_iter().all(|replies| replies.unwrap() == vec![sized(8 << 10, 7); 7]));
+    for outcome in shed {
+        assert_fails(outcome, Code::ResourceExhausted, "`max_unread_bytes`");
     }
 }
 

@@ -12,7 +12,6 @@ use http_body::{Body, Frame};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 
-use super::connection::Received;
 use super::lease::Lease;
 use super::send::end_upload;
 use crate::transport::inbox::{Broken, Inbound};
@@ -44,7 +43,7 @@ impl Download {
 
     #[inline]
     pub(super) fn start(
-        response: Response<Received>,
+        response: Response<Inbound>,
         lease: Lease,
         upload: Option<(Pump, Buffered<tonic::body::Body>)>,
     ) -> Response<Self> {
@@ -65,9 +64,7 @@ impl Download {
             Box::new(Upload { _task: AbortOnDropHandle::new(task), failure })
         });
         let http = response.status();
-        response.map(|stream| {
-            Self(Some(Open { http, stream: lease.slot().receive(stream), upload, lease }))
-        })
+        response.map(|stream| Self(Some(Open { http, stream, upload, lease })))
     }
 }
 
@@ -86,7 +83,7 @@ impl Body for Download {
             Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
             Ok(mut last) => {
                 if let Some(trailers) = last.as_mut().and_then(Frame::trailers_mut) {
-                    lease.slot().fit_trailers(trailers);
+                    lease.slot().fit_metadata(trailers);
                 }
                 Ok(reply::check_closing(*http, last))
             }

@@ -76,7 +76,7 @@ pub(super) async fn watch(
 /// Starts a watch, and waits for its first word.
 async fn start(
     link: &Arc<Link>,
-    slot: Slot,
+    mut slot: Slot,
     service: &str,
     settings: &Settings,
 ) -> Result<(Replies, Health), Status> {
@@ -86,7 +86,7 @@ async fn start(
         (USER_AGENT, settings.user_agent.clone()),
     ];
     let path = PathAndQuery::from_static(health::WATCH_PATH);
-    let (response, mut pump) = match slot.open(path, HeaderMap::from_iter(fields)) {
+    let mut pump = match slot.open(path, HeaderMap::from_iter(fields)) {
         Ok(opened) => opened,
         Err(Unopened::Retired) => return Err(Status::unavailable("the connection has closed")),
         Err(Unopened::Invalid(status)) => return Err(status),
@@ -96,7 +96,8 @@ async fn start(
     let pumped = poll_fn(|cx| pump.poll(cx, &mut request, |_| ())).await;
     end_upload(&mut pump, pumped)?;
 
-    let mut response = response.await.map_err(|error| slot.status_of(&error))?;
+    let response = poll_fn(|cx| slot.poll_response(cx)).await;
+    let mut response = response.map_err(|error| slot.status_of(&error))?;
     reply::check_opening(&mut response, |_| true)?;
     if status::code(response.headers()).is_some() {
         return Err(end_of_watch(Ok(Some(response.headers().clone()))));

@@ -35,6 +35,10 @@ impl Lease {
         &self.slot
     }
 
+    pub(super) fn slot_mut(&mut self) -> &mut Slot {
+        &mut self.slot
+    }
+
     pub(super) fn link(&self) -> &Link {
         &self.link
     }

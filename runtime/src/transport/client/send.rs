@@ -16,7 +16,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::cancellation::Cancellation;
-use super::connection::{Received, Responding, Unopened};
+use super::connection::Unopened;
 use super::download::Download;
 use super::lease::Lease;
 use super::pool::Pool;
@@ -26,6 +26,7 @@ use crate::attempt::carrier::{Attempt, HoldUp};
 use crate::attempt::history::History;
 use crate::contain::contain;
 use crate::engine::replay::ReplayBudget;
+use crate::transport::inbox::Inbound;
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::buffered::{Buffered, Rest};
 use crate::wire::headers::{SavedHeaders, drop_http_framing};
@@ -59,7 +60,6 @@ struct Waiting {
 }
 
 struct Sent {
-    response: Responding,
     /// `None` once the request is complete.
     pump: Option<Pump>,
     /// `None` once the request has outgrown a cap.
@@ -152,7 +152,7 @@ impl Sending {
         if let Rest::Ended(Err(status)) = &self.body.rest {
             return Err(status.clone());
         }
-        let (response, pump) = match lease.slot().open(self.path.clone(), headers) {
+        let pump = match lease.slot_mut().open(self.path.clone(), headers) {
             Ok(opened) => opened,
             // Nothing was sent, so this may happen any number of times.
             Err(Unopened::Retired) => return Ok(State::Unsent),
@@ -164,7 +164,7 @@ impl Sending {
             history.resends += 1;
             history.resent |= repeats.is_some();
         }
-        Ok(State::Sent(Sent { response, pump: Some(pump), log: Some(Log::default()), lease }))
+        Ok(State::Sent(Sent { pump: Some(pump), log: Some(Log::default()), lease }))
     }
 
     /// Gets ready to send again a request that `lease`'s server has refused, or says why not.
@@ -206,15 +206,15 @@ impl Sending {
             };
             let budget = &self.transport.pool().replay;
             sent.poll_upload(&mut self.body, &mut self.attempt, budget, cx)?;
-            let answer = ready!(Pin::new(&mut sent.response).poll(cx));
-            let State::Sent(Sent { pump, log, mut lease, .. }) =
+            let answer = ready!(sent.lease.slot_mut().poll_response(cx));
+            let State::Sent(Sent { pump, log, mut lease }) =
                 mem::replace(&mut self.state, State::Unsent)
             else {
                 unreachable!("the response was polled in this state");
             };
             let head = match answer {
                 Ok(mut response) => {
-                    reply::check_opening(&mut response, Received::is_end_stream).map(|()| response)
+                    reply::check_opening(&mut response, Inbound::is_end_stream).map(|()| response)
                 }
                 Err(error) if is_refusal(&error) => match self.rewind(&error, log, &lease) {
                     Ok(()) => continue,

@@ -90,6 +90,11 @@ impl Inbound {
         }
     }
 
+    /// Whether the stream ended with no data and no trailers.
+    pub(super) fn is_end_stream(&self) -> bool {
+        matches!(&self.0, Source::Whole(None, stream, _) if stream.is_end_stream())
+    }
+
     /// `None` if this stream can never be shed.
     #[inline]
     pub(super) fn shedding(&self) -> Option<Shedding> {

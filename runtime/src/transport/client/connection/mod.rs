@@ -1,5 +1,6 @@
 //! One HTTP/2 connection, as its calls see it. It knows nothing of pools or backends.
 
+mod awaited;
 mod opener;
 mod slot;
 mod task;
@@ -12,9 +13,9 @@ use http::uri::{Authority, Scheme};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SetOnce};
 
+use self::awaited::Awaited;
 pub(super) use self::opener::Opener;
-pub(super) use self::slot::{Received, Responding, Slot, Unopened};
-use crate::transport::inbox::Intake;
+pub(super) use self::slot::{Slot, Unopened};
 use crate::transport::keepalive::OpenCalls;
 use crate::transport::outbox::Jam;
 use crate::transport::tap::Announced;
@@ -49,7 +50,7 @@ struct Shared {
     runtime: Handle,
     remote: Remote,
     announced: Arc<Announced>,
-    intake: Arc<Intake>,
+    awaited: Awaited,
     jam: Arc<Jam>,
     /// The peer's stream limit. A call waits here and not in h2's queue, so that until it has a
     /// stream it can move to another connection, and leaves no trace if it is cancelled.

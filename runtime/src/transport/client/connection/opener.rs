@@ -12,6 +12,7 @@ use tokio::sync::{Semaphore, SetOnce};
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
+use super::awaited::Awaited;
 use super::task::{Serving, Task};
 use super::{Connection, Remote, Shared};
 use crate::BoxError;
@@ -98,7 +99,7 @@ impl Opener {
             runtime: Handle::current(),
             remote,
             announced,
-            intake: Arc::clone(collector.intake()),
+            awaited: Awaited::new(collector.intake()),
             jam: outbox.jam(),
             streams: Semaphore::new(0),
             calls: OpenCalls::default(),

@@ -1,8 +1,7 @@
 //! One call's stream on a connection, and the words for how it failed.
 
-use std::pin::Pin;
+use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker, ready};
 
 use h2::Reason;
@@ -12,6 +11,7 @@ use tokio::sync::SemaphorePermit;
 use tokio::task::JoinHandle;
 use tonic::Status;
 
+use super::awaited::Expected;
 use super::{Connection, Retired, Shared};
 use crate::transport::inbox::Inbound;
 use crate::transport::metadata::Limit;
@@ -24,8 +24,7 @@ const PSEUDO_HEADERS_SIZE: usize = 29 + 4 + 5 + 4 * 32;
 /// The right to one stream. Hold it until that stream ends.
 pub(crate) struct Slot {
     connection: Arc<Connection>,
-    /// Its request may still be queued in h2. Relaxed: only its own call uses it.
-    is_unanswered: AtomicBool,
+    response: Expected,
 }
 
 /// Why no stream was opened. Nothing was sent.
@@ -36,31 +35,22 @@ pub(crate) enum Unopened {
     Invalid(Status),
 }
 
-/// The future of a response's headers.
-pub(crate) struct Responding {
-    response: h2::client::ResponseFuture,
-    header_limit: u32,
-}
-
-/// The rest of a response, for [`Slot::receive`].
-pub(crate) type Received = h2::RecvStream;
-
 impl Slot {
     #[inline]
     pub(super) fn new(connection: &Arc<Connection>, permit: SemaphorePermit<'_>) -> Self {
         permit.forget();
         connection.shared.calls.begin();
-        Self { connection: Arc::clone(connection), is_unanswered: AtomicBool::new(false) }
+        Self { connection: Arc::clone(connection), response: Expected::None }
     }
 
     /// Sends a request's head.
     #[inline]
     pub(in crate::transport) fn open(
-        &self,
+        &mut self,
         path: PathAndQuery,
         headers: HeaderMap,
-    ) -> Result<(Responding, Pump), Unopened> {
-        let Shared { opener, remote, announced, .. } = &*self.connection.shared;
+    ) -> Result<Pump, Unopened> {
+        let Shared { remote, announced, .. } = &*self.connection.shared;
         let pseudo = PSEUDO_HEADERS_SIZE + remote.authority.as_str().len() + path.as_str().len();
         let fits = Limit::Peer(announced.header_limit()).check(&headers, pseudo);
         fits.map_err(|excess| Unopened::Invalid(excess.of_request()))?;
@@ -75,9 +65,8 @@ impl Slot {
 
         match self.connection.sender.clone().send_request(head, false) {
             Ok((response, stream)) => {
-                self.is_unanswered.store(true, Ordering::Relaxed);
-                let header_limit = opener.http2.max_header_list_size;
-                Ok((Responding { response, header_limit }, Pump::new(stream)))
+                self.response = Expected::Held(response);
+                Ok(Pump::new(stream))
             }
             Err(error) => Err(self.unopened(&error)),
         }
@@ -96,16 +85,21 @@ impl Slot {
         Unopened::Retired
     }
 
+    /// Waits for the headers of the response to what [`Self::open`] sent.
     #[inline]
-    pub(in crate::transport) fn receive(&self, stream: Received) -> Inbound {
-        self.is_unanswered.store(false, Ordering::Relaxed);
-        Inbound::new(stream, &self.connection.shared.intake)
+    pub(in crate::transport) fn poll_response(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Response<Inbound>, h2::Error>> {
+        let mut response = ready!(self.connection.shared.awaited.poll(&mut self.response, cx))?;
+        self.fit_metadata(response.headers_mut());
+        Poll::Ready(Ok(response))
     }
 
     #[inline]
-    pub(crate) fn fit_trailers(&self, trailers: &mut HeaderMap) {
+    pub(crate) fn fit_metadata(&self, metadata: &mut HeaderMap) {
         Limit::Own(self.connection.shared.opener.http2.max_header_list_size as usize)
-            .fit(trailers, 0);
+            .fit(metadata, 0);
     }
 
     pub(crate) fn status_of(&self, error: &h2::Error) -> Status {
@@ -140,24 +134,12 @@ impl Slot {
 impl Drop for Slot {
     #[inline]
     fn drop(&mut self) {
-        let Shared { jam, calls, streams, .. } = &*self.connection.shared;
-        if *self.is_unanswered.get_mut() {
+        let Shared { awaited, jam, calls, streams, .. } = &*self.connection.shared;
+        // An unanswered request may still be queued in h2.
+        if awaited.let_go(mem::take(&mut self.response)) {
             jam.call_abandoned();
         }
         calls.end();
         streams.add_permits(1);
-    }
-}
-
-impl Future for Responding {
-    type Output = Result<Response<Received>, h2::Error>;
-
-    #[inline]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut answer = ready!(Pin::new(&mut self.response).poll(cx));
-        if let Ok(response) = &mut answer {
-            Limit::Own(self.header_limit as usize).fit(response.headers_mut(), 0);
-        }
-        Poll::Ready(answer)
     }
 }

@@ -36,6 +36,7 @@ impl Task {
             alarms.set("it did not answer a keepalive ping", dead);
         }
 
+        let (mut swept_at, mut interval) = (0, 0);
         let serve = poll_fn(|cx| {
             if let Some(reason) = alarms.raised(cx) {
                 return Poll::Ready(Err(BoxError::from(reason)));
@@ -43,6 +44,10 @@ impl Task {
             let closed = Pin::new(&mut *socket).poll(cx);
             serving.keep_up();
             collector.collect(cx, |window| socket.set_initial_window_size(window).is_ok());
+            let read = shared.announced.read();
+            if read.wrapping_sub(swept_at) > interval {
+                (swept_at, interval) = (read, shared.awaited.sweep());
+            }
             closed.map_err(BoxError::from)
         });
         let error = outbox.during(serve).await.err();
