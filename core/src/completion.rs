@@ -26,6 +26,7 @@ const RUNNING: u8 = 0;
 /// assert!(completion.settle(Ending::Deadline));
 /// assert!(!completion.settle(Ending::Reply));
 /// assert_eq!(completion.ending(), Some(Ending::Deadline));
+/// assert!(completion.is_interrupted());
 /// ```
 #[derive(Debug, Default)]
 pub struct Completion(AtomicU8);
@@ -37,6 +38,13 @@ impl Completion {
         // Relaxed: the winner is decided on this one atomic, and no other data travels with it.
         let (success, failure) = (Ordering::Relaxed, Ordering::Relaxed);
         self.0.compare_exchange(RUNNING, ending as u8, success, failure).is_ok()
+    }
+
+    /// Whether an ending other than the reply has won.
+    #[inline]
+    pub fn is_interrupted(&self) -> bool {
+        // Relaxed: as in `settle`.
+        self.0.load(Ordering::Relaxed) > Ending::Reply as u8
     }
 
     /// The ending that won, if any has yet.

@@ -7,12 +7,12 @@ use tonic::Status;
 use tonic::body::Body;
 use tower::Service;
 
-use crate::attempt::carrier::{Attempt, Carrier};
+use crate::attempt::{Attempt, Carrier};
 use crate::layer::{RequestBody, ResponseFuture};
 use crate::server::Services;
 pub use crate::transport::client::target::{Endpoint, parse as parse_target};
 use crate::transport::server::{Answer, Incoming};
-use crate::wire::buffered::Buffered;
+use crate::wire::Buffered;
 pub use crate::wire::framing::{Framing, Reassembler};
 pub use crate::wire::pushback::parse as parse_pushback;
 pub use crate::wire::timeout::{encode as encode_timeout, parse as parse_timeout};
@@ -33,9 +33,7 @@ impl Service<Request<Body>> for WithoutPolicy {
 
     #[inline]
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        ResponseFuture::unadmitted(
-            self.0.transport.carry(request.map(Buffered::new), Attempt::default()),
-        )
+        unadmitted(self.0.transport.carry(request.map(Buffered::new), Attempt::default()))
     }
 }
 
@@ -54,6 +52,11 @@ impl Answer for Bare {
     #[inline]
     fn answer(&self, request: Request<Incoming>) -> Option<Self::Future> {
         let request = request.map(RequestBody::direct);
-        Some(ResponseFuture::unadmitted(self.0.handlers.clone().carry(request, Attempt::default())))
+        Some(unadmitted(self.0.handlers.clone().carry(request, Attempt::default())))
     }
+}
+
+#[inline]
+fn unadmitted<F>(reply: F) -> ResponseFuture<F> {
+    ResponseFuture::direct(reply, |_| None, None, Default::default())
 }

@@ -76,23 +76,20 @@ pub use retune_core::throttle::Throttle;
 
 pub use self::channel::{Channel, ChannelBuilder};
 pub use self::context::Context;
-pub use self::engine::control::{Control, ServerControl, Snapshot};
-pub use self::engine::handles::{Subscription, WeakControl};
-pub use self::engine::report::{LimitReport, Report, ScopeReport};
+pub use self::engine::{
+    Control, LimitReport, Report, ScopeReport, ServerControl, Snapshot, Subscription, WeakControl,
+};
 use self::error::BoxError;
 pub use self::error::Error;
 pub use self::interceptor::{
     Call, Chain, Completed, Interceptor, Method, Next, Outcome, Shape, from_fn, from_tonic,
 };
 pub use self::layer::{ClientLayer, ServerLayer};
-pub use self::policy::balancing::{
-    Balancer, Breaker, BreakerState, CircuitBreaker, EndpointReport, EndpointState,
+pub use self::policy::{
+    AnyPolicy, Balancer, Breaker, BreakerState, CircuitBreaker, Codes, CustomRetry, EndpointReport,
+    EndpointState, FailedAttempt, HedgeOptions, Limits, MaxAttempts, Methods, Policy, Retry,
+    RetryOptions, RetryPolicy, Rule, ServerPolicy, ServerRule,
 };
-pub use self::policy::custom::{FailedAttempt, RetryPolicy};
-pub use self::policy::methods::Methods;
-pub use self::policy::retry::{CustomRetry, HedgeOptions, MaxAttempts, Retry, RetryOptions};
-pub use self::policy::rule::{Rule, ServerRule};
-pub use self::policy::{AnyPolicy, Codes, Limits, Policy, ServerPolicy};
 pub use self::server::{GrpcServer, Route, Server, ServerBuilder, UnboundServer};
 pub use self::telemetry::Telemetry;
 pub use self::transport::client::{Target, WaitForReady};

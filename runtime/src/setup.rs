@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::call::Entrance;
 use crate::engine::{CarrierFacts, Engine};
-use crate::policy::sealed::Side;
+use crate::interceptor::Side;
 use crate::{Error, Methods, Policy, Telemetry};
 
 /// What every builder collects for the policy code.

@@ -8,10 +8,14 @@ use http::{Extensions, Request, Response};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tonic::Status;
+use tonic::body::Body;
 
-use super::history::History;
-use crate::policy::balancing::Steering;
-use crate::wire::buffered::Messages;
+use super::{History, Overtaken};
+use crate::policy::Steering;
+use crate::wire::{Buffered, Messages};
+
+/// A request's messages, as a client's carrier gets them.
+pub(crate) type Outgoing = Buffered<Body>;
 
 /// What an attempt is waiting for, as of whenever it is displayed. The attempt is not woken when
 /// that changes.
@@ -38,12 +42,6 @@ pub trait Carrier<B>: Clone + Send + 'static {
         None
     }
 
-    /// The attempt is about to be dropped for being too slow, which counts against its endpoint.
-    fn blame(_attempt: &Self::Future) {}
-
-    /// [`blame`](Self::blame) for an attempt that has its response headers.
-    fn blame_body(_body: &Self::Body) {}
-
     /// Copies the extensions that a later attempt needs.
     fn keep(extensions: &Extensions) -> Extensions {
         extensions.clone()
@@ -63,6 +61,7 @@ pub struct Attempt {
     pub(crate) history: History,
     /// The request already counts against the replay budget.
     pub(crate) prepaid: bool,
+    pub(crate) overtaken: Overtaken,
     /// Told when the whole request is on a connection.
     pub(crate) written: Option<oneshot::Sender<()>>,
 }

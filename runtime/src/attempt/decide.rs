@@ -9,9 +9,8 @@ use tonic::{Code, Status};
 use super::replay::Replay;
 use super::running::{Cause, Failed};
 use crate::contain::contain;
-use crate::interceptor::Method;
-use crate::policy::custom::FailedAttempt;
-use crate::policy::retry::{CustomRetry, Retry};
+use crate::engine::Ticket;
+use crate::policy::{CustomRetry, FailedAttempt, Retry};
 use crate::rt;
 use crate::wire::{pushback, status};
 
@@ -26,13 +25,14 @@ pub(super) enum Sequel {
 
 /// Fails if a custom policy does.
 pub(super) fn decide(
-    retry: &Retry,
+    ticket: &Ticket,
     budget: &mut Budget<'_>,
     replay: &Replay,
-    method: Method<'_>,
-    Failed { attempt, status, cause }: &Failed,
+    attempt: u32,
+    Failed { status, cause }: &Failed,
     elapsed: Duration,
 ) -> Result<Sequel, Status> {
+    let retry = ticket.retry();
     let (code, timed_out) = (status.code(), *cause == Cause::AttemptTimeout);
     let transient = timed_out
         || match retry {
@@ -54,7 +54,7 @@ pub(super) fn decide(
         Retry::Hedged(_) if transient => Some(Duration::ZERO),
         Retry::Custom(custom) => {
             let metadata = &MetadataMap::from_headers(replay.headers.restore());
-            let (attempt, extensions) = (*attempt, &replay.extensions);
+            let (method, extensions) = (ticket.traits.at(replay.uri.path()), &replay.extensions);
             let failed = FailedAttempt { method, attempt, status, elapsed, metadata, extensions };
             ask(custom, &failed).map_err(|status| fault = Some(status)).ok()?
         }

@@ -12,6 +12,7 @@ pub struct History {
 
 impl History {
     /// Adds what a later or concurrent attempt of the same call has found out.
+    #[inline]
     pub(crate) fn merge(&mut self, other: Self) {
         self.tried |= other.tried;
         self.resends = self.resends.max(other.resends);

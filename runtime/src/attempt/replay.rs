@@ -8,14 +8,11 @@ use http::{Extensions, Method, Request, Uri, Version};
 use tonic::body::Body;
 use tonic::{GrpcMethod, Status};
 
-use super::Outgoing;
-use super::carrier::Carrier;
+use super::{Carrier, Outgoing};
 use crate::contain::contain;
-use crate::engine::replay::{Charge, ReplayBudget};
-use crate::wire::buffered::{Buffered, Frames, Item, Rest, poll_item};
-use crate::wire::framing::Framing;
+use crate::engine::{Charge, ReplayBudget};
 use crate::wire::headers::SavedHeaders;
-use crate::wire::pushback;
+use crate::wire::{Buffered, Frames, Framing, Item, Rest, poll_item, pushback};
 
 /// What it takes to send a request again.
 pub(super) struct Replay {
@@ -27,66 +24,21 @@ pub(super) struct Replay {
     frames: Frames,
     /// The body that the frames came from, which has ended.
     source: Body,
-    /// In place of the frames, a body that could not be kept and so goes out once.
-    unkept: Option<Box<Outgoing>>,
     _charge: Charge,
 }
 
 impl Replay {
-    /// Keeps a request, if it is one complete message that is there now and fits the caps.
+    /// Keeps a request in `slot`, if it is one complete message that is there now and fits the caps.
     #[inline(always)]
     pub(super) fn hold<C: Carrier<Outgoing>>(
+        slot: &mut Option<Self>,
         request: &mut Request<Outgoing>,
         budget: &Arc<ReplayBudget>,
-    ) -> Option<Self> {
-        let (mut charge, mut framing) = (budget.open(), Framing::default());
-        let Buffered { frames, rest } = request.body_mut();
-        let Rest::Open(body) = rest else { return None };
-        // If the body is not ready, the carrier polls it again with a real waker.
-        let end = loop {
-            match poll_source(body, &mut Context::from_waker(Waker::noop())) {
-                Poll::Pending => return None,
-                Poll::Ready(Item::End(end)) => break end,
-                Poll::Ready(Item::Data(data)) => {
-                    let frame = frames.push(data);
-                    framing.feed(frame);
-                    if framing.is_past_one_message() {
-                        return None;
-                    }
-                    if !charge.hold_sent(frame.len()) {
-                        budget.note_lost_retry();
-                        return None;
-                    }
-                }
-            }
-        };
-        let (source, is_whole) =
-            (mem::take(body), framing.messages() == 1 && matches!(end, Ok(None)));
-        *rest = Rest::Ended(end);
-        if !is_whole {
-            return None;
-        }
-        Some(Self::of::<C>(request, source, charge))
-    }
-
-    /// Takes a request that `hold` has refused, for a single attempt.
-    #[cold]
-    pub(super) fn once<C: Carrier<Outgoing>>(
-        request: &mut Request<Outgoing>,
-        budget: &Arc<ReplayBudget>,
-    ) -> Self {
-        let body = mem::replace(request.body_mut(), Buffered::ended(Frames::default(), Ok(None)));
-        Self { unkept: Some(body.into()), ..Self::of::<C>(request, Body::empty(), budget.open()) }
-    }
-
-    #[inline(always)]
-    fn of<C: Carrier<Outgoing>>(
-        request: &mut Request<Outgoing>,
-        source: Body,
-        charge: Charge,
-    ) -> Self {
+    ) -> bool {
+        let mut charge = budget.open();
+        let Some(source) = read_whole(request.body_mut(), &mut charge) else { return false };
         let kept = C::keep(request.extensions());
-        Self {
+        *slot = Some(Self {
             method: request.method().clone(),
             uri: request.uri().clone(),
             version: request.version(),
@@ -94,32 +46,25 @@ impl Replay {
             extensions: mem::replace(request.extensions_mut(), kept),
             frames: request.body().frames.clone(),
             source,
-            unkept: None,
             _charge: charge,
-        }
+        });
+        true
     }
 
     pub(super) fn request<C: Carrier<Outgoing>>(
-        &mut self,
+        &self,
         previous_attempts: u32,
     ) -> Request<Outgoing> {
         let (mut parts, ()) = Request::new(()).into_parts();
         (parts.method, parts.uri, parts.version) =
             (self.method.clone(), self.uri.clone(), self.version);
         (parts.headers, parts.extensions) = (self.headers.restore(), C::keep(&self.extensions));
-        if previous_attempts > 0 {
-            parts.headers.insert(&pushback::PREVIOUS_ATTEMPTS, previous_attempts.into());
-        }
-        let body = match self.unkept.take() {
-            Some(body) => *body,
-            None => Buffered::ended(self.frames.clone(), Ok(None)),
-        };
-        Request::from_parts(parts, body)
+        parts.headers.insert(&pushback::PREVIOUS_ATTEMPTS, previous_attempts.into());
+        Request::from_parts(parts, Buffered::ended(self.frames.clone(), Ok(None)))
     }
 
     /// Fails once tonic's cancellation handle has fired. That shows only as an error from the body,
     /// even after its end. Bodies that no stub made may not be polled then.
-    #[inline]
     pub(super) fn check_cancelled(&mut self, cx: &mut Context<'_>) -> Result<(), Status> {
         let is_from_stub = self.extensions.get::<GrpcMethod<'static>>().is_some();
         match is_from_stub.then(|| poll_source(&mut self.source, cx)) {
@@ -127,6 +72,30 @@ impl Replay {
             _ => Ok(()),
         }
     }
+}
+
+/// Reads ahead without waiting. If that finds just one message, it returns the body that held it.
+#[inline(always)]
+fn read_whole(Buffered { frames, rest }: &mut Outgoing, charge: &mut Charge) -> Option<Body> {
+    let (Rest::Open(body), mut framing) = (&mut *rest, Framing::default()) else { return None };
+    // If the body is not ready, the carrier polls it again with a real waker.
+    while let Poll::Ready(item) = poll_source(body, &mut Context::from_waker(Waker::noop())) {
+        let frame = match item {
+            Item::Data(data) => frames.push(data),
+            Item::End(end) => {
+                let is_whole = framing.messages() == 1 && matches!(end, Ok(None));
+                let source = mem::take(body);
+                *rest = Rest::Ended(end);
+                return is_whole.then_some(source);
+            }
+        };
+        framing.feed(frame);
+        // tonic encodes into a buffer of 8 KiB, and the smallest frame keeps all of it alive.
+        if framing.is_past_one_message() || !charge.hold_for_retry(frame.len().max(8 << 10)) {
+            break;
+        }
+    }
+    None
 }
 
 fn poll_source(body: &mut Body, cx: &mut Context<'_>) -> Poll<Item> {

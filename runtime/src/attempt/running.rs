@@ -3,38 +3,53 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use http::Request;
-use pin_project_lite::pin_project;
 use tonic::Status;
 
-use super::arrived::{Arrived, Head};
-use super::carrier::{Attempt, Carrier};
-use super::history::History;
-use super::{Answer, Borrowed, Outgoing};
-use crate::engine::replay::Charge;
-use crate::policy::retry::Retry;
-use crate::rt::Instant;
-use crate::wire::buffered::Messages;
-use crate::wire::framing::{self, Framing};
-use crate::wire::status;
+use super::{Admitted, Answer, Attempt, Carrier, Head, History, Outgoing, Overtaken};
+use crate::engine::Charge;
+use crate::interceptor::Deadline;
+use crate::rt::{Instant, Reused};
+use crate::wire::{Framing, Rest, status};
 
-pin_project! {
-    pub(super) struct Running<C: Carrier<Outgoing>> {
-        #[pin]
-        sending: C::Future,
-        response: Option<Arrived<C::Body>>,
-        // What has been read of a first message that spans frames.
-        partial: Option<Box<(Framing, Charge)>>,
-        pub(super) number: u32,
-        pub(super) deadline: Option<Instant>,
-        may_repeat: bool,
-        // As of its latest poll. Only our own transport says when a request has left.
-        pub(super) may_be_unsent: bool,
+/// An attempt's future. A call's first lives in its driver's own, so that it allocates nothing.
+pub(super) enum Sending<'a, F> {
+    First(Pin<&'a mut Option<F>>),
+    Later(Pin<Box<F>>),
+}
+
+impl<F> Sending<'_, F> {
+    #[inline]
+    pub(super) fn as_mut(&mut self) -> Pin<&mut F> {
+        match self {
+            Self::First(slot) => slot.as_mut().as_pin_mut().expect("only a drop empties it"),
+            Self::Later(future) => future.as_mut(),
+        }
     }
 }
 
+impl<F> Drop for Sending<'_, F> {
+    fn drop(&mut self) {
+        if let Self::First(slot) = self {
+            slot.set(None);
+        }
+    }
+}
+
+pub(super) struct Running {
+    pub(super) number: u32,
+    /// When its own time is up, if that is before the call's.
+    pub(super) timeout: Option<Instant>,
+    pub(super) overtaken: Overtaken,
+    /// As of its latest poll. Only our own transport says when a request has left.
+    pub(super) may_be_unsent: bool,
+    /// Its headers do not make it final, since it may yet be repeated or timed out.
+    awaits_message: bool,
+    response: Option<Reused<Head>>,
+    /// What has been read of a first message that spans frames.
+    partial: Option<Box<(Framing, Charge)>>,
+}
+
 pub(super) struct Failed {
-    pub(super) attempt: u32,
     pub(super) status: Status,
     pub(super) cause: Cause,
 }
@@ -46,124 +61,117 @@ pub(super) enum Cause {
     AttemptTimeout,
 }
 
-impl Failed {
-    pub(super) fn into_answer<B>(self) -> Answer<B> {
-        if self.cause != Cause::Server {
-            return Err(self.status);
-        }
-        Ok(Arrived { head: Head::only_a_status(Err(self.status)), body: None })
+impl From<Status> for Failed {
+    fn from(status: Status) -> Self {
+        Self { status, cause: Cause::Carrier }
     }
 }
 
-impl<C: Carrier<Outgoing>> Running<C> {
+impl Failed {
+    pub(super) fn into_answer(self) -> Answer {
+        match self.cause {
+            Cause::Server => Ok(Head::only_a_status(Err(self.status))),
+            Cause::Carrier | Cause::AttemptTimeout => Err(self.status),
+        }
+    }
+}
+
+/// `Ok` once an attempt's response is the call's answer, whatever follows.
+pub(super) type Progress = Poll<Result<Reused<Head>, Failed>>;
+
+impl Running {
     #[inline(always)]
-    pub(super) fn start(
-        call: Borrowed<'_>,
-        carrier: &mut C,
-        mut request: Request<Outgoing>,
-        attempt: Attempt,
-    ) -> Self {
-        let Attempt { number, deadline, prepaid: may_repeat, .. } = attempt;
-        if let Some(probe) = call.probe {
-            let is_hedge = number > 1 && matches!(call.ticket.retry(), Some(Retry::Hedged(_)));
-            probe.attempt_started(number, is_hedge, request.headers_mut());
-        }
-        let sending = carrier.carry(request, attempt);
-        Self {
-            sending,
-            response: None,
-            partial: None,
-            number,
-            deadline,
-            may_repeat,
-            may_be_unsent: false,
-        }
+    pub(super) fn of(attempt: &Attempt) -> Self {
+        let (number, timeout) = (attempt.number, attempt.deadline.filter(|_| attempt.is_timed));
+        let (overtaken, awaits_message) =
+            (attempt.overtaken.clone(), attempt.prepaid || attempt.is_timed);
+        let (may_be_unsent, response, partial) = Default::default();
+        Self { number, timeout, overtaken, may_be_unsent, awaits_message, response, partial }
     }
 
-    pub(super) fn history(&self) -> History {
-        C::history(&self.sending)
-    }
-
-    /// Counts it against its endpoint, for being too slow.
-    pub(super) fn blame(&self) {
-        match self.response.as_ref().and_then(|response| response.body.as_ref()) {
-            Some(body) => C::blame_body(body),
-            _ => C::blame(&self.sending),
-        }
-    }
-
-    /// `Ok` once its response is the call's answer, whatever follows.
+    /// What it finds out goes into `history`.
     #[inline]
-    pub(super) fn poll(
-        self: Pin<&mut Self>,
-        call: Borrowed<'_>,
+    pub(super) fn poll<C: Carrier<Outgoing>>(
+        &mut self,
+        sending: Pin<&mut C::Future>,
+        call: &Admitted,
+        history: &mut History,
         cx: &mut Context<'_>,
-    ) -> Poll<Result<(), Failed>> {
-        let mut this = self.project();
-        let failed = |(status, cause)| Failed { attempt: *this.number, status, cause };
-        let response = match this.response {
-            Some(response) => response,
-            slot => {
-                let Poll::Ready(answer) = this.sending.as_mut().poll(cx) else {
-                    let waiting_for = C::why_waiting(&this.sending);
-                    let is_transparent = call.ticket.shared().carrier.is_own && !C::IS_INTERCEPTED;
-                    *this.may_be_unsent = waiting_for.is_some() || !is_transparent;
-                    call.notes.wait(waiting_for);
-                    return Poll::Pending;
-                };
-                if let Some(probe) = call.probe {
-                    probe.resent(C::history(&this.sending).resends());
-                }
-                *this.may_be_unsent = false;
-                slot.insert(answer.map_err(|status| failed((status, Cause::Carrier)))?.into())
-            }
+    ) -> Progress {
+        let progress = self.poll_untimed::<C>(sending, call, history, cx);
+        let (number, timeout) = (self.number, Deadline::at(self.timeout));
+        let is_late = match &progress {
+            Poll::Pending => timeout.has_passed(),
+            // The server was told of the timeout, and may notice it first.
+            Poll::Ready(ended) => ended.as_ref().is_err_and(|it| timeout.explains(&it.status)),
         };
-        if !*this.may_repeat {
-            return Poll::Ready(Ok(()));
+        if !is_late {
+            return progress;
         }
-        let progress = poll_final(response, this.partial, call, cx);
-        if progress.is_pending() {
-            call.notes.wait(None);
-        }
-        progress.map_err(failed)
+        let allowed = call.ticket.retry().bounds().attempt_timeout.unwrap_or_default();
+        let message = format!("attempt {number} outlasted its `attempt_timeout` of {allowed:?}");
+        Poll::Ready(Err(Failed {
+            status: Status::deadline_exceeded(message),
+            cause: Cause::AttemptTimeout,
+        }))
     }
 
-    #[inline(always)]
-    pub(super) fn take_response(self: Pin<&mut Self>) -> Answer<C::Body> {
-        Ok(self.project().response.take().expect("a final attempt has a response"))
+    #[inline]
+    fn poll_untimed<C: Carrier<Outgoing>>(
+        &mut self,
+        mut sending: Pin<&mut C::Future>,
+        call: &Admitted,
+        history: &mut History,
+        cx: &mut Context<'_>,
+    ) -> Progress {
+        if self.response.is_none() {
+            let answer = sending.as_mut().poll(cx);
+            let (waiting_for, learnt) = (C::why_waiting(&sending), C::history(&sending));
+            history.merge(learnt);
+            let is_transparent = call.ticket.shared().carrier.is_own && !C::IS_INTERCEPTED;
+            self.may_be_unsent = answer.is_pending() && (waiting_for.is_some() || !is_transparent);
+            let Poll::Ready(answer) = answer else { return call.wait(waiting_for) };
+            if let Some(probe) = &call.probe {
+                probe.resent(learnt.resends());
+            }
+            self.response = Some(Head::of(answer?, cx));
+        }
+        let response = self.response.as_mut().expect("polled after it was ready");
+        if self.awaits_message && !response.body.frames.starts_with_message() {
+            ready!(poll_message(response, &mut self.partial, call, cx))?;
+        }
+        self.response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }
 }
 
 /// Reads until the attempt has failed, or until a whole message or the replay cap makes it final.
-#[inline]
-fn poll_final<B: Messages>(
-    response: &mut Arrived<B>,
+fn poll_message(
+    response: &mut Head,
     partial: &mut Option<Box<(Framing, Charge)>>,
-    call: Borrowed<'_>,
+    call: &Admitted,
     cx: &mut Context<'_>,
-) -> Poll<Result<(), (Status, Cause)>> {
-    let budget = &call.ticket.shared().carrier.replay;
-    while let Some(frame) = ready!(response.poll_more(cx)) {
-        if partial.is_none() && framing::split(frame).is_some() {
+) -> Poll<Result<(), Failed>> {
+    let (frames, budget) = (&response.body.frames, &call.ticket.shared().carrier.replay);
+    let mut unpaid =
+        Some(partial.as_ref().map_or_else(|| frames.iter().map(|it| it.len()).sum(), |_| 0));
+    let (framing, charge) =
+        &mut **partial.get_or_insert_with(|| (frames.framing(), budget.open()).into());
+    while let Some(length) = unpaid {
+        if framing.messages() > 0 || !charge.hold_for_retry(length) {
             return Poll::Ready(Ok(()));
         }
-        let (framing, charge) =
-            &mut **partial.get_or_insert_with(|| (Framing::default(), budget.open()).into());
-        framing.feed(frame);
-        if framing.messages() > 0 {
-            return Poll::Ready(Ok(()));
-        }
-        if !charge.hold(frame.len()) {
-            budget.note_lost_retry();
-            return Poll::Ready(Ok(()));
-        }
+        let Poll::Ready(more) = response.body.poll_framed(cx, framing) else {
+            return call.wait(None);
+        };
+        unpaid = more;
     }
-    let head = &response.head;
-    let end = if response.is_only_a_status() {
-        Ok(Some(head.parts.headers.clone()))
-    } else {
-        head.end.clone()
+    let end = match (response.status(), &response.body.rest) {
+        (None, Rest::Ended(end)) => end.clone()?,
+        (trailers, _) => trailers.cloned(),
     };
-    let cause = if end.is_ok() { Cause::Server } else { Cause::Carrier };
-    Poll::Ready(status::from_end(end).map(drop).map_err(|status| (status, cause)))
+    Poll::Ready(
+        status::from_end(Ok(end))
+            .map(drop)
+            .map_err(|status| Failed { status, cause: Cause::Server }),
+    )
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::health::Health;
 use super::redial::{Pace, Redial};
 use super::standing::Standing;
-use crate::policy::balancing::{BreakerState, EndpointReport, EndpointState};
+use crate::policy::{BreakerState, EndpointReport, EndpointState};
 
 /// How long calls wait for a dial whose predecessor failed. A host that drops packets would
 /// otherwise hold each of them for the whole connect timeout.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::time::Instant;
 
 use super::standing::{Claim, Role, Standing};
-use crate::policy::balancing::{Balancer, CircuitBreaker};
+use crate::policy::{Balancer, CircuitBreaker};
 
 /// A connected endpoint.
 pub(crate) trait Candidate {

@@ -13,7 +13,7 @@ use super::endpoint::Endpoint;
 use super::health::Health;
 use super::redial::Pace;
 use super::standing::Standing;
-use crate::policy::balancing::EndpointReport;
+use crate::policy::EndpointReport;
 
 /// How many endpoints an error describes.
 const REASONS: usize = 3;

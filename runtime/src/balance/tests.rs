@@ -12,7 +12,7 @@ use super::pick::{Candidate, Picker, Wish};
 use super::redial::Pace;
 use super::roster::{Action, EndpointId, Lookup, Room, Roster};
 use super::standing::Standing;
-use crate::policy::balancing::{Balancer, CircuitBreaker, EndpointState};
+use crate::policy::{Balancer, CircuitBreaker, EndpointState};
 
 const MAX_CONNECTIONS: u32 = 3;
 const SECOND: Duration = Duration::from_secs(1);

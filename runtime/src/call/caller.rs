@@ -7,18 +7,16 @@ use bytes::Bytes;
 use http_body::Frame;
 use tonic::Status;
 
-use super::driver;
-use super::exchange::{Exchange, Read, Verdict};
-use super::scope::{Admitted, Scope};
+use super::driver::drive;
+use super::exchange::Offer;
+use super::scope::Scope;
 use super::seat::Driver;
 use super::terminal::Terminal;
-use crate::attempt::arrived::Head;
-use crate::engine::plan::Around;
-use crate::interceptor::{Call, Completed, Facts};
-use crate::policy::sealed::Side;
-use crate::rt::{Joint, Reused};
-use crate::wire::buffered::End;
-use crate::wire::status;
+use crate::attempt::{Answer, Head, Held};
+use crate::interceptor::{Call, Completed, Facts, Outcome, Side};
+use crate::rt::Joint;
+use crate::telemetry::Probe;
+use crate::wire::{End, Framing, Rest, status};
 
 /// Dropping it cancels the call.
 pub(super) struct Caller {
@@ -41,97 +39,87 @@ enum Habit {
 }
 
 impl Caller {
-    /// `connect` may give the call a body that reports to its exchange.
     #[inline(always)]
     pub(super) fn start(
-        admitted: Admitted,
+        ticket: Held,
+        probe: Option<Box<Probe>>,
         mut call: Call,
-        connect: impl FnOnce(&mut Call, &Joint<Exchange>),
-        terminal: impl Terminal,
+        mut terminal: impl Terminal,
     ) -> Self {
-        let (ticket, Facts { traits, side, .. }) = (&*admitted.ticket, *call.facts());
+        let Facts { traits, side, attempt, deadline, .. } = *call.facts();
         let habit = match traits.shape {
             _ if traits.has_one_reply() && side == Side::Client => Habit::ReadsToTheEnd,
             None => Habit::WaitsIfUnary,
             Some(_) => Habit::MayLeave,
         };
-        let unwinds_in_a_task =
-            !matches!(admitted.around, Around::Attempt) && ticket.plan().has_interceptors();
+        let unwinds_in_a_task = attempt == 0 && ticket.plan().has_interceptors();
         let home = Arc::clone(&ticket.lane().home);
         home.0.settle();
         let call = Joint::new(|exchange| {
-            connect(&mut call, &exchange);
-            driver::drive(Scope::new(admitted, call.facts(), exchange), call, terminal)
+            terminal.connect(&mut call, &exchange);
+            drive(Scope::new(ticket, probe, deadline, exchange), call, terminal)
         });
         Self { driver: Driver { call, home }, habit, unwinds_in_a_task, has_ended: false }
     }
 
     /// Waits for the response's headers, with the frames that came with them.
     #[inline]
-    pub(super) fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Result<Reused<Head>, Status>> {
+    pub(super) fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
         self.driver.attend(cx);
-        let (head, verdict) = self.driver.call.take_head();
+        let Some((offer, verdict)) = self.driver.call.take_offer() else { return Poll::Pending };
         self.has_ended = verdict.is_some();
-        let Some(mut head) = head else {
-            return verdict.map_or(Poll::Pending, |it| only_a_status(it).into());
-        };
-        match verdict {
-            Some(Verdict { outcome: Ok(completed), .. }) if completed.is_plain() => {}
-            Some(verdict) => head.end = last_frame(verdict),
-            // Plain trailers stay with the head, and the chain may yet replace them.
-            None => {
-                head.end = Ok(None);
+        Poll::Ready(Ok(match (offer, verdict) {
+            (Offer::Head(head) | Offer::Withheld(head), Some(Ok(it))) if it.is_plain() => head,
+            (Offer::Head(mut head), Some(verdict))
+            | (Offer::Withheld(mut head), Some(verdict @ Ok(_))) => {
+                head.body.rest = Rest::Ended(last_frame(verdict, &head.body.frames.framing()));
+                head
+            }
+            (Offer::Head(mut head), None) => {
+                // Plain trailers stay with the head, and the chain may yet replace them.
+                head.body.rest = Rest::Ended(Ok(None));
                 if self.habit != Habit::ReadsToTheEnd {
                     self.driver.park();
                 }
+                head
             }
-        }
-        Poll::Ready(Ok(head))
+            (Offer::Nothing, Some(Err(status))) => return Poll::Ready(Err(status)),
+            (_, Some(verdict)) => Head::only_a_status(verdict.map(Completed::into_trailers)),
+            (_, None) => unreachable!("only a head is shown before the verdict"),
+        }))
     }
 
     /// The next message frame, or else the final status as trailers or an error.
-    pub(super) fn poll_frame(
-        &mut self,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Frame<Bytes>, Status>> {
-        let read = self.driver.call.read(cx);
-        if let Read::Finished { .. } = read {
-            self.driver.announce_end(cx.waker());
-        }
-        match (read, self.habit) {
-            (Read::Data(data), _) => return Poll::Ready(Ok(Frame::data(data))),
-            (_, Habit::ReadsToTheEnd)
-            | (Read::Finished { messages: ..=1 }, Habit::WaitsIfUnary) => {
-                self.driver.attend(cx);
+    pub(super) fn poll_frame(&self, cx: &mut Context<'_>) -> Poll<Result<Frame<Bytes>, Status>> {
+        let Self { driver: driver @ Driver { call, .. }, habit, .. } = self;
+        match call.poll_data(cx) {
+            Poll::Ready(Some(data)) => return Poll::Ready(Ok(Frame::data(data))),
+            Poll::Ready(None) => {
+                driver.announce_end(cx.waker());
+                match habit {
+                    Habit::ReadsToTheEnd => driver.attend(cx),
+                    Habit::WaitsIfUnary if call.framing().messages() <= 1 => driver.attend(cx),
+                    _ => driver.park(),
+                }
             }
-            (Read::Finished { .. }, _) => self.driver.park(),
-            (Read::Pending, _) => {}
+            Poll::Pending if *habit == Habit::ReadsToTheEnd => driver.attend(cx),
+            Poll::Pending => {}
         }
         // The waker is left first, so that a task which is lost after the rescue wakes the caller.
-        let mut verdict = self.driver.call.poll_verdict(cx);
-        if verdict.is_pending() && self.driver.rescue() {
-            verdict = self.driver.call.poll_verdict(cx);
+        let mut verdict = call.poll_verdict(cx);
+        if verdict.is_pending() && driver.rescue() {
+            verdict = call.poll_verdict(cx);
         }
-        let end = last_frame(ready!(verdict));
+        let end = last_frame(ready!(verdict), &call.framing());
         Poll::Ready(end.map(|trailers| Frame::trailers(trailers.unwrap_or_default())))
     }
 }
 
-#[inline(never)]
-fn only_a_status(Verdict { outcome, is_answered, .. }: Verdict) -> Result<Reused<Head>, Status> {
-    let trailers = match outcome {
-        Err(status) if !is_answered => return Err(status),
-        outcome => outcome.map(Completed::into_trailers),
-    };
-    Ok(Head::only_a_status(trailers))
-}
-
 /// tonic ignores trailers that follow half a message, so there the status must be an error.
-#[inline(never)]
-fn last_frame(Verdict { outcome, at_boundary, .. }: Verdict) -> End {
-    match outcome {
-        Err(status) if !at_boundary => Err(status),
-        outcome => Ok(Some(status::to_trailers(outcome.map(Completed::into_trailers)))),
+fn last_frame(verdict: Outcome, framing: &Framing) -> End {
+    match verdict {
+        Err(status) if !framing.at_boundary() => Err(status),
+        verdict => Ok(Some(status::to_trailers(verdict.map(Completed::into_trailers)))),
     }
 }
 

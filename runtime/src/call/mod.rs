@@ -12,19 +12,24 @@ mod client;
 mod driver;
 mod exchange;
 mod one_way;
-pub(crate) mod request;
-pub(crate) mod response;
+mod request;
+mod response;
 mod scope;
+mod screen;
 mod seat;
 mod server;
 mod terminal;
 
 use std::sync::Arc;
 
+use http::Request;
 use tokio::sync::Semaphore;
 
-use crate::engine::Engine;
+pub use self::request::RequestBody;
+pub use self::response::{ResponseBody, ResponseFuture};
+use crate::engine::{Engine, Ticket};
 use crate::telemetry::Telemetry;
+use crate::wire::timeout;
 
 /// Where the calls of one channel, server or layer come in.
 pub(crate) struct Entrance {
@@ -32,8 +37,6 @@ pub(crate) struct Entrance {
     telemetry: Option<Telemetry>,
     /// A place for each one-way call that may be outstanding, if there can be any.
     one_way: Option<Arc<Semaphore>>,
-    /// Even the empty policy must look at each call, for one of those two.
-    inspects_every_call: bool,
 }
 
 impl Entrance {
@@ -44,7 +47,14 @@ impl Entrance {
     ) -> Arc<Self> {
         let one_way_calls = one_way_calls.filter(|_| engine.shared.methods.has_one_way());
         let one_way = one_way_calls.map(|calls| Arc::new(Semaphore::new(calls)));
-        let inspects_every_call = telemetry.is_some() || one_way.is_some();
-        Arc::new(Self { engine, telemetry, one_way, inspects_every_call })
+        Arc::new(Self { engine, telemetry, one_way })
+    }
+
+    /// Whether the call is direct, whatever its method.
+    fn is_bare<B>(&self, ticket: &Ticket, request: &Request<B>) -> bool {
+        ticket.has_empty_policy()
+            && self.telemetry.is_none()
+            && self.one_way.is_none()
+            && timeout::find(request.headers()).is_none()
     }
 }

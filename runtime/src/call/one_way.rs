@@ -4,35 +4,31 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, oneshot};
 use tonic::Status;
 use tonic::body::Body;
 
 use super::caller::Caller;
-use super::response::ResponseBody;
-use crate::engine::LaneHome;
-use crate::engine::deadline::{Deadline, before};
+use super::{ResponseBody, ResponseFuture};
+use crate::attempt::Head;
+use crate::engine::{LaneHome, before};
+use crate::interceptor::Deadline;
 use crate::rt::Origin;
-use crate::wire::buffered::{Item, poll_item};
-use crate::wire::status;
+use crate::wire::{Item, poll_item, status};
 
 /// `start` begins the call, given the signal that its request has been written.
-pub(super) fn send(
+pub(super) fn send<F>(
     places: Arc<Semaphore>,
     home: Arc<LaneHome>,
     deadline: Deadline,
-    start: impl FnOnce(oneshot::Sender<()>) -> Caller,
-) -> BoxFuture<'static, Result<(), Status>> {
+    start: impl FnOnce(Option<oneshot::Sender<()>>) -> Caller,
+) -> ResponseFuture<F> {
     let (tell_written, mut written) = oneshot::channel();
-    let caller = start(tell_written);
-    Box::pin(async move {
+    let caller = start(Some(tell_written));
+    ResponseFuture::whole(async move {
         // Past the deadline the call runs without a place, only to report that.
         let place = before(deadline.whole, &home.0, places.acquire_owned()).await;
-        let mut call = Box::pin(async move {
-            let _place = place;
-            discard_response(caller).await
-        });
+        let mut call = Box::pin(discard_response(Some(caller), place));
         // The request is written from inside this poll, so `written` needs no waker of its own.
         let ended = poll_fn(|cx| match (call.as_mut().poll(cx), written.try_recv().is_ok()) {
             (Poll::Pending, false) => Poll::Pending,
@@ -40,15 +36,15 @@ pub(super) fn send(
             (Poll::Ready(result), false) => Poll::Ready(Some(result)),
             (Poll::Ready(_), true) => Poll::Ready(Some(Ok(()))),
         });
-        ended.await.unwrap_or_else(|| {
-            home.0.spawn(&Origin::here(), async move { _ = call.await });
-            Ok(())
-        })
+        match ended.await {
+            Some(result) => result?,
+            None => home.0.spawn(&Origin::here(), async move { _ = call.await }),
+        }
+        Head::of_one(&[])
     })
 }
 
-async fn discard_response(caller: Caller) -> Result<(), Status> {
-    let mut caller = Some(caller);
+async fn discard_response(mut caller: Option<Caller>, _place: impl Sized) -> Result<(), Status> {
     let response = poll_fn(|cx| ResponseBody::<Body>::poll_response(&mut caller, cx)).await?;
     let (head, mut body) = response.into_parts();
     loop {

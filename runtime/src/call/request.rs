@@ -1,61 +1,71 @@
-//! A request's messages on their way past the policy code.
+//! A server's request, on its way to the handler.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::{fmt, mem};
 
 use bytes::Bytes;
 use http_body::{Body, Frame};
 use pin_project_lite::pin_project;
+use tonic::body::Body as Boxed;
 use tonic::{Code, Status};
 
 use super::exchange::Exchange;
 use crate::error::BoxError;
-use crate::interceptor::Call;
-use crate::interceptor::hooks::Taps;
-use crate::interceptor::messages::Checks;
 use crate::rt::Joint;
-use crate::wire::decoding::Decoding;
 
-type Boxed = tonic::body::Body;
-type Polled = Poll<Option<Result<Frame<Bytes>, Status>>>;
+/// A request's body, as a server's transport gives it.
+pub(crate) trait Received:
+    Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static
+{
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> Received for B {}
 
 pin_project! {
     /// The request body that services under a [`ServerLayer`](crate::ServerLayer) get. An upload
     /// that was cut off ends in an error, never cleanly.
     pub struct RequestBody<B> {
         #[pin]
-        path: Path<B>,
+        source: Source<B>,
     }
 }
 
 pin_project! {
-    #[project = PathProjection]
-    enum Path<B> {
-        Direct { #[pin] body: B },
-        Driven { body: Boxed },
+    #[project = SourceProjection]
+    enum Source<B> {
+        // With the exchange of a chain, which may end the call while a handler's task still reads.
+        Transport { #[pin] body: B, exchange: Option<Joint<Exchange>> },
+        Chain { body: Boxed },
     }
 }
 
 impl<B> RequestBody<B> {
-    #[inline]
     pub(crate) fn direct(body: B) -> Self {
-        Self { path: Path::Direct { body } }
+        Self { source: Source::Transport { body, exchange: None } }
     }
 
-    #[inline]
-    pub(super) fn driven(body: Boxed) -> Self {
-        Self { path: Path::Driven { body } }
+    /// As it enters a chain.
+    pub(super) fn watched(body: B, exchange: &Joint<Exchange>) -> Boxed
+    where
+        B: Received,
+    {
+        Boxed::new(Self { source: Source::Transport { body, exchange: Some(exchange.clone()) } })
     }
-}
 
-impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> RequestBody<B> {
+    /// As it leaves one.
+    pub(super) fn boxed(body: Boxed) -> Self {
+        Self { source: Source::Chain { body } }
+    }
+
     /// Boxes it, unless it is boxed already.
-    #[inline]
-    pub(crate) fn into_boxed(self) -> Boxed {
-        match self.path {
-            Path::Driven { body } => body,
-            path => Boxed::new(Self { path }),
+    pub(crate) fn into_boxed(self) -> Boxed
+    where
+        B: Received,
+    {
+        match self.source {
+            Source::Chain { body } => body,
+            source => Boxed::new(Self { source }),
         }
     }
 }
@@ -65,19 +75,27 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for RequestBody<B> {
     type Error = Status;
 
     #[inline]
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        match self.project().path.project() {
-            PathProjection::Direct { body } => {
-                body.poll_frame(cx).map_err(|error| never_clean(Status::from_error(error.into())))
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        let (body, exchange) = match self.project().source.project() {
+            SourceProjection::Transport { body, exchange } => (body, exchange.as_deref()),
+            SourceProjection::Chain { body } => return Pin::new(body).poll_frame(cx),
+        };
+        if !exchange.is_some_and(Exchange::is_closed) {
+            if let Poll::Ready(frame) = body.poll_frame(cx) {
+                return Poll::Ready(frame).map_err(|error| broken(error.into(), exchange));
             }
-            PathProjection::Driven { body } => Pin::new(body).poll_frame(cx),
+            ready!(exchange.map_or(Poll::Pending, |exchange| exchange.poll_closed(cx)));
         }
+        Poll::Ready(Some(Err(never_clean(Status::cancelled("the call has ended")))))
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.path {
-            Path::Direct { body } => body.is_end_stream(),
-            Path::Driven { body } => body.is_end_stream(),
+        match &self.source {
+            Source::Transport { body, .. } => body.is_end_stream(),
+            Source::Chain { body } => body.is_end_stream(),
         }
     }
 }
@@ -88,101 +106,19 @@ impl<B> fmt::Debug for RequestBody<B> {
     }
 }
 
+fn broken(error: BoxError, exchange: Option<&Exchange>) -> Status {
+    let status = Status::from_error(error);
+    // Or the handler's error could reach the interceptors before the cancellation.
+    exchange.filter(|_| status.code() == Code::Cancelled).inspect(|exchange| exchange.cancel());
+    never_clean(status)
+}
+
 /// tonic would turn CANCELLED into a clean end of the request stream.
-#[cold]
-fn never_clean(status: Status) -> Status {
-    if status.code() != Code::Cancelled {
-        return status;
-    }
-    Status::aborted(format!("the request was cut off: {}", status.message()))
-}
-
-pin_project! {
-    /// A server's request, under a chain that may end the call while a handler's task still reads.
-    pub(super) struct Received<B> {
-        #[pin]
-        pub(super) body: B,
-        pub(super) exchange: Joint<Exchange>,
-    }
-}
-
-impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for Received<B> {
-    type Data = Bytes;
-    type Error = Status;
-
-    #[inline]
-    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        let this = self.project();
-        let exchange: &Exchange = this.exchange;
-        if !exchange.is_closed() {
-            if let Poll::Ready(frame) = this.body.poll_frame(cx) {
-                return Poll::Ready(frame).map_err(|error| {
-                    let status = Status::from_error(error.into());
-                    if status.code() == Code::Cancelled {
-                        // Or the handler's error could reach the interceptors before the cancellation.
-                        exchange.cancel();
-                    }
-                    never_clean(status)
-                });
-            }
-            ready!(exchange.poll_closed(cx));
+pub(super) fn never_clean(status: Status) -> Status {
+    match status.code() {
+        Code::Cancelled => {
+            Status::aborted(format!("the request was cut off: {}", status.message()))
         }
-        Poll::Ready(Some(Err(never_clean(Status::cancelled("the call has ended")))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-}
-
-/// Puts one interceptor's checks and observers between the request and whatever reads it next.
-pub(super) fn screen(call: &mut Call, checks: Checks, taps: Taps, exchange: &Joint<Exchange>) {
-    if !checks.is_empty() || !taps.is_empty() {
-        let (decoding, exchange) = (call.decoding(), exchange.clone());
-        let body = mem::take(call.body_mut());
-        *call.body_mut() =
-            Boxed::new(Screened { body, checks, taps, decoding, exchange, refusal: None });
-    }
-}
-
-struct Screened {
-    body: Boxed,
-    checks: Checks,
-    taps: Taps,
-    decoding: Decoding,
-    exchange: Joint<Exchange>,
-    /// Nothing follows a refused message, however often the reader asks.
-    refusal: Option<Status>,
-}
-
-impl Screened {
-    fn pass(&mut self, data: Bytes) -> Result<Bytes, Status> {
-        let passed = self.checks.pass(data, self.decoding)?;
-        self.taps.feed(&passed, self.decoding)?;
-        Ok(passed)
-    }
-}
-
-impl Body for Screened {
-    type Data = Bytes;
-    type Error = Status;
-
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
-        while self.refusal.is_none() {
-            let passed =
-                match ready!(Pin::new(&mut self.body).poll_frame(cx)?).map(Frame::into_data) {
-                    Some(Ok(data)) => self.pass(data).map(|data| Some(Frame::data(data))),
-                    last => self.checks.finish().map(|()| last.and_then(Result::err)),
-                };
-            match passed {
-                Ok(Some(frame)) if frame.data_ref().is_some_and(Bytes::is_empty) => {}
-                Ok(frame) => return Poll::Ready(frame.map(Ok)),
-                Err(refusal) => {
-                    self.exchange.refuse(refusal.clone());
-                    self.refusal = Some(never_clean(refusal));
-                }
-            }
-        }
-        Poll::Ready(self.refusal.clone().map(Err))
+        _ => status,
     }
 }

@@ -7,23 +7,17 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{HeaderMap, Request, Response};
+use http::{Request, Response};
 use http_body::{Body, Frame};
 use pin_project_lite::pin_project;
 use tonic::{Code, Status};
 
 use super::caller::Caller;
-use super::scope::{Admitted, Held};
-use crate::attempt::arrived::{Arrived, Head};
-use crate::attempt::carrier::HoldUp;
-use crate::engine::deadline::{Deadline, exceeded_while};
-use crate::engine::plan::Around;
-use crate::engine::ticket::Ticket;
-use crate::interceptor::Call;
-use crate::policy::sealed::Side;
+use crate::attempt::{Answer, Head, Held, HoldUp};
+use crate::engine::Ticket;
+use crate::interceptor::{Call, Deadline, Side, exceeded_while};
 use crate::rt::Timer;
-use crate::wire::buffered::{Buffered, Frames, Messages};
-use crate::wire::status;
+use crate::wire::{Buffered, Messages, status};
 
 pin_project! {
     /// Resolves when a call has response headers, or has failed without any.
@@ -46,50 +40,38 @@ pin_project! {
             ticket: Option<Ticket>,
         },
         Driven { caller: Option<Caller> },
-        OneWay { written: BoxFuture<'static, Result<(), Status>> },
-        Failed { status: Status },
+        Whole { response: BoxFuture<'static, Answer> },
     }
 }
 
 impl<F> ResponseFuture<F> {
+    /// Only the gates' reference has no ticket.
     #[inline]
-    pub(super) fn direct(
+    pub(crate) fn direct(
         reply: F,
         why_waiting: fn(&F) -> Option<HoldUp>,
-        ticket: Ticket,
+        ticket: Option<Ticket>,
         deadline: Deadline,
     ) -> Self {
-        let (timer, ticket) = (Timer::default(), Some(ticket));
+        let timer = Timer::default();
         Self { path: Path::Direct { reply, timer, why_waiting, deadline, ticket } }
     }
 
-    /// The same future with nothing in it, as the gates' reference.
-    #[cfg(feature = "internals")]
-    #[inline]
-    pub(crate) fn unadmitted(reply: F) -> Self {
-        let (timer, deadline, ticket) = Default::default();
-        Self { path: Path::Direct { reply, timer, why_waiting: |_| None, deadline, ticket } }
-    }
-
-    #[inline]
     pub(super) fn driven(caller: Caller) -> Self {
         Self { path: Path::Driven { caller: Some(caller) } }
     }
 
-    pub(super) fn one_way(written: BoxFuture<'static, Result<(), Status>>) -> Self {
-        Self { path: Path::OneWay { written } }
+    /// For a response that no carrier has a part in.
+    pub(super) fn whole(response: impl Future<Output = Answer> + Send + 'static) -> Self {
+        Self { path: Path::Whole { response: Box::pin(response) } }
     }
 
     pub(crate) fn failed(status: Status) -> Self {
-        Self { path: Path::Failed { status } }
+        Self::whole(async { Err(status) })
     }
 }
 
-impl<F, B> Future for ResponseFuture<F>
-where
-    F: Future<Output = Result<Response<B>, Status>>,
-    B: Messages,
-{
+impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for ResponseFuture<F> {
     type Output = Result<Response<ResponseBody<B>>, Status>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -114,7 +96,7 @@ where
                     }
                     _ if is_cut(ticket) => status::stopped(),
                     Poll::Ready(Err(status)) => deadline.explain(status),
-                    Poll::Pending => match deadline.until_headers.zip(ticket.as_ref()) {
+                    Poll::Pending => match deadline.current.zip(ticket.as_ref()) {
                         Some((at, ticket)) if timer.poll(at, ticket.home(), cx) => {
                             exceeded_while(why_waiting(&reply).as_deref())
                         }
@@ -126,14 +108,9 @@ where
                 Poll::Ready(Err(status))
             }
             PathProjection::Driven { caller } => ResponseBody::poll_response(caller, cx),
-            PathProjection::OneWay { written } => {
-                ready!(written.as_mut().poll(cx))?;
-                let empty_message = Frames::one(Bytes::from_static(&[0; 5]));
-                let trailers = status::to_trailers(Ok(HeaderMap::new()));
-                let ahead = Buffered::ended(empty_message, Ok(Some(trailers)));
-                Poll::Ready(Ok(Response::new(ResponseBody { ahead, tail: Tail::Direct(None) })))
-            }
-            PathProjection::Failed { status } => Poll::Ready(Err(status.clone())),
+            PathProjection::Whole { response } => response.as_mut().poll(cx).map_ok(|head| {
+                Head::into_response(head, |ahead| ResponseBody { ahead, tail: Tail::Direct(None) })
+            }),
         }
     }
 }
@@ -159,10 +136,8 @@ fn keep_deadline<B: Messages>(
     };
     // A direct call's reply is never withheld, whatever its shape.
     ticket.traits = Default::default();
-    let (no_request, nothing) = Request::default().into_parts();
-    let call = Call::new(no_request, nothing, ticket.facts(Deadline::at(deadline.whole)));
-    let admitted = Admitted { ticket: Held::Alone(ticket), around: Around::Call, probe: None };
-    Err(Caller::start(admitted, call, |_, _| {}, Arrived::from(response)))
+    let call = Call::new(Request::default(), ticket.facts(0, Deadline::at(deadline.whole)));
+    Err(Caller::start(Held::Alone(ticket), None, call, Head::of(response, cx)))
 }
 
 /// A layer's transport knows nothing of stop, so its direct calls end at their next poll.
@@ -200,7 +175,7 @@ impl<B> ResponseBody<B> {
 impl<B> Default for ResponseBody<B> {
     /// An empty body.
     fn default() -> Self {
-        Self { ahead: Buffered::ended(Frames::default(), Ok(None)), tail: Tail::Direct(None) }
+        Self { ahead: Buffered::default(), tail: Tail::Direct(None) }
     }
 }
 

@@ -1,151 +1,55 @@
-//! What a call's driver owns for as long as it lives, and lends to the futures that it runs.
+//! What a call's driver owns for as long as it lives, and how it gives the call its final status.
 
-use std::ops::Deref;
-use std::sync::Arc;
-use std::task::{Context, Waker};
+use std::task::Waker;
 
 use retune_core::completion::Ending;
 use retune_core::gate::Pass;
 use tonic::{Code, Status};
 
 use super::exchange::Exchange;
-use crate::attempt::{Borrowed, Delay, Notes};
+use crate::attempt::{Admitted, Held, Notes};
 use crate::contain::contain;
-use crate::engine::deadline::{Deadline, exceeded_while, has_passed};
-use crate::engine::plan::Around;
-use crate::engine::ticket::Ticket;
-use crate::interceptor::hooks::ResponseHooks;
-use crate::interceptor::{Completed, Facts, Outcome};
-use crate::policy::sealed::Side;
-use crate::rt::{Flag, Instant, Joint, Seldom};
+use crate::interceptor::{Completed, Deadline, Outcome, ResponseHooks, exceeded_while};
+use crate::rt::{Joint, Local};
 use crate::telemetry::Probe;
 use crate::wire::status;
 
-/// What a call has before it has a driver.
-pub(super) struct Admitted {
-    pub(super) ticket: Held,
-    pub(super) around: Around,
-    pub(super) probe: Option<Box<Probe>>,
-}
-
-impl Ticket {
-    #[inline(always)]
-    pub(super) fn facts(&self, Deadline { whole, until_headers }: Deadline) -> Facts {
-        let (traits, side, generation) = (self.traits, self.shared().side, self.number());
-        Facts {
-            traits,
-            side,
-            generation,
-            attempt: 0,
-            deadline: until_headers,
-            whole_deadline: whole,
-        }
-    }
-}
-
-/// A call with attempt interceptors shares its ticket with the driver of each attempt.
-pub(super) enum Held {
-    Alone(Ticket),
-    Shared(Arc<Ticket>),
-}
-
-impl Deref for Held {
-    type Target = Ticket;
-
-    #[inline]
-    fn deref(&self) -> &Ticket {
-        match self {
-            Self::Alone(ticket) => ticket,
-            Self::Shared(ticket) => ticket,
-        }
-    }
-}
-
 pub(super) struct Scope {
     pub(super) exchange: Joint<Exchange>,
-    pub(super) around: Around,
-    pub(super) probe: Option<Box<Probe>>,
-    pub(super) notes: Notes,
-    pub(super) extras: Seldom<Extras>,
-    deadline: Deadline,
-    pub(super) has_headers: Flag,
-    /// The peer gave the call a status.
-    pub(super) is_answered: Flag,
-    pub(super) is_concluded: Flag,
-    pub(super) ticket: Held,
+    pub(super) state: Local<State>,
+    pub(super) call: Admitted,
     /// Declared last, so that stop returns only once the call has left the gate.
     _driver: Option<Pass<()>>,
 }
 
 #[derive(Default)]
-pub(super) struct Extras {
-    /// What interceptors have shortened the deadline to.
-    pub(super) deadline: Deadline,
+pub(super) struct State {
+    /// Until the response's headers have had them.
     pub(super) hooks: Option<Box<ResponseHooks>>,
     interruption: Option<Status>,
+    is_concluded: bool,
 }
 
 impl Scope {
     #[inline(always)]
-    pub(super) fn new(admitted: Admitted, facts: &Facts, exchange: Joint<Exchange>) -> Self {
-        let Admitted { ticket, around, probe } = admitted;
-        let deadline = Deadline { whole: facts.whole_deadline, until_headers: facts.deadline };
-        let (notes, extras, has_headers, is_answered, is_concluded) = Default::default();
+    pub(super) fn new(
+        ticket: Held,
+        probe: Option<Box<Probe>>,
+        deadline: Deadline,
+        exchange: Joint<Exchange>,
+    ) -> Self {
         let _driver = ticket.shared().drivers.enter();
-        Self {
-            exchange,
-            around,
-            probe,
-            notes,
-            extras,
-            deadline,
-            has_headers,
-            is_answered,
-            is_concluded,
-            ticket,
-            _driver,
-        }
-    }
-
-    #[inline]
-    pub(super) fn lend(&self) -> Borrowed<'_> {
-        Borrowed { ticket: &self.ticket, probe: self.probe.as_deref(), notes: &self.notes }
-    }
-
-    #[inline]
-    pub(super) fn deadline(&self) -> Deadline {
-        let mut deadline = self.deadline;
-        if let Some(extras) = self.extras.get() {
-            deadline.shorten(extras.deadline.whole);
-        }
-        deadline
-    }
-
-    /// The deadline that applies now.
-    #[inline(always)]
-    pub(super) fn expiry(&self) -> Option<Instant> {
-        if self.deadline.until_headers.is_none() && self.extras.get().is_none() {
-            return None;
-        }
-        let deadline = self.deadline();
-        if self.has_headers.get() { deadline.whole } else { deadline.until_headers }
-    }
-
-    /// Besides the caller, only the reader of a server's request or of a screened one can cancel.
-    /// After this, the driver must look for an ending once more before it waits.
-    #[inline]
-    pub(super) fn listen_for_cancellation(&self, cx: &Context<'_>) {
-        if self.ticket.shared().side == Side::Server || self.extras.get().is_some() {
-            self.exchange.register_driver(cx.waker());
-        }
+        let call =
+            Admitted { probe, notes: Local::new(Notes { deadline, ..Notes::default() }), ticket };
+        Self { exchange, state: Local::default(), call, _driver }
     }
 
     /// Offers the cut or the deadline as the call's ending, if either has come.
     #[inline]
     pub(super) fn notice_endings(&self) {
-        if self.ticket.is_cut() {
+        if self.call.ticket.is_cut() {
             self.exchange.completion.settle(Ending::Stopped);
-        } else if has_passed(self.expiry()) {
+        } else if self.call.deadline().has_passed() {
             self.exchange.completion.settle(Ending::Deadline);
         }
     }
@@ -160,55 +64,49 @@ impl Scope {
     /// It is worked out once, so that the caller and every interceptor get the same.
     #[cold]
     fn status_of(&self, ending: Ending) -> Status {
-        let (refusal, deadline) = (self.exchange.refusal(), self.deadline());
-        let interruption = &mut self.extras.borrow().interruption;
-        let status = interruption.get_or_insert_with(|| match (ending, refusal) {
-            (Ending::Deadline, _) => match &*self.notes.delay.borrow() {
-                Delay { retried: Some(last), .. } => {
-                    exceeded_while(Some(&format!("retrying after {}", status::summary(last))))
-                }
-                delay => exceeded_while(delay.waiting_for.as_deref()),
-            },
-            (Ending::Cancelled, Some(refusal)) => refusal,
+        let (mut state, notes) = (self.state.borrow(), self.call.notes.borrow());
+        let explain = || match (ending, &notes.retried, self.exchange.refusal()) {
+            (Ending::Deadline, Some(last), _) => {
+                exceeded_while(Some(format!("retrying after {}", status::summary(last))))
+            }
+            (Ending::Deadline, None, _) => exceeded_while(notes.waiting_for.as_deref()),
+            (Ending::Cancelled, _, Some(refusal)) => refusal,
             // A server's transport cuts a call by dropping it.
-            (Ending::Cancelled, None) if !self.ticket.is_cut() => {
-                deadline.explain(Status::cancelled("the call was cancelled"))
+            (Ending::Cancelled, _, None) if !self.call.ticket.is_cut() => {
+                notes.deadline.explain(Status::cancelled("the call was cancelled"))
             }
             _ => status::stopped(),
-        });
-        status.clone()
-    }
-
-    /// The hooks, unless the response's headers have had them.
-    #[inline]
-    pub(super) fn take_hooks(&self) -> Option<Box<ResponseHooks>> {
-        self.extras.get()?.hooks.take()
+        };
+        state.interruption.get_or_insert_with(explain).clone()
     }
 
     /// Gives the caller and telemetry the call's final status. `driver` needs no wake.
     #[inline]
     pub(super) fn conclude(&self, mut outcome: Outcome, driver: &Waker) {
-        debug_assert!(!self.is_concluded.get(), "a call ends once");
-        self.is_concluded.set(true);
+        let state = &mut *self.state.borrow();
+        debug_assert!(!state.is_concluded, "a call ends once");
+        state.is_concluded = true;
         if outcome.as_ref().is_err_and(|status| status.code() == Code::Ok) {
             outcome = Err(Status::internal("the call was rejected with the status OK"));
         }
-        if let Some(mut hooks) = self.take_hooks() {
+        if let Some(mut hooks) = state.hooks.take() {
             // There were no headers, so the status goes in their place.
             let metadata =
                 outcome.as_mut().map_or_else(Status::metadata_mut, Completed::trailers_mut);
             outcome = hooks.edit(metadata.as_mut()).and(outcome);
         }
-        if let Some(probe) = &self.probe {
+        if let Some(probe) = &self.call.probe {
             probe.call_ended(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
         }
-        self.exchange.conclude(outcome, self.is_answered.get(), driver);
+        self.exchange.conclude(outcome, driver);
     }
 
+    /// The same for a call that is interrupted, as it then is by stop if by nothing else.
     #[cold]
-    pub(super) fn conclude_interrupted(&self, status: Status, driver: &Waker) {
+    pub(super) fn conclude_interrupted(&self, driver: &Waker) {
+        self.exchange.completion.settle(Ending::Stopped);
+        let status = self.interruption().unwrap_or_else(status::stopped);
         self.close();
-        self.is_answered.set(false);
         self.conclude(Err(status), driver);
     }
 
@@ -222,10 +120,8 @@ impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
         // A runtime that shuts down drops the driver unfinished. The caller must still get an end.
-        if !self.is_concluded.get() {
-            self.exchange.completion.settle(Ending::Stopped);
-            let status = self.interruption().unwrap_or_else(status::stopped);
-            self.conclude_interrupted(status, Waker::noop());
+        if !self.state.borrow().is_concluded {
+            self.conclude_interrupted(Waker::noop());
         }
     }
 }

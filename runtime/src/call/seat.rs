@@ -6,7 +6,8 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use retune_core::completion::Ending;
 
-use super::exchange::Exchange;
+use self::Seat::{Caller, Done, Parked, Parking, Summoned, Task, WokenParking};
+use super::exchange::{Exchange, Waiter};
 use crate::engine::LaneHome;
 use crate::rt::atomic::{AtomicU8, Ordering};
 use crate::rt::{Joint, Origin};
@@ -28,36 +29,29 @@ enum Seat {
     Done,
 }
 
-use Seat::{Caller, Done, Parked, Parking, Summoned, Task, WokenParking};
+const SEATS: [Seat; 7] = [Caller, Parking, WokenParking, Parked, Summoned, Task, Done];
 
 /// It starts as [`Seat::Caller`].
 #[derive(Default)]
 pub(super) struct SharedSeat(AtomicU8);
 
+// Relaxed, both: the driver has a lock of its own, which hands it from one thread to the next.
 impl SharedSeat {
-    /// Moves to the seat that `next` gives, if any. Returns the seat as it was.
     #[inline]
-    fn change(&self, next: impl Fn(Seat) -> Option<Seat>) -> Seat {
-        let seat =
-            |at| [Caller, Parking, WokenParking, Parked, Summoned, Task, Done][usize::from(at)];
-        let next = |old| next(seat(old)).map(|new| new as u8).filter(|new| *new != old);
-        // Relaxed: the driver has a lock of its own, which hands it from one thread to the next.
-        let (Ok(old) | Err(old)) = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next);
-        seat(old)
+    fn is(&self, seat: Seat) -> bool {
+        self.0.load(Ordering::Relaxed) == seat as u8
+    }
+
+    /// Moves to the seat that `next` gives, if any, and then returns the one that it has left.
+    fn change(&self, next: impl Fn(Seat) -> Option<Seat>) -> Option<Seat> {
+        let next = |old| next(SEATS[usize::from(old)]).map(|new| new as u8);
+        let old = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, next).ok()?;
+        Some(SEATS[usize::from(old)])
     }
 
     /// Returns `false` if a task has the driver, or it is done.
-    #[inline]
     fn take(&self, new: Seat) -> bool {
-        let is_free = |seat| matches!(seat, Caller | Parked | Summoned);
-        new == Caller && self.is(Caller)
-            || is_free(self.change(|seat| is_free(seat).then_some(new)))
-    }
-
-    #[inline]
-    fn is(&self, seat: Seat) -> bool {
-        // Relaxed: as in `change`.
-        self.0.load(Ordering::Relaxed) == seat as u8
+        self.change(|seat| matches!(seat, Caller | Parked | Summoned).then_some(new)).is_some()
     }
 }
 
@@ -72,69 +66,58 @@ impl Driver {
     /// Polls it for a caller that will go on polling. If a task has it, that does the polling.
     #[inline]
     pub(super) fn attend(&self, cx: &mut Context<'_>) {
-        if self.call.seat.take(Caller) {
-            self.poll(cx);
+        if self.call.seat.is(Caller) || self.call.seat.take(Caller) {
+            _ = advance(&self.call, Some(cx));
         }
     }
 
     /// Polls it for a caller that may never come back.
     pub(super) fn park(&self) {
-        if !self.call.seat.take(Parking) {
-            return;
-        }
-        let summons = Arc::new(Summons { driver: self.clone(), origin: Origin::here() });
-        self.poll(&mut Context::from_waker(&Arc::clone(&summons).into()));
-        let was = self.call.seat.change(|seat| (seat != Done).then_some(Parked));
-        if was == WokenParking {
-            summons.wake();
+        if self.call.seat.take(Parking) {
+            let summons = Arc::new(Summons { driver: self.clone(), origin: Origin::here() });
+            _ = advance(&self.call, Some(&mut Context::from_waker(&Arc::clone(&summons).into())));
+            if self.call.seat.change(|seat| (seat != Done).then_some(Parked)) == Some(WokenParking)
+            {
+                summons.wake();
+            }
         }
     }
 
     /// Parks it again if its task has not come, which one on a runtime that has ended never will.
     /// Returns whether it did.
     pub(super) fn rescue(&self) -> bool {
-        let is_stranded = self.call.seat.is(Summoned);
-        if is_stranded {
-            self.park();
-        }
-        is_stranded
+        self.call.seat.is(Summoned).then(|| self.park()).is_some()
     }
 
     /// Passes on the end of the response, before the caller attends or parks. The seat is taken
     /// first, so that this summons no task.
     pub(super) fn announce_end(&self, caller: &Waker) {
         let is_ours = self.call.seat.take(Caller);
-        self.call.wake_terminal(is_ours.then_some(caller));
+        self.call.wake(Waiter::Terminal, is_ours.then_some(caller));
     }
 
     /// The caller is done with the call. Whatever is left unwinds in a task or, if `in_place`,
     /// as far as it can right here.
     #[inline]
     pub(super) fn release(&self, in_place: bool) {
-        if !self.call.seat.is(Done) {
-            self.release_unfinished(in_place);
-        }
-    }
-
-    fn release_unfinished(&self, in_place: bool) {
-        if !self.call.seat.take(Caller) {
+        if self.call.seat.is(Done) {
+            return;
+        } else if !self.call.seat.take(Caller) {
             return self.call.cancel();
         }
         self.call.completion.settle(Ending::Cancelled);
         if in_place {
-            self.poll(&mut Context::from_waker(Waker::noop()));
+            self.attend(&mut Context::from_waker(Waker::noop()));
         }
         if self.call.seat.take(Task) {
-            self.home.0.spawn(&Origin::here(), InTask(self.call.clone()));
+            self.home.0.spawn(&Origin::here(), InTask { call: self.call.clone(), is_seated: true });
         }
     }
+}
 
-    #[inline]
-    fn poll(&self, cx: &mut Context<'_>) {
-        if self.call.poll(cx).is_ready() {
-            self.call.seat.change(|_| Some(Done));
-        }
-    }
+#[inline]
+fn advance(call: &Joint<Exchange>, cx: Option<&mut Context<'_>>) -> Poll<()> {
+    call.advance(cx).map(|()| _ = call.seat.change(|_| Some(Done)))
 }
 
 /// The waker of a parked driver.
@@ -151,46 +134,36 @@ impl Wake for Summons {
             Parked => Some(Summoned),
             _ => None,
         });
-        if was != Parked {
-            return;
-        }
-        // This may run under anyone's lock, so the driver is not the task's to drop until it runs.
-        let pending = Unanswered(call.clone());
-        home.0.spawn(&self.origin, async move {
-            let Unanswered(call) = &pending;
-            if call.seat.change(|seat| (seat == Summoned).then_some(Task)) == Summoned {
-                InTask(call.clone()).await;
-            }
-        });
-    }
-}
-
-/// Tells the caller if a summoned task is dropped before it has run.
-struct Unanswered(Joint<Exchange>);
-
-impl Drop for Unanswered {
-    fn drop(&mut self) {
-        if self.0.seat.is(Summoned) {
-            self.0.wake_caller();
+        if was == Some(Parked) {
+            // This may run under anyone's lock, so the driver is not the task's to drop until it runs.
+            home.0.spawn(&self.origin, InTask { call: call.clone(), is_seated: false });
         }
     }
 }
 
-/// Owns a driver in [`Seat::Task`]. A runtime that ends drops it unfinished.
-struct InTask(Joint<Exchange>);
+/// A task for a driver. A runtime that ends drops it, perhaps before it has run.
+struct InTask {
+    call: Joint<Exchange>,
+    is_seated: bool,
+}
 
 impl Future for InTask {
     type Output = ();
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.register_driver(cx.waker());
-        self.0.poll(cx)
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { call, is_seated } = &mut *self;
+        *is_seated =
+            *is_seated || call.seat.change(|it| (it == Summoned).then_some(Task)).is_some();
+        if *is_seated { advance(call, Some(cx)) } else { Poll::Ready(()) }
     }
 }
 
 impl Drop for InTask {
     fn drop(&mut self) {
-        self.0.abort();
-        self.0.seat.change(|_| Some(Done));
+        if self.is_seated {
+            _ = advance(&self.call, None);
+        } else if self.call.seat.is(Summoned) {
+            self.call.wake(Waiter::Caller, None);
+        }
     }
 }

@@ -1,80 +1,66 @@
 //! Chooses the path of a server's call.
 
 use std::future::poll_fn;
-use std::marker::PhantomData;
 use std::pin::pin;
+use std::task::Poll;
 
-use bytes::Bytes;
-use http::Request;
+use http::{Request, StatusCode};
 use http_body::Body;
 
-use super::Entrance;
 use super::caller::Caller;
-use super::request::{Received, RequestBody};
-use super::response::ResponseFuture;
-use super::scope::{Admitted, Held, Scope};
+use super::exchange::Exchange;
+use super::request::Received;
 use super::terminal::Terminal;
-use crate::attempt::Answer;
-use crate::attempt::arrived::Arrived;
-use crate::attempt::carrier::{Attempt, Carrier};
-use crate::engine::deadline::{Deadline, has_passed};
-use crate::engine::plan::Around;
-use crate::engine::ticket::Ticket;
-use crate::error::BoxError;
-use crate::interceptor::Call;
+use super::{Entrance, RequestBody, ResponseFuture};
+use crate::attempt::{Admitted, Answer, Attempt, Carrier, Head, Held};
+use crate::engine::Ticket;
+use crate::interceptor::{Call, Deadline};
+use crate::rt::Joint;
 use crate::telemetry::Probe;
-use crate::wire::{status, timeout};
+use crate::wire::{reply, status};
 
 impl Entrance {
     #[inline]
-    pub(crate) fn serve<B, C>(
+    pub(crate) fn serve<B: Received, C: Carrier<RequestBody<B>>>(
         &self,
         ticket: Ticket,
         handlers: &mut C,
         request: Request<B>,
-    ) -> ResponseFuture<C::Future>
-    where
-        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-        C: Carrier<RequestBody<B>>,
-    {
-        if ticket.has_empty_policy()
-            && !self.inspects_every_call
-            && timeout::find(request.headers()).is_none()
-        {
+    ) -> ResponseFuture<C::Future> {
+        if self.is_bare(&ticket, &request) {
             return serve_direct(handlers, request, ticket, Deadline::default());
         }
-        self.serve_by_plan(ticket, handlers, request)
+        self.serve_by_plan(handlers, request, ticket)
     }
 
-    fn serve_by_plan<B, C>(
+    fn serve_by_plan<B: Received, C: Carrier<RequestBody<B>>>(
         &self,
-        mut ticket: Ticket,
         handlers: &mut C,
         request: Request<B>,
-    ) -> ResponseFuture<C::Future>
-    where
-        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-        C: Carrier<RequestBody<B>>,
-    {
-        let deadline =
-            match ticket.choose_plan(request.uri().path(), timeout::find(request.headers())) {
-                Ok(deadline) => deadline,
-                Err(refusal) => return ResponseFuture::failed(refusal.into()),
-            };
-        let is_late = has_passed(deadline.until_headers);
-        let around =
-            if is_late || ticket.try_limits() { Around::Call } else { Around::UnadmittedCall };
+        mut ticket: Ticket,
+    ) -> ResponseFuture<C::Future> {
+        let deadline = match ticket.choose_plan(&request) {
+            Ok(deadline) => deadline,
+            Err(refusal) => return ResponseFuture::failed(refusal.into()),
+        };
+        let is_late = deadline.has_passed();
+        if !is_late {
+            ticket.try_limits();
+        }
         let probe = Probe::start(self.telemetry.as_ref(), &ticket, &request);
-        if probe.is_some() || !ticket.plan().stages(around).is_empty() {
+        if probe.is_some() || !ticket.stages().is_empty() {
             let (parts, body) = request.into_parts();
-            let call = Call::new(parts, Default::default(), ticket.facts(deadline));
-            let receive = |call: &mut Call, exchange: &_| {
-                *call.body_mut() =
-                    tonic::body::Body::new(Received { body, exchange: Clone::clone(exchange) });
-            };
-            let admitted = Admitted { ticket: Held::Alone(ticket), around, probe };
-            let handler = Handler { handlers: handlers.clone(), body: PhantomData };
-            return ResponseFuture::driven(Caller::start(admitted, call, receive, handler));
+            let call = Call::new(
+                Request::from_parts(parts, Default::default()),
+                ticket.facts(0, deadline),
+            );
+            let handler = Handler { handlers: handlers.clone(), body: Some(body) };
+            return ResponseFuture::driven(Caller::start(
+                Held::Alone(ticket),
+                probe,
+                call,
+                handler,
+            ));
         }
         if is_late {
             return ResponseFuture::failed(status::deadline_exceeded());
@@ -91,29 +77,36 @@ fn serve_direct<B, C: Carrier<RequestBody<B>>>(
     deadline: Deadline,
 ) -> ResponseFuture<C::Future> {
     let reply = handlers.carry(request.map(RequestBody::direct), Attempt::default());
-    ResponseFuture::direct(reply, C::why_waiting, ticket, deadline)
+    ResponseFuture::direct(reply, C::why_waiting, Some(ticket), deadline)
 }
 
 /// The inside of a server's chain.
 struct Handler<C, B> {
     handlers: C,
-    body: PhantomData<fn(B)>,
+    /// The request's, until the call has it.
+    body: Option<B>,
 }
 
-impl<B: 'static, C: Carrier<RequestBody<B>>> Terminal for Handler<C, B> {
-    type Body = C::Body;
+impl<B: Received, C: Carrier<RequestBody<B>>> Terminal for Handler<C, B> {
+    #[inline(always)]
+    fn connect(&mut self, call: &mut Call, exchange: &Joint<Exchange>) {
+        *call.body_mut() =
+            self.body.take().map(|it| RequestBody::watched(it, exchange)).unwrap_or_default();
+    }
 
     #[inline(always)]
-    fn answer(mut self, scope: &Scope, call: Call) -> impl Future<Output = Answer<C::Body>> + Send {
-        let reply = self.handlers.carry(call.into_request(RequestBody::driven), Attempt::default());
+    fn answer(mut self, admitted: &Admitted, call: Call) -> impl Future<Output = Answer> {
+        let reply = self.handlers.carry(call.into_request(RequestBody::boxed), Attempt::default());
         async move {
             let mut reply = pin!(reply);
             poll_fn(|cx| {
-                let progress = reply.as_mut().poll(cx);
-                if progress.is_pending() {
-                    scope.notes.hears_cut.set(true);
+                let Poll::Ready(mut response) = reply.as_mut().poll(cx)? else {
+                    return admitted.wait(None);
+                };
+                if response.status() != StatusCode::OK {
+                    reply::check_opening(&mut response, Body::is_end_stream)?;
                 }
-                progress.map_ok(Arrived::from)
+                Poll::Ready(Ok(Head::of(response, cx)))
             })
             .await
         }

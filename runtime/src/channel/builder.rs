@@ -7,7 +7,7 @@ use super::Channel;
 use crate::Target;
 use crate::engine::CarrierFacts;
 use crate::error::{Error, positive};
-use crate::policy::sealed::Side;
+use crate::interceptor::Side;
 use crate::setup::{Setup, policy_setters};
 use crate::transport::client::{Settings, Transport};
 

@@ -14,8 +14,7 @@ use tonic::body::Body;
 use tower::Service;
 
 pub use self::builder::ChannelBuilder;
-use crate::call::Entrance;
-use crate::call::response::{ResponseBody, ResponseFuture};
+use crate::call::{Entrance, ResponseBody, ResponseFuture};
 use crate::transport::client::{Download, Sending, Transport};
 use crate::{Control, Target};
 

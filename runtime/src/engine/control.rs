@@ -6,12 +6,10 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Engine;
-use super::report::Report;
+use super::{Engine, Report};
 use crate::error::Error;
 use crate::interceptor::Chain;
-use crate::policy::retry::Retry;
-use crate::policy::{AnyPolicy, Limits, Policy, ServerPolicy};
+use crate::policy::{AnyPolicy, Limits, Policy, Retry, ServerPolicy};
 
 /// Publishes generations. Every update returns the new generation's number.
 ///

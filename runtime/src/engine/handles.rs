@@ -6,8 +6,7 @@ use std::sync::{Arc, Weak};
 
 use tokio::sync::watch;
 
-use super::Engine;
-use super::control::Control;
+use super::{Control, Engine};
 use crate::policy::{AnyPolicy, Policy};
 
 /// A [`Control`] for an interceptor that publishes. A strong one would keep that interceptor's own

@@ -1,18 +1,19 @@
 //! What one channel, server or layer shares between its calls: the cell, the stop gate and the
 //! state that outlives generations.
 
-pub(crate) mod control;
-pub(crate) mod counts;
-pub(crate) mod deadline;
-pub(crate) mod handles;
+mod control;
+mod counts;
+mod handles;
 mod limits;
-pub(crate) mod plan;
+mod plan;
 mod publish;
-pub(crate) mod refusal;
-pub(crate) mod replay;
-pub(crate) mod report;
-pub(crate) mod shutdown;
-pub(crate) mod ticket;
+mod refusal;
+mod replay;
+mod report;
+mod shutdown;
+mod ticket;
+mod timeouts;
+mod waiting;
 
 use std::sync::{Arc, OnceLock, Weak};
 
@@ -22,15 +23,22 @@ use retune_core::lanes::Lanes;
 use retune_core::throttle::{HedgeTokens, Tokens};
 use tokio::sync::watch;
 
+pub use self::control::{Control, ServerControl, Snapshot};
 use self::counts::SourceCounts;
+#[cfg(any(feature = "file", feature = "etcd"))]
+pub(crate) use self::counts::SourceEntry;
+pub use self::handles::{Subscription, WeakControl};
 use self::publish::{Generation, Ledger};
-use self::replay::ReplayBudget;
+use self::refusal::Refusal;
+pub(crate) use self::replay::{Charge, PER_CALL, ReplayBudget};
+pub use self::report::{LimitReport, Report, ScopeReport};
 use self::shutdown::Shutdown;
+pub(crate) use self::shutdown::{Phase, UNWINDING};
+pub(crate) use self::ticket::Ticket;
+pub(crate) use self::waiting::before;
 use crate::error::Error;
-use crate::policy::Policy;
-use crate::policy::balancing::EndpointReport;
-use crate::policy::methods::Methods;
-use crate::policy::sealed::Side;
+use crate::interceptor::Side;
+use crate::policy::{EndpointReport, Methods, Policy};
 use crate::rt::{self, Home, Instant, Mutex};
 
 pub(crate) struct Engine {

@@ -4,35 +4,23 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::deadline::{Timeout, Timeouts};
 use super::limits::{Admission, Limit, Limiters, TOP};
-use crate::interceptor::stage::{Erased, Stages};
-use crate::policy::Policy;
-use crate::policy::balancing::Steering;
-use crate::policy::methods::split_path;
-use crate::policy::retry::Retry;
-use crate::policy::rule::{Pattern, Rule, service_pattern};
-use crate::policy::validate::HEALTH_SERVICE;
+use super::timeouts::{Timeout, Timeouts};
+use crate::interceptor::Erased;
+use crate::policy::{
+    HEALTH_SERVICE, Pattern, Policy, Retry, Rule, Steering, service_pattern, split_path,
+};
 use crate::rt::Home;
 
 #[derive(Clone)]
 pub(crate) struct Plan {
     /// The admission, if there is one, and then the interceptors.
-    stages: Vec<Arc<dyn Erased>>,
-    attempt_stages: Vec<Arc<dyn Erased>>,
+    pub(super) stages: Vec<Arc<dyn Erased>>,
+    pub(crate) attempt_stages: Vec<Arc<dyn Erased>>,
     pub(super) admission: Option<Arc<Admission>>,
     pub(super) retry: Retry,
     pub(super) timeouts: Timeouts,
     pub(crate) steering: Steering,
-}
-
-/// One of a plan's chains.
-#[derive(Clone, Copy)]
-pub(crate) enum Around {
-    Call,
-    /// The same, behind a stage that waits for the limits.
-    UnadmittedCall,
-    Attempt,
 }
 
 pub(super) static EMPTY: Plan = Plan {
@@ -51,17 +39,8 @@ pub(super) static EMPTY: Plan = Plan {
 
 impl Plan {
     #[inline]
-    pub(crate) fn stages(&self, around: Around) -> Stages<'_> {
-        match around {
-            Around::Call => &self.stages[usize::from(self.admission.is_some())..],
-            Around::UnadmittedCall => &self.stages,
-            Around::Attempt => &self.attempt_stages,
-        }
-    }
-
-    #[inline]
     pub(crate) fn has_interceptors(&self) -> bool {
-        !self.stages(Around::Call).is_empty() || !self.attempt_stages.is_empty()
+        self.stages.len() > usize::from(self.admission.is_some()) || !self.attempt_stages.is_empty()
     }
 
     fn top(policy: &Policy) -> Self {

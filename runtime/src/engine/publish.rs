@@ -8,9 +8,7 @@ use super::limits::Limiters;
 use super::plan::Plans;
 use super::{Engine, Shared};
 use crate::error::Error;
-use crate::policy::Policy;
-use crate::policy::methods::Declared;
-use crate::policy::validate::Valid;
+use crate::policy::{Declared, Policy, Valid};
 use crate::rt::lock;
 
 /// A policy that is not empty, and what follows from it for each method.

@@ -10,9 +10,6 @@ use crate::rt::{Mutex, lock};
 
 pub(crate) const PER_CALL: usize = 4 << 20;
 
-/// tonic encodes into a buffer of this size, and the smallest frame keeps all of it alive.
-const ENCODE_BUFFER: usize = 8 << 10;
-
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What bytes are held for. Each purpose has its own cap, so neither can crowd out the other.
@@ -91,11 +88,16 @@ pub(crate) struct Charge {
 }
 
 impl Charge {
-    /// Pays for holding one frame of a request. Returns whether both caps allow it.
-    pub(crate) fn hold_sent(&mut self, length: usize) -> bool {
-        self.hold(length.max(ENCODE_BUFFER))
+    /// [`hold`](Self::hold), where a refusal costs the call its retry.
+    pub(crate) fn hold_for_retry(&mut self, bytes: usize) -> bool {
+        let allowed = self.hold(bytes);
+        if !allowed {
+            self.budget.note_lost_retry();
+        }
+        allowed
     }
 
+    /// Pays for holding more bytes. Returns whether both caps allow it.
     pub(crate) fn hold(&mut self, bytes: usize) -> bool {
         let add = |held: usize| Some(held + bytes).filter(|total| *total <= self.purpose.cap());
         let allowed = self.bytes + bytes <= PER_CALL

@@ -6,10 +6,7 @@ use serde::Serialize;
 
 use super::Engine;
 use crate::interceptor::Chain;
-use crate::policy::Policy;
-use crate::policy::balancing::EndpointReport;
-use crate::policy::retry::Retry;
-use crate::policy::rule::Rule;
+use crate::policy::{EndpointReport, Policy, Retry, Rule};
 use crate::rt::lock;
 
 /// What is running, from [`Control::report`](crate::Control::report). It names interceptors and

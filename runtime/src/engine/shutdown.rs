@@ -8,8 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::Engine;
-use super::deadline::before;
+use super::{Engine, before};
 use crate::rt::{self, Home, Latch, Origin};
 
 /// How long interceptors get to unwind after their call has ended.

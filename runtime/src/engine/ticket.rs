@@ -1,19 +1,15 @@
 //! Admission: what a call gets on entry, and holds to its end.
 
-use http::HeaderValue;
+use http::Request;
 use retune_core::cell::Capture;
 use retune_core::gate::Pass;
 
-use super::deadline::Deadline;
 use super::plan::{self, Plan};
-use super::publish::Generation;
-use super::refusal::Refusal;
-use super::shutdown::Phase;
-use super::{Engine, Lane, Shared};
-use crate::interceptor::method::Traits;
-use crate::policy::retry::Retry;
-use crate::policy::sealed::Side;
+use super::{Engine, Generation, Lane, Phase, Refusal, Shared};
+use crate::interceptor::{Deadline, Facts, Side, Stages, Traits};
+use crate::policy::Retry;
 use crate::rt::Home;
+use crate::wire::timeout;
 
 /// A call's generation, its plan in that, and its place in the counts.
 pub(crate) struct Ticket {
@@ -22,7 +18,17 @@ pub(crate) struct Ticket {
     pass: Pass<Lane>,
     plan: u32,
     pub(crate) traits: Traits,
-    has_places: bool,
+    entry: Entry,
+}
+
+/// How a call has fared with its plan's limits.
+#[derive(Clone, Copy, PartialEq)]
+enum Entry {
+    Untried,
+    /// The ticket holds its places.
+    Passed,
+    /// A stage must queue for them, or refuse the call.
+    Blocked,
 }
 
 impl Engine {
@@ -31,7 +37,7 @@ impl Engine {
     pub(crate) fn admit(&self) -> Result<Ticket, Refusal> {
         let pass = self.gate.enter().ok_or(Refusal::Stopped)?;
         let generation = self.cell.capture();
-        Ok(Ticket { generation, pass, plan: 0, traits: Traits::default(), has_places: false })
+        Ok(Ticket { generation, pass, plan: 0, traits: Traits::default(), entry: Entry::Untried })
     }
 }
 
@@ -41,26 +47,36 @@ impl Ticket {
         self.generation.get().is_none()
     }
 
-    /// Finds the plan for the call's method, and works out its deadline from its `own` timeout.
-    #[inline]
-    pub(crate) fn choose_plan(
-        &mut self,
-        path: &str,
-        own: Option<&HeaderValue>,
-    ) -> Result<Deadline, Refusal> {
+    /// Finds the plan for the call's method, and works out its deadline.
+    pub(crate) fn choose_plan<B>(&mut self, request: &Request<B>) -> Result<Deadline, Refusal> {
+        let (path, own) = (request.uri().path(), timeout::find(request.headers()));
         self.traits = self.shared().methods.traits(path);
         self.plan = self.generation.get().map_or(0, |generation| generation.plans.find(path));
         let mut timeouts = self.plan().timeouts;
         timeouts.default.take_if(|_| own.is_some() && self.shared().side == Side::Client);
-        Deadline::new(own, timeouts, self.traits)
+        timeouts.deadline(own, self.traits)
     }
 
     /// Passes the plan's limits, if that takes no waiting.
     #[inline]
-    pub(crate) fn try_limits(&mut self) -> bool {
-        let Some(admission) = &self.plan().admission else { return true };
-        self.has_places = admission.try_enter();
-        self.has_places
+    pub(crate) fn try_limits(&mut self) {
+        if let Some(admission) = &self.plan().admission {
+            self.entry = if admission.try_enter() { Entry::Passed } else { Entry::Blocked };
+        }
+    }
+
+    /// The interceptors around the call, behind the stage for its limits if those have blocked it.
+    #[inline]
+    pub(crate) fn stages(&self) -> Stages<'_> {
+        let Plan { stages, admission, .. } = self.plan();
+        &stages[usize::from(admission.is_some() && self.entry != Entry::Blocked)..]
+    }
+
+    /// `attempt` is 0 for the call itself.
+    #[inline(always)]
+    pub(crate) fn facts(&self, attempt: u32, deadline: Deadline) -> Facts {
+        let (traits, side, generation) = (self.traits, self.shared().side, self.number());
+        Facts { traits, side, generation, attempt, deadline }
     }
 
     #[inline]
@@ -70,8 +86,8 @@ impl Ticket {
 
     /// The plan's retry policy, if the method is one that may have it.
     #[inline]
-    pub(crate) fn retry(&self) -> Option<&Retry> {
-        Some(&self.plan().retry).filter(|retry| self.traits.is_retryable() && retry.is_enabled())
+    pub(crate) fn retry(&self) -> &Retry {
+        if self.traits.is_retryable() { &self.plan().retry } else { &plan::EMPTY.retry }
     }
 
     #[inline]
@@ -108,7 +124,7 @@ impl Ticket {
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        if self.has_places {
+        if self.entry == Entry::Passed {
             self.leave_limits();
         }
     }

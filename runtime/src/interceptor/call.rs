@@ -12,13 +12,9 @@ use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::transport::server::TcpConnectInfo;
 
-use super::hooks::{ResponseHooks, Taps};
-use super::messages::Checks;
-use super::method::{Method, Traits};
-use super::side::Side;
+use super::{Checks, Deadline, Method, ResponseHooks, Side, Taps, Traits};
 use crate::rt::{Instant, Reused, Spare};
-use crate::wire::buffered::Buffered;
-use crate::wire::decoding;
+use crate::wire::{Buffered, DEFAULT_LIMIT};
 
 /// A call on its way in. Pass it to [`Next`](crate::Next) to let it continue.
 ///
@@ -54,9 +50,7 @@ pub(crate) struct Facts {
     pub(crate) side: Side,
     pub(crate) generation: u64,
     pub(crate) attempt: u32,
-    pub(crate) deadline: Option<Instant>,
-    /// Later than `deadline` where that lasts only until the response's headers.
-    pub(crate) whole_deadline: Option<Instant>,
+    pub(crate) deadline: Deadline,
 }
 
 thread_local!(static SPARE: Spare<Contents> = const { Cell::new(None) });
@@ -76,10 +70,11 @@ pub(crate) struct Wishes {
 
 impl Call {
     #[inline(always)]
-    pub(crate) fn new(mut parts: Parts, body: Body, facts: Facts) -> Self {
+    pub(crate) fn new(request: Request<Body>, facts: Facts) -> Self {
+        let (mut parts, body) = request.into_parts();
         Self(Reused::new(&SPARE, || {
             let metadata = MetadataMap::from_headers(mem::take(&mut parts.headers));
-            let (body, max_message_size) = (body.into(), decoding::DEFAULT_LIMIT);
+            let (body, max_message_size) = (body.into(), DEFAULT_LIMIT);
             Contents { parts, metadata, body, facts, max_message_size, wishes: None }
         }))
     }
@@ -148,18 +143,14 @@ impl Call {
 
     /// When the call's time runs out.
     pub fn deadline(&self) -> Option<Instant> {
-        self.facts().deadline
+        self.facts().deadline.current
     }
 
     /// Ends the call by `deadline`, whatever its shape, unless it must end sooner. A client tells
     /// the server.
     pub fn limit_deadline(&mut self, deadline: impl Into<Instant>) {
-        let limit = deadline.into();
-        let shorten =
-            |old: &mut Option<Instant>| *old = Some(old.map_or(limit, |it| it.min(limit)));
-        shorten(&mut self.0.facts.deadline);
-        shorten(&mut self.0.facts.whole_deadline);
-        shorten(&mut self.wishes().deadline);
+        self.0.facts.deadline.shorten(Some(deadline.into()));
+        self.wishes().deadline = self.facts().deadline.whole;
     }
 
     /// The client's address, on a server that is reached over TCP. On a client it is `None`,

@@ -3,8 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Interceptor;
-use super::stage::Erased;
+use super::{Erased, Interceptor};
 
 /// Interceptors, outermost first: a call enters A, B, C and unwinds through C, B, A.
 ///

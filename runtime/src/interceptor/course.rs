@@ -1,12 +1,12 @@
 //! What all the stages of one call share: the call at their centre, and how far in they must halt.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 
+use retune_core::completion::Completion;
 use tonic::Status;
 
 use super::{Call, Outcome};
-use crate::rt::Flag;
 
 /// The call that a chain runs around.
 pub(crate) trait Centre: Sync {
@@ -21,53 +21,40 @@ pub(crate) trait Centre: Sync {
 }
 
 /// A link's *depth* is the number of interceptors inside it.
-pub(crate) struct Course<C: ?Sized> {
-    /// Links of less than this depth must end, because of the next field or an interruption.
-    halted_below: AtomicUsize,
-    /// An interceptor gave up on those of less than this depth, before any interruption.
+pub(crate) struct Course<'a, C: ?Sized = dyn Centre + 'a> {
+    completion: &'a Completion,
+    /// An interceptor gave up on the links of less than this depth, before any interruption.
     abandoned_below: AtomicUsize,
     /// The time for unwinding is up.
-    pub(crate) is_overdue: Flag,
+    pub(crate) is_overdue: AtomicBool,
     pub(super) centre: C,
 }
 
-impl<C> Course<C> {
-    #[inline]
-    pub(crate) fn new(centre: C) -> Self {
-        let (halted_below, abandoned_below, is_overdue) = Default::default();
-        Self { halted_below, abandoned_below, is_overdue, centre }
+impl<'a, C> Course<'a, C> {
+    pub(crate) fn new(completion: &'a Completion, centre: C) -> Self {
+        Self { completion, abandoned_below: 0.into(), is_overdue: false.into(), centre }
     }
 }
 
 // Relaxed throughout: only the driver uses these. They are atomic so that its futures are `Send`.
-impl<C: Centre + ?Sized> Course<C> {
-    /// Halts every link, if the call has been interrupted.
-    #[inline]
-    pub(crate) fn heed_interruption(&self) -> Option<Status> {
-        self.centre
-            .interruption()
-            .inspect(|_| self.halted_below.store(usize::MAX, Ordering::Relaxed))
-    }
-
+impl Course<'_> {
     /// Halts the link at `depth` and those inside it.
     pub(super) fn abandon(&self, depth: usize) {
-        if self.heed_interruption().is_none() {
+        if !self.completion.is_interrupted() {
             self.abandoned_below.fetch_max(depth + 1, Ordering::Relaxed);
-            self.halted_below.fetch_max(depth + 1, Ordering::Relaxed);
         }
     }
 
-    /// The status with which the link at `depth` must end, if it is halted.
     #[inline]
-    pub(super) fn halt(&self, depth: usize) -> Option<Status> {
-        if depth < self.halted_below.load(Ordering::Relaxed) { self.reason(depth) } else { None }
+    pub(super) fn is_halted(&self, depth: usize) -> bool {
+        depth < self.abandoned_below.load(Ordering::Relaxed) || self.completion.is_interrupted()
     }
 
+    /// The status with which a halted link must end.
     #[cold]
-    fn reason(&self, depth: usize) -> Option<Status> {
-        if depth < self.abandoned_below.load(Ordering::Relaxed) {
-            return Some(Status::cancelled("an outer interceptor ended the call"));
-        }
-        self.centre.interruption()
+    pub(super) fn reason(&self, depth: usize) -> Status {
+        let is_abandoned = depth < self.abandoned_below.load(Ordering::Relaxed);
+        let interruption = self.centre.interruption().filter(|_| !is_abandoned);
+        interruption.unwrap_or_else(|| Status::cancelled("an outer interceptor ended the call"))
     }
 }

@@ -8,7 +8,7 @@ use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 
 use crate::contain::contain;
-use crate::wire::decoding::Decoding;
+use crate::wire::Decoding;
 
 type Tap = Box<dyn FnMut(&[u8], Decoding) + Send + Sync>;
 type HeaderEdit = Box<dyn FnOnce(&mut MetadataMap) + Send + Sync>;

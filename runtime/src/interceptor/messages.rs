@@ -10,9 +10,8 @@ use tonic::body::Body;
 
 use super::{Call, Shape};
 use crate::contain::contain;
-use crate::wire::buffered::{Buffered, Frames, Rest};
-use crate::wire::decoding::Decoding;
 use crate::wire::framing::{self, Message, Reassembler};
+use crate::wire::{Buffered, Decoding, Frames, Rest};
 
 type Check = Box<dyn FnMut(Message<'_>) -> Result<(), Status> + Send + Sync>;
 

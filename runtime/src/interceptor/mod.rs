@@ -3,13 +3,15 @@
 mod adapters;
 mod call;
 mod chain;
-pub(crate) mod course;
-pub(crate) mod hooks;
-pub(crate) mod messages;
-pub(crate) mod method;
+mod course;
+mod deadline;
+mod hooks;
+mod link;
+mod messages;
+mod method;
 mod next;
-pub(crate) mod side;
-pub(crate) mod stage;
+mod side;
+mod stage;
 
 use std::sync::{Arc, LazyLock};
 
@@ -21,8 +23,17 @@ pub use self::adapters::{from_fn, from_tonic};
 pub use self::call::Call;
 pub(crate) use self::call::Facts;
 pub use self::chain::Chain;
+pub(crate) use self::course::{Centre, Course};
+pub(crate) use self::deadline::{Deadline, earlier, exceeded_while};
+pub(crate) use self::hooks::{ResponseHooks, Taps};
+use self::link::Inward;
+pub(crate) use self::link::Link;
+pub(crate) use self::messages::Checks;
+pub(crate) use self::method::Traits;
 pub use self::method::{Method, Shape};
 pub use self::next::Next;
+pub(crate) use self::side::Side;
+pub(crate) use self::stage::{Erased, Stages};
 use crate::wire::status;
 
 /// Code that runs around every call, or in `attempt_interceptors` around each attempt.

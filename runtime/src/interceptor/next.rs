@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 
-use super::{Call, Outcome};
+use super::{Call, Inward, Outcome};
 
 /// Continues a call. Using it consumes it, so it cannot run twice:
 ///
@@ -39,13 +39,6 @@ use super::{Call, Outcome};
 /// }
 /// ```
 pub struct Next<'a>(pub(super) &'a dyn Inward);
-
-/// What is inside an interceptor. Its stage owns that, so it can unwind after `next` is dropped.
-pub(super) trait Inward: Sync {
-    /// The first poll brings the call.
-    fn poll_outcome(&self, call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome>;
-    fn abandon(&self);
-}
 
 impl<'a> Next<'a> {
     /// Runs the inner interceptors and the call, and returns when the call has ended. On a stream

@@ -15,7 +15,7 @@ use super::remote::{Checked, Checking, Remote};
 use super::{ResponseBody, ResponseFuture};
 use crate::call::Entrance;
 use crate::engine::CarrierFacts;
-use crate::policy::sealed::Side;
+use crate::interceptor::Side;
 use crate::setup::{Setup, policy_setters};
 use crate::{BoxError, Control, Error};
 

@@ -13,7 +13,7 @@ use tower::Service;
 
 use super::ready::Called;
 use crate::BoxError;
-use crate::attempt::carrier::{Attempt, Carrier};
+use crate::attempt::{Attempt, Carrier};
 use crate::contain::{Contained, contain};
 
 const CULPRIT: &str = "the handler";

@@ -14,8 +14,7 @@ use tower::Service;
 
 use super::ready::Called;
 use crate::BoxError;
-use crate::attempt::Outgoing;
-use crate::attempt::carrier::{Attempt, Carrier};
+use crate::attempt::{Attempt, Carrier, Outgoing};
 use crate::wire::{headers, reply, status, timeout};
 
 type StubBody = tonic::body::Body;

@@ -20,11 +20,10 @@ use super::{RequestBody, ResponseBody, ResponseFuture};
 use crate::call::Entrance;
 use crate::contain::Contained;
 use crate::engine::CarrierFacts;
-use crate::policy::sealed::Side;
+use crate::interceptor::Side;
 use crate::setup::{Setup, policy_setters};
-use crate::wire::buffered::Messages;
 use crate::wire::headers::drop_http_framing;
-use crate::wire::status;
+use crate::wire::{Messages, status};
 use crate::{BoxError, Control, Error, ServerControl};
 
 /// Applies a server's policy under tonic's `Server` or axum. All the services that one layer

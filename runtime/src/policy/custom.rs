@@ -7,7 +7,7 @@ use http::Extensions;
 use tonic::Status;
 use tonic::metadata::MetadataMap;
 
-use crate::interceptor::method::Method;
+use crate::interceptor::Method;
 
 /// Decides whether a failed attempt is retried. Any `Fn(&FailedAttempt) -> Option<Duration>` is one.
 ///

@@ -8,10 +8,9 @@ use prost_types::method_options::IdempotencyLevel;
 use prost_types::{DescriptorProto, FileDescriptorSet, MethodDescriptorProto};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::rule::Pattern;
-use super::validate::HEALTH_SERVICE;
+use super::{HEALTH_SERVICE, Pattern};
 use crate::error::Error;
-use crate::interceptor::method::{Method, Shape, Traits};
+use crate::interceptor::{Method, Shape, Traits};
 
 /// Declares the shape and idempotency of methods. It is fixed when a channel or server is built,
 /// so no update can make a method retryable.

@@ -1,24 +1,33 @@
 //! Policies as data, and the checks that one must pass before it is published.
 
-pub(crate) mod balancing;
+mod balancing;
 mod codes;
-pub(crate) mod custom;
+mod custom;
 mod limits;
-pub(crate) mod methods;
-pub(crate) mod retry;
-pub(crate) mod rule;
-pub(crate) mod sealed;
-pub(crate) mod validate;
+mod methods;
+mod retry;
+mod rule;
+mod sealed;
+mod validate;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
-use self::balancing::{Balancer, Breaker};
+pub(crate) use self::balancing::Steering;
+pub use self::balancing::{
+    Balancer, Breaker, BreakerState, CircuitBreaker, EndpointReport, EndpointState,
+};
 pub use self::codes::Codes;
+pub use self::custom::{FailedAttempt, RetryPolicy};
 pub use self::limits::Limits;
-use self::retry::Retry;
-use self::rule::{Rule, ServerRule};
+pub use self::methods::Methods;
+pub(crate) use self::methods::{Declared, split_path};
+pub(crate) use self::retry::Bounds;
+pub use self::retry::{CustomRetry, HedgeOptions, MaxAttempts, Retry, RetryOptions};
+pub(crate) use self::rule::{Pattern, service_pattern};
+pub use self::rule::{Rule, ServerRule};
+pub(crate) use self::validate::{HEALTH_SERVICE, Valid};
 use crate::error::{Error, require};
 use crate::interceptor::Chain;
 use crate::wire::timeout;
@@ -55,7 +64,7 @@ pub struct Policy {
     /// Only a server's policy has any.
     pub(crate) limits: Limits,
     /// Lets an import leave out what publication would refuse.
-    pub(crate) declared: methods::Declared,
+    pub(crate) declared: Declared,
 }
 
 /// What a server applies to each call. The default is the empty policy, which costs nothing.

@@ -7,8 +7,7 @@ use std::time::Duration;
 use retune_core::throttle::Throttle;
 use tonic::Code;
 
-use super::custom::RetryPolicy;
-use super::{Codes, check_timeout};
+use super::{Codes, RetryPolicy, check_timeout};
 use crate::error::{Error, require};
 
 /// Whether and how failed attempts are repeated. Only methods that [`Methods`](crate::Methods)

@@ -117,7 +117,7 @@ impl<'a> Pattern<'a> {
         let is_name = |name: &str| {
             !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
         };
-        let (service, method) = super::methods::split_path(text)?;
+        let (service, method) = super::split_path(text)?;
         match method {
             _ if !service.split('.').all(is_name) => None,
             "*" => Some(Self::Service(service)),

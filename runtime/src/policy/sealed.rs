@@ -1,8 +1,7 @@
 //! Lets one engine serve both sides. Each stores a [`Policy`], with the other side's fields unset.
 
-use super::rule::ServerRule;
-use super::{Policy, ServerPolicy};
-pub(crate) use crate::interceptor::side::Side;
+use super::{Policy, ServerPolicy, ServerRule};
+use crate::interceptor::Side;
 
 #[allow(unnameable_types, reason = "it seals `AnyPolicy`")]
 pub trait Convert {

@@ -2,11 +2,7 @@
 
 use std::ops::Deref;
 
-use super::balancing::Breaker;
-use super::methods::Methods;
-use super::retry::Retry;
-use super::rule::{Pattern, Rule, service_pattern};
-use super::{Policy, check_timeout};
+use super::{Breaker, Methods, Pattern, Policy, Retry, Rule, check_timeout, service_pattern};
 use crate::error::{Error, positive, require};
 use crate::interceptor::Chain;
 

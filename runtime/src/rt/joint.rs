@@ -1,87 +1,63 @@
 //! A future and the state that it shares with others, in one allocation.
 
 use std::ops::Deref;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::panic::resume_unwind;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 use pinned_mutex::std::PinnedMutex;
 
-/// Dereferences to the shared state. Its holders must agree on who polls the future, and one of
-/// them must finish or abort it, since the future holds a `Joint` too.
-pub(crate) struct Joint<T>(Pin<Arc<dyn Erased<T>>>);
+/// Dereferences to the shared state. Its holders must agree on who advances the future, and one of
+/// them must finish or drop it, since the future holds a `Joint` too.
+pub(crate) struct Joint<T>(Pin<Arc<Both<T, dyn Advance>>>);
 
 pin_project! {
-    struct Both<T, F> {
+    #[derive(Default)]
+    struct Both<T, F: ?Sized> {
         shared: T,
         #[pin]
-        future: PinnedMutex<Option<F>>,
+        future: F,
     }
 }
 
-trait Erased<T>: Send + Sync {
-    fn shared(&self) -> &T;
-
-    /// Polls the future, or without a context drops it.
+trait Advance: Send + Sync {
     fn advance(self: Pin<&Self>, cx: Option<&mut Context<'_>>) -> Poll<()>;
 }
 
-impl<T: Default + Send + Sync + 'static> Joint<T> {
+impl<T: Default + 'static> Joint<T> {
     #[inline(always)]
-    pub(crate) fn new<F>(make: impl FnOnce(Self) -> F) -> Self
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
+    pub(crate) fn new<F: Future + Send + 'static>(make: impl FnOnce(Self) -> F) -> Self {
         // `default` builds in place. `Arc::pin` would copy all the room that the future will take.
-        let both = Pin::<Arc<Both<T, F>>>::default();
+        let both = Pin::<Arc<Both<T, PinnedMutex<Option<F>>>>>::default();
         both.as_ref().project_ref().future.lock().as_mut().set(Some(make(Self(both.clone()))));
         Self(both)
     }
-}
 
-impl<T: Default, F> Default for Both<T, F> {
-    #[inline(always)]
-    fn default() -> Self {
-        Self { shared: T::default(), future: PinnedMutex::new(None) }
+    /// Polls the future, and drops it once it is ready. Without a context it only drops it.
+    pub(crate) fn advance(&self, cx: Option<&mut Context<'_>>) -> Poll<()> {
+        self.0.as_ref().project_ref().future.advance(cx)
     }
 }
 
-impl<T> Joint<T> {
-    /// The future is dropped as soon as it is ready.
-    #[inline]
-    pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.0.as_ref().advance(Some(cx))
-    }
-
-    pub(crate) fn abort(&self) {
-        _ = self.0.as_ref().advance(None);
-    }
-}
-
-impl<T: Send + Sync, F: Future<Output = ()> + Send> Erased<T> for Both<T, F> {
-    fn shared(&self) -> &T {
-        &self.shared
-    }
-
+impl<F: Future + Send> Advance for PinnedMutex<Option<F>> {
     fn advance(self: Pin<&Self>, cx: Option<&mut Context<'_>>) -> Poll<()> {
-        let mut future = self.project_ref().future.lock();
+        let mut future = self.lock();
         // A panic must not poison the lock, which whoever holds the future takes again to drop it.
-        let progress = catch_unwind(AssertUnwindSafe(|| {
+        let progress = crate::rt::catch_panic(|| {
             if let Some((running, cx)) = future.as_mut().as_pin_mut().zip(cx) {
-                std::task::ready!(running.poll(cx));
+                ready!(running.poll(cx));
             }
             future.as_mut().set(None);
             Poll::Ready(())
-        }));
+        });
         drop(future);
         progress.unwrap_or_else(|panic| resume_unwind(panic))
     }
 }
 
 impl<T> Clone for Joint<T> {
-    #[inline]
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
@@ -90,8 +66,7 @@ impl<T> Clone for Joint<T> {
 impl<T> Deref for Joint<T> {
     type Target = T;
 
-    #[inline]
     fn deref(&self) -> &T {
-        self.0.shared()
+        &self.0.shared
     }
 }

@@ -18,7 +18,7 @@ pub(crate) use tokio::time::Instant;
 pub(crate) use self::home::{Home, Origin};
 pub(crate) use self::joint::Joint;
 pub(crate) use self::latch::Latch;
-pub(crate) use self::local::{Flag, Local, Seldom};
+pub(crate) use self::local::Local;
 pub(crate) use self::reused::{Reused, Spare};
 pub(crate) use self::timer::Timer;
 

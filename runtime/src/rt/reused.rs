@@ -27,7 +27,9 @@ impl<T> Reused<T> {
         spare: &'static LocalKey<Spare<T>>,
         unpack: impl FnOnce(T) -> R,
     ) -> R {
-        let unpacked = unpack(self.0.take().expect(FULL));
+        let Some(value) = *self.0 else { unreachable!("{FULL}") };
+        let unpacked = unpack(value);
+        *self.0 = None;
         _ = spare.try_with(|spare| spare.set(Some(self.0)));
         unpacked
     }

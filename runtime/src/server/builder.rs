@@ -11,8 +11,8 @@ use super::{GrpcServer, Route, Server, Services, UnboundServer};
 use crate::Listener;
 use crate::engine::CarrierFacts;
 use crate::error::{Error, require};
+use crate::interceptor::Side;
 use crate::layer::handlers::Handlers;
-use crate::policy::sealed::Side;
 use crate::setup::{Setup, policy_setters};
 use crate::transport::server::Settings;
 

@@ -14,8 +14,7 @@ use tonic::body::Body;
 
 pub use self::builder::ServerBuilder;
 pub use self::route::{GrpcServer, Route};
-use crate::call::Entrance;
-use crate::call::response::{ResponseBody, ResponseFuture};
+use crate::call::{Entrance, ResponseBody, ResponseFuture};
 use crate::contain::Contained;
 use crate::engine::Engine;
 use crate::layer::handlers::{Handlers, Handling};

@@ -16,9 +16,9 @@ use tonic::body::Body;
 use tower::Service;
 
 use crate::BoxError;
-use crate::call::request::RequestBody;
+use crate::call::RequestBody;
 use crate::layer::ready::Called;
-use crate::policy::methods::split_path;
+use crate::policy::split_path;
 use crate::wire::status;
 
 /// The future that tonic's generated servers return.

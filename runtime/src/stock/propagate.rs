@@ -9,8 +9,7 @@ use tonic::metadata::MetadataMap;
 use super::key::AnyCustomKey;
 use crate::context::Context;
 use crate::error::Error;
-use crate::interceptor::{Call, Interceptor, Next, Outcome};
-use crate::policy::sealed::Side;
+use crate::interceptor::{Call, Interceptor, Next, Outcome, Side};
 
 /// Passes a call's deadline and listed metadata on to the calls that its handler makes. Put it in
 /// the server's chain and in each channel's.
@@ -60,7 +59,7 @@ impl Propagate {
         fill(&mut held, outer.metadata(), |_| true);
         let context = Context {
             generation: Some(call.generation()),
-            deadline: call.facts().whole_deadline,
+            deadline: call.facts().deadline.whole,
             metadata: (!held.is_empty()).then(|| Arc::new(MetadataMap::from_headers(held))),
         };
         call.extensions_mut().insert(context.clone());

@@ -9,11 +9,9 @@ use opentelemetry::metrics::{Counter, Histogram, Meter};
 use tokio::time::Instant;
 use tonic::Code;
 
-use crate::interceptor::hooks::{ResponseHooks, Taps};
-use crate::policy::sealed::Side;
+use crate::interceptor::{ResponseHooks, Side, Taps};
 use crate::rt::Local;
-use crate::wire::framing::Framing;
-use crate::wire::status;
+use crate::wire::{Framing, status};
 
 const SECONDS: &[f64] = &[
     0.0, 0.00001, 0.00005, 0.0001, 0.0003, 0.0006, 0.0008, 0.001, 0.002, 0.003, 0.004, 0.005,

@@ -8,7 +8,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Meter};
 
 use crate::engine::Engine;
-use crate::policy::sealed::Side;
+use crate::interceptor::Side;
 use crate::rt::{Mutex, lock};
 
 /// Records a value, with any labels beyond its engine's.

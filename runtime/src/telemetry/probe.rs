@@ -8,9 +8,8 @@ use tracing::{Span, info_span};
 use super::Telemetry;
 #[cfg(feature = "opentelemetry")]
 use super::{metrics::CallMeter, propagation};
-use crate::engine::ticket::Ticket;
-use crate::interceptor::hooks::{ResponseHooks, Taps};
-use crate::policy::sealed::Side;
+use crate::engine::Ticket;
+use crate::interceptor::{ResponseHooks, Side, Taps};
 use crate::rt::Local;
 use crate::wire::status;
 

@@ -11,9 +11,8 @@ use tokio::task::coop;
 use tonic::Status;
 
 use crate::contain::contain;
-use crate::wire::buffered::Messages;
-use crate::wire::buffered::{End, Item, poll_item};
 use crate::wire::headers::drop_http_framing;
+use crate::wire::{End, Item, Messages, poll_item};
 
 /// h2 buffers whatever it is given, so each time that the pump has sent this much, it waits until
 /// h2 has written it all. A small unary call therefore never asks.

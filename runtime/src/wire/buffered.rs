@@ -55,16 +55,17 @@ impl Frames {
         self.later.as_ref().is_some_and(|later| !later.is_empty())
     }
 
-    /// Whether they are a single frame that is one whole message, as most replies are.
+    /// Whether the first frame has a whole message, as that of most replies does.
     #[inline]
-    pub(crate) fn is_one_message(&self) -> bool {
-        let first = self.first.as_deref().and_then(framing::split);
-        first.is_some_and(|(_, rest)| rest.is_empty()) && !self.has_several()
+    pub(crate) fn starts_with_message(&self) -> bool {
+        self.first.as_deref().and_then(framing::split).is_some()
     }
 
+    #[inline]
     pub(crate) fn framing(&self) -> Framing {
         let mut framing = Framing::default();
-        self.iter().for_each(|frame| _ = framing.feed(frame));
+        self.first.iter().for_each(|frame| _ = framing.feed(frame));
+        self.later.iter().flat_map(|later| &**later).for_each(|frame| _ = framing.feed(frame));
         framing
     }
 
@@ -108,6 +109,12 @@ pub struct Buffered<B> {
     pub(crate) rest: Rest<B>,
 }
 
+impl<B> Default for Buffered<B> {
+    fn default() -> Self {
+        Self::ended(Frames::default(), Ok(None))
+    }
+}
+
 impl<B> Buffered<B> {
     #[inline]
     pub(crate) fn new(body: B) -> Self {
@@ -120,6 +127,15 @@ impl<B> Buffered<B> {
 
     pub(crate) fn has_ended(&self) -> bool {
         matches!(self.rest, Rest::Ended(_))
+    }
+
+    /// What has been read, without the body that it came from.
+    #[inline]
+    pub(crate) fn detached<T>(self) -> Buffered<T> {
+        match self.rest {
+            Rest::Open(_) => Buffered::ended(self.frames, Ok(None)),
+            Rest::Ended(end) => Buffered::ended(self.frames, end),
+        }
     }
 
     /// Whether the underlying body has not been read from.
@@ -198,6 +214,19 @@ impl<B: Messages> Body for Buffered<B> {
 }
 
 impl Buffered<tonic::body::Body> {
+    /// [`read_ahead`](Self::read_ahead) from `body`, which is boxed only if that leaves it open.
+    #[inline]
+    pub(crate) fn take_over(&mut self, mut body: impl Messages, cx: &mut Context<'_>) {
+        while !self.frames.has_several() {
+            match poll_item(&mut body, cx) {
+                Poll::Ready(Item::Data(data)) => _ = self.frames.push(data),
+                Poll::Ready(Item::End(end)) => return self.rest = Rest::Ended(end),
+                Poll::Pending => break,
+            }
+        }
+        self.rest = Rest::Open(tonic::body::Body::new(body));
+    }
+
     /// Boxes it, unless it is only the box that it was made from.
     pub(crate) fn into_boxed(self) -> tonic::body::Body {
         match (self.is_untouched(), self) {

@@ -85,6 +85,11 @@ impl Framing {
     /// Moves past `data`, and returns how many of its bytes were payload.
     #[inline]
     pub fn feed(&mut self, data: &[u8]) -> usize {
+        // Most frames are one whole message.
+        if let Some((message, [])) = split(data).filter(|_| self.at_boundary()) {
+            (self.messages, self.latest_length) = (self.messages + 1, message.bytes.len());
+            return self.latest_length;
+        }
         let mut payload = 0;
         self.scan(data, |piece, _| payload += piece.bytes.len());
         payload

@@ -1,10 +1,15 @@
 //! gRPC's encodings over HTTP/2, as its PROTOCOL-HTTP2 document gives them.
 
-pub(crate) mod buffered;
-pub(crate) mod decoding;
+mod buffered;
+mod decoding;
 pub(crate) mod framing;
 pub(crate) mod headers;
 pub(crate) mod pushback;
 pub(crate) mod reply;
 pub(crate) mod status;
 pub(crate) mod timeout;
+
+pub use self::buffered::Messages;
+pub(crate) use self::buffered::{Buffered, End, Frames, Item, Rest, poll_item};
+pub(crate) use self::decoding::{DEFAULT_LIMIT, Decoding};
+pub use self::framing::Framing;

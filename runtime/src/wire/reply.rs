@@ -8,7 +8,7 @@ use http::{HeaderMap, Response, StatusCode};
 use http_body::Frame;
 use tonic::Status;
 
-use super::{headers, status};
+use super::{End, headers, status};
 
 /// Fails if the response is not gRPC. One that is only a status passes, whatever its code. So
 /// does an HTTP error with gRPC's content type, if a status can still follow in its trailers.
@@ -37,6 +37,14 @@ pub(crate) fn check_closing<D>(http: StatusCode, last: Option<Frame<D>>) -> Fram
         return Frame::trailers(status::to_trailers(Err(status::from_http(http, trailers))));
     }
     Frame::trailers(check_trailers(trailers))
+}
+
+/// The trailers of a response that began with `http`, if they say that it succeeded.
+pub(crate) fn from_end(http: StatusCode, end: End) -> Result<HeaderMap, Status> {
+    if http == StatusCode::OK {
+        return status::from_end(end);
+    }
+    status::from_end(Ok(check_closing::<()>(http, end?.map(Frame::trailers)).into_trailers().ok()))
 }
 
 #[inline]

@@ -78,6 +78,13 @@ pub(crate) fn is_ok(trailers: &HeaderMap) -> bool {
     find(trailers, &STATUS).is_some_and(|code| matches!(code.as_bytes(), b"0"))
 }
 
+/// Whether trailers say OK and nothing else, as most do.
+#[inline]
+pub(crate) fn is_only_ok(trailers: &HeaderMap) -> bool {
+    let is_ok = |(name, code): (_, &HeaderValue)| name == STATUS && matches!(code.as_bytes(), b"0");
+    trailers.len() == 1 && trailers.iter().next().is_some_and(is_ok)
+}
+
 /// A call's result: its trailers if they say OK, or else its status.
 #[inline]
 pub(crate) fn from_end(end: End) -> Result<HeaderMap, Status> {

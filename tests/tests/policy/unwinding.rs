@@ -1,5 +1,11 @@
 //! How interceptors learn that a call was cancelled, timed out, cut or ended by one of them.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use futures_util::{FutureExt, StreamExt};
 use retune::{Chain, Interceptor, Shape};
 use retune_tests::{
@@ -17,6 +23,7 @@ on_both_sides!(
     one_that_has_not_called_next_is_dropped,
     each_gets_the_interruption_whatever_the_inner_one_returned,
     the_caller_does_not_wait_for_a_stuck_interceptor,
+    a_long_chain_polls_a_slow_unwinder_no_more_than_a_short_one,
     an_interceptor_ends_a_stream_that_nobody_reads,
     a_stream_that_nobody_reads_still_meets_its_deadline,
     a_healthy_unary_call_spawns_no_task_for_policy,
@@ -71,6 +78,28 @@ async fn the_caller_does_not_wait_for_a_stuck_interceptor(side: Side) {
     assert_eq!((rig.journal.take().as_str(), rig.in_flight(side)), ("A B B:DeadlineExceeded", 1));
     sleep(millis(2)).await;
     assert_eq!((rig.journal.take().as_str(), rig.in_flight(side)), ("A:DeadlineExceeded", 0));
+}
+
+async fn a_long_chain_polls_a_slow_unwinder_no_more_than_a_short_one(side: Side) {
+    let polls_under = async |outer: usize| {
+        let (rig, polls) = (Rig::new(), Arc::new(AtomicUsize::new(0)));
+        let counter = Arc::clone(&polls);
+        let slow = intercept(move |call, next| {
+            let counter = Arc::clone(&counter);
+            Box::pin(async move {
+                let (outcome, mut pause) = (next.run(call).await, pin!(sleep(secs(1))));
+                poll_fn(|cx| (counter.fetch_add(1, Relaxed), pause.poll_unpin(cx)).1).await;
+                outcome
+            })
+        });
+        rig.set_interceptors(side, rig.journal.chain(&["A"; 20][..outer].join(" ")).with(slow))
+            .unwrap();
+        rig.hold(Shape::Unary).await.abort();
+        sleep(secs(2)).await;
+        assert_eq!(rig.journal.take().matches("A:Cancelled").count(), outer);
+        polls.load(Relaxed)
+    };
+    assert_eq!(polls_under(20).await, polls_under(1).await);
 }
 
 /// Ends its call with UNAUTHENTICATED after a minute.

@@ -2,7 +2,7 @@
 
 use crate::config::Error;
 use crate::config::document::{Document, Fault, Node, Value};
-use crate::policy::sealed::Side;
+use crate::interceptor::Side;
 
 /// A key, and the one side that it is for if it is not for both.
 type Key = (&'static str, Option<Side>);

@@ -14,7 +14,7 @@ pub use self::parts::{Part, Parts};
 use self::retry::{CustomPolicies, Retries};
 use super::document::{Document, Fault, Node};
 use super::{Error, Registry};
-use crate::policy::sealed::Side;
+use crate::interceptor::Side;
 use crate::{Balancer, Breaker, Chain, CircuitBreaker, Limits, Policy, Rule};
 
 pub(super) const BALANCERS: &[(&str, Balancer)] = &[

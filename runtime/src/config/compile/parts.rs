@@ -7,7 +7,7 @@ use std::{fmt, mem};
 use crate::config::document::{Fault, Node};
 use crate::config::registry::Made;
 use crate::config::{FactoryError, Registry};
-use crate::interceptor::stage::Erased;
+use crate::interceptor::Erased;
 use crate::{Call, Interceptor, Next, Outcome};
 
 pub(super) type Instances = BTreeMap<String, Arc<Instance>>;

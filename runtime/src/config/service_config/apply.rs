@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Entry, NotApplied, ServiceConfig, TOP};
-use crate::policy::methods::{Declared, split_path};
-use crate::policy::rule::service_pattern;
+use crate::policy::{Declared, service_pattern, split_path};
 use crate::{Method, Methods, Policy, Retry, Rule, Shape};
 
 impl ServiceConfig {

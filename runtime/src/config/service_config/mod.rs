@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::document::Document;
 use super::error::one_line;
 use super::{Error, Place, summary};
-use crate::policy::rule::Pattern;
+use crate::policy::Pattern;
 use crate::{Balancer, Methods, Policy, Retry, Shape};
 
 /// The scope of the entry that names no service.

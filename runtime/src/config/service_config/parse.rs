@@ -8,8 +8,7 @@ use tonic::Code;
 use super::fields::{Fields, number};
 use super::{Entry, NotApplied, ServiceConfig, TOP};
 use crate::config::document::{Fault, Node, is_spelt};
-use crate::policy::check_timeout;
-use crate::policy::rule::{Pattern, service_pattern};
+use crate::policy::{Pattern, check_timeout, service_pattern};
 use crate::{Balancer, Codes, HedgeOptions, Retry, RetryOptions, Throttle};
 
 /// gRPC's clients treat any more as this many.

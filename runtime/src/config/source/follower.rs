@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::publisher::{Format, Published, Publisher};
 use crate::config::{Error, Outage, Registry, Rejection, Revision, Status};
-use crate::engine::counts::SourceEntry;
+use crate::engine::SourceEntry;
 use crate::{AnyPolicy, Control};
 
 /// What a source holds, or why there is nothing to parse.

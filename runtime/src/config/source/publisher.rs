@@ -11,8 +11,7 @@ use crate::config::document::Document;
 use crate::config::service_config::ServiceConfig;
 use crate::config::{Error, NotApplied, Place, Registry};
 use crate::contain::contain;
-use crate::interceptor::stage::Erased;
-use crate::policy::sealed::Side;
+use crate::interceptor::{Erased, Side};
 use crate::{AnyPolicy, Control, Policy, Snapshot};
 
 const DESTRUCTOR: &str = "an interceptor's destructor";

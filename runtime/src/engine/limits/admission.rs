@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use super::Limit;
-use crate::engine::deadline::before;
+use crate::engine::before;
 use crate::engine::refusal::{Exceeded, OverLimit};
 use crate::interceptor::{Call, Interceptor, Next, Outcome};
 use crate::rt::atomic::Ordering;

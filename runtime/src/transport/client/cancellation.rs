@@ -12,7 +12,7 @@ use futures_util::task::AtomicWaker;
 use tonic::Status;
 
 use crate::contain::contain;
-use crate::wire::buffered::{Buffered, End, Item, Messages, Rest, poll_item};
+use crate::wire::{Buffered, End, Item, Messages, Rest, poll_item};
 
 /// After this many frames, the wake that offers the next is ignored, which keeps the back-pressure
 /// on a busy stream. A stream that is not polled wakes nobody again, so a second wake is the handle's.

@@ -16,8 +16,7 @@ use super::lease::Lease;
 use super::send::end_upload;
 use crate::transport::inbox::{Broken, Inbound};
 use crate::transport::pump::{Pump, Pumped};
-use crate::wire::buffered::Buffered;
-use crate::wire::{reply, status};
+use crate::wire::{Buffered, reply, status};
 
 /// The messages and trailers that a [`Channel`](crate::Channel) receives.
 pub struct Download(Option<Open>);
@@ -37,10 +36,6 @@ struct Upload {
 }
 
 impl Download {
-    pub(super) fn lease(&self) -> Option<&Lease> {
-        self.0.as_ref().map(|open| &open.lease)
-    }
-
     #[inline]
     pub(super) fn start(
         response: Response<Inbound>,

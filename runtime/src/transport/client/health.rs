@@ -20,9 +20,8 @@ use super::link::Link;
 use super::send::end_upload;
 use crate::balance::health::{self, Health};
 use crate::balance::redial::Backoff;
-use crate::wire::buffered::{Buffered, End, Frames, Item, poll_item};
 use crate::wire::framing::{self, Reassembler};
-use crate::wire::{headers, reply, status};
+use crate::wire::{Buffered, End, Frames, Item, headers, poll_item, reply, status};
 
 const REWATCH: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
 

@@ -9,6 +9,7 @@ use tonic::Code;
 
 use super::connection::Slot;
 use super::link::Link;
+use crate::attempt::{Attempt, Overtaken};
 use crate::balance::standing::Claim;
 
 /// Timers are coarse, so a call that is dropped this near its deadline was ended by it.
@@ -20,15 +21,16 @@ pub(super) struct Lease {
     /// `None` for a health watch, which is not load.
     claim: Option<Claim>,
     deadline: Option<Instant>,
-    /// The deadline is the attempt's own. Reaching it is blamed here, since the server or an
-    /// interceptor's driver may end the attempt before the schedule can.
+    /// The deadline is the attempt's own. Reaching it counts against the endpoint.
     is_timed: bool,
+    overtaken: Overtaken,
 }
 
 impl Lease {
     #[inline]
     pub(super) fn new(link: &Arc<Link>, slot: Slot, claim: Option<Claim>) -> Self {
-        Self { slot, link: Arc::clone(link), claim, deadline: None, is_timed: false }
+        let (deadline, is_timed, overtaken) = Default::default();
+        Self { slot, link: Arc::clone(link), claim, deadline, is_timed, overtaken }
     }
 
     pub(super) fn slot(&self) -> &Slot {
@@ -45,8 +47,9 @@ impl Lease {
 
     /// The request's head is on the connection.
     #[inline]
-    pub(super) fn sent(&mut self, deadline: Option<Instant>, is_timed: bool) {
-        (self.deadline, self.is_timed) = (deadline, is_timed);
+    pub(super) fn sent(&mut self, attempt: &Attempt) {
+        (self.deadline, self.is_timed) = (attempt.deadline, attempt.is_timed);
+        self.overtaken = attempt.overtaken.clone();
         if let Some(claim) = &mut self.claim {
             claim.sent();
         }
@@ -78,11 +81,6 @@ impl Lease {
         }
     }
 
-    /// Counts the call as a failure, for being too slow.
-    pub(super) fn blame(&self) {
-        self.report(|| Code::Unavailable);
-    }
-
     fn is_overdue(&self) -> bool {
         self.deadline.is_some_and(|at| Instant::now() + CLOCK_SLACK >= at)
     }
@@ -96,8 +94,9 @@ impl Lease {
 impl Drop for Lease {
     #[inline]
     fn drop(&mut self) {
-        if self.has_timed_out() {
-            self.blame();
+        // Being too slow counts as a failure.
+        if self.has_timed_out() || self.overtaken.is_set() {
+            self.report(|| Code::Unavailable);
         }
         if let Some(claim) = &self.claim {
             claim.release(&self.link.standing, || self.is_overdue());

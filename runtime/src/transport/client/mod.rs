@@ -28,19 +28,16 @@ use http::{Extensions, Request};
 use tonic::body::Body;
 
 pub use self::download::Download;
-use self::lease::Lease;
 use self::pool::{CloseOnDrop, Pool};
 pub use self::send::Sending;
 pub(crate) use self::settings::{Settings, USER_AGENT};
 pub use self::target::Target;
-use crate::attempt::carrier::{Attempt, Carrier, HoldUp};
-use crate::attempt::history::History;
-use crate::engine::Endpoints;
-use crate::engine::replay::ReplayBudget;
+use crate::attempt::{Attempt, Carrier, History, HoldUp};
+use crate::engine::{Endpoints, ReplayBudget};
 use crate::error::Error;
-use crate::policy::balancing::Steering;
+use crate::policy::Steering;
 use crate::rt::Home;
-use crate::wire::buffered::Buffered;
+use crate::wire::Buffered;
 
 /// A request extension that overrides [`wait_for_ready`](crate::ChannelBuilder::wait_for_ready)
 /// for one call.
@@ -109,14 +106,6 @@ impl Carrier<Buffered<Body>> for Transport {
     #[inline]
     fn why_waiting(attempt: &Sending) -> Option<HoldUp> {
         attempt.why_waiting()
-    }
-
-    fn blame(attempt: &Sending) {
-        attempt.lease().into_iter().for_each(Lease::blame);
-    }
-
-    fn blame_body(body: &Download) {
-        body.lease().into_iter().for_each(Lease::blame);
     }
 
     fn keep(extensions: &Extensions) -> Extensions {

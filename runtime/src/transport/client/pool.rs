@@ -21,12 +21,11 @@ use super::link::{Connected, Link};
 use super::queue::{Answer, Position, Queue, Waiter};
 use super::resolve::Resolution;
 use super::target::Source;
-use crate::attempt::carrier::HoldUp;
+use crate::attempt::HoldUp;
 use crate::balance::pick::{Picker, Wish};
 use crate::balance::roster::{EndpointId, Roster};
-use crate::engine::Endpoints;
-use crate::engine::replay::ReplayBudget;
-use crate::policy::balancing::EndpointReport;
+use crate::engine::{Endpoints, ReplayBudget};
+use crate::policy::EndpointReport;
 use crate::rt::{Home, Latch, Mutex, MutexGuard, lock};
 use crate::wire::status;
 

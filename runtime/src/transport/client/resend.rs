@@ -6,8 +6,8 @@ use bytes::Bytes;
 use h2::Reason;
 use tonic::Status;
 
-use crate::engine::replay::{Charge, PER_CALL, ReplayBudget};
-use crate::wire::buffered::Frames;
+use crate::engine::{Charge, PER_CALL, ReplayBudget};
+use crate::wire::Frames;
 
 /// One attempt is refused at most this often, so a fleet that refuses everything cannot hold it.
 pub(super) const MAX_REFUSALS: u32 = 32;

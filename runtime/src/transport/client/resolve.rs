@@ -1,12 +1,11 @@
 //! Turns a target into addresses. Each name is looked up by itself, so a slow one holds up no other.
 
 use std::collections::HashMap;
-use std::io;
-use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
+use std::{io, mem};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, Stream, StreamExt};

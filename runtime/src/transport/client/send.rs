@@ -1,11 +1,10 @@
 //! One attempt, from picking a connection to the response's headers. A request that no server
 //! took is moved to another connection here, unseen by retry.
 
-use std::fmt;
-use std::mem;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::{fmt, mem};
 
 use futures_util::future::BoxFuture;
 use h2::Reason;
@@ -22,15 +21,13 @@ use super::lease::Lease;
 use super::pool::Pool;
 use super::resend::{Log, MAX_REFUSALS, Refusals, is_refusal};
 use super::{Transport, WaitForReady};
-use crate::attempt::carrier::{Attempt, HoldUp};
-use crate::attempt::history::History;
+use crate::attempt::{Attempt, History, HoldUp};
 use crate::contain::contain;
-use crate::engine::replay::ReplayBudget;
+use crate::engine::ReplayBudget;
 use crate::transport::inbox::Inbound;
 use crate::transport::pump::{Pump, Pumped};
-use crate::wire::buffered::{Buffered, Rest};
 use crate::wire::headers::{SavedHeaders, drop_http_framing};
-use crate::wire::{reply, status, timeout};
+use crate::wire::{Buffered, Rest, reply, status, timeout};
 
 /// The future of an attempt's response headers.
 pub struct Sending {
@@ -94,11 +91,6 @@ impl Sending {
         self.attempt.history
     }
 
-    pub(super) fn lease(&self) -> Option<&Lease> {
-        let State::Sent(sent) = &self.state else { return None };
-        Some(&sent.lease)
-    }
-
     #[inline]
     pub(super) fn why_waiting(&self) -> Option<HoldUp> {
         let State::Waiting(waiting) = &self.state else { return None };
@@ -137,9 +129,8 @@ impl Sending {
     }
 
     fn send(&mut self, mut lease: Lease, cx: &mut Context<'_>) -> Result<State, Status> {
-        let history = &mut self.attempt.history;
         let repeats = self.refusals.as_ref().filter(|it| it.links.contains(&lease.link().number));
-        if let Some(refusals) = repeats.filter(|_| history.resent) {
+        if let Some(refusals) = repeats.filter(|_| self.attempt.history.resent) {
             lease.report(|| refusals.last.code());
             return Err(refusals.last.clone());
         }
@@ -158,7 +149,8 @@ impl Sending {
             Err(Unopened::Retired) => return Ok(State::Unsent),
             Err(Unopened::Invalid(status)) => return Err(status),
         };
-        lease.sent(self.attempt.deadline, self.attempt.is_timed);
+        lease.sent(&self.attempt);
+        let history = &mut self.attempt.history;
         history.tried |= lease.link().standing.bit;
         if self.refusals.is_some() {
             history.resends += 1;

@@ -10,7 +10,7 @@ use super::resolve::Resolver;
 use crate::balance::pick::Wish;
 use crate::balance::redial::Pace;
 use crate::error::{Error, positive, require};
-use crate::policy::balancing::{Balancer, Breaker, CircuitBreaker, Steering};
+use crate::policy::{Balancer, Breaker, CircuitBreaker, Steering};
 use crate::transport::inbox::Budget;
 use crate::transport::{Http2, Keepalive, Tcp};
 

@@ -4,7 +4,7 @@ use std::mem;
 
 use bytes::Bytes;
 
-use crate::wire::buffered::Frames;
+use crate::wire::Frames;
 
 /// A frame of this size fills enough of the buffer that it was read into to be worth keeping there.
 const LARGE: usize = 32 << 10;

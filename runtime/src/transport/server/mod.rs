@@ -22,7 +22,7 @@ use super::inbox::Budget;
 use super::{Http2, Keepalive, Tcp};
 use crate::error::{Error, positive};
 use crate::rt::Latch;
-use crate::wire::buffered::Messages;
+use crate::wire::Messages;
 
 /// What the transport gives each request to.
 pub(crate) trait Answer: Send + Sync + 'static {

@@ -10,7 +10,7 @@ use http::{HeaderMap, Request, Response};
 use http_body::{Body, Frame};
 use tonic::{Code, Status};
 
-use crate::attempt::carrier::{Attempt, Carrier};
+use crate::attempt::{Attempt, Carrier};
 use crate::rt::{Home, Latch, Local, Mutex, Origin, lock_uncounted as lock};
 use crate::wire::status;
 

@@ -13,19 +13,14 @@ use shuttle::rand::{Rng, thread_rng};
 use tonic::body::Body;
 use tonic::{Code, Status};
 
-use crate::call::Entrance;
-use crate::call::response::{ResponseBody, ResponseFuture};
+use crate::call::{Entrance, ResponseBody, ResponseFuture};
 use crate::carrier::{Answer, Scripted, Step};
-use crate::engine::control::Control;
-use crate::engine::{CarrierFacts, Engine};
-use crate::interceptor::Shape;
+use crate::engine::{CarrierFacts, Control, Engine};
+use crate::interceptor::{Shape, Side};
 use crate::journal::Journal;
-use crate::policy::Policy;
-use crate::policy::methods::Methods;
-use crate::policy::sealed::Side;
+use crate::policy::{Methods, Policy};
 use crate::rt::{self, Home, Latch, Origin};
-use crate::wire::buffered::{Buffered, Frames, Item, poll_item};
-use crate::wire::status;
+use crate::wire::{Buffered, Frames, Item, poll_item, status};
 
 pub const PATH: &str = "/model.Service/Method";
 

@@ -8,8 +8,7 @@ use tonic::Code;
 
 use crate::carrier::{LEFT_OPEN, ONE_REPLY, SILENCE, Step, TWO_REPLIES};
 use crate::explore::sample;
-use crate::interceptor::Shape;
-use crate::policy::sealed::Side;
+use crate::interceptor::{Shape, Side};
 use crate::scene::{Scene, Setting, name};
 
 const SCHEDULES: usize = 100;

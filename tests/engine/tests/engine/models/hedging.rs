@@ -9,7 +9,7 @@ use tonic::Code;
 use crate::carrier::{ONE_REPLY, SILENCE, Step, UNAVAILABLE};
 use crate::explore::sample;
 use crate::interceptor::Shape;
-use crate::policy::retry::{HedgeOptions, Retry, RetryOptions};
+use crate::policy::{HedgeOptions, Retry, RetryOptions};
 use crate::rt;
 use crate::scene::{Scene, Setting, name};
 

@@ -15,7 +15,7 @@ use crate::explore::sample;
 use crate::interceptor::{Chain, Interceptor, Shape, from_fn};
 use crate::rt::Latch;
 use crate::scene::{Scene, Setting, name, read_to_end};
-use crate::wire::buffered::{Item, poll_item};
+use crate::wire::{Item, poll_item};
 
 const SCHEDULES: usize = 300;
 

@@ -9,33 +9,21 @@ use std::task::{Context, Poll};
 
 pub(crate) struct Joint<T>(shipped::Joint<(T, AtomicBool)>);
 
-impl<T: Default + Send + Sync + 'static> Joint<T> {
-    pub(crate) fn new<F>(make: impl FnOnce(Self) -> F) -> Self
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
+impl<T: Default + 'static> Joint<T> {
+    pub(crate) fn new<F: Future + Send + 'static>(make: impl FnOnce(Self) -> F) -> Self {
         Self(shipped::Joint::new(|joint| make(Self(joint))))
     }
-}
 
-impl<T> Joint<T> {
-    pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
-        self.alone(|| self.0.poll(cx))
-    }
-
-    pub(crate) fn abort(&self) {
+    pub(crate) fn advance(&self, cx: Option<&mut Context<'_>>) -> Poll<()> {
         // Once a model has failed, shuttle drops its tasks wherever they are.
-        if !std::thread::panicking() {
-            self.alone(|| self.0.abort());
+        if std::thread::panicking() {
+            return Poll::Pending;
         }
-    }
-
-    fn alone<R>(&self, work: impl FnOnce() -> R) -> R {
         let (_, is_busy) = &*self.0;
         assert!(!is_busy.swap(true, Ordering::Relaxed), "two threads have one driver");
-        let result = work();
+        let progress = self.0.advance(cx);
         is_busy.store(false, Ordering::Relaxed);
-        result
+        progress
     }
 }
 

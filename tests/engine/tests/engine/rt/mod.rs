@@ -18,7 +18,7 @@ pub(crate) use tokio::time::Instant;
 pub(crate) use self::clock::{Timer, advance_to, now, start};
 pub(crate) use self::home::{Home, Origin};
 pub(crate) use self::joint::Joint;
-pub(crate) use self::local::{Flag, Local, Seldom};
+pub(crate) use self::local::Local;
 pub(crate) use self::reused::{Reused, Spare};
 
 thread_local! {

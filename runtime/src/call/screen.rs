@@ -1,0 +1,71 @@
+//! A request's messages on their way past one interceptor's checks and observers.
+
+use std::mem;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::Frame;
+use tonic::Status;
+use tonic::body::Body;
+
+use super::exchange::Exchange;
+use super::request::never_clean;
+use crate::interceptor::{Call, Checks, Taps};
+use crate::rt::Joint;
+use crate::wire::Decoding;
+
+/// Puts them between the request and whatever reads it next.
+pub(super) fn screen(call: &mut Call, checks: Checks, taps: Taps, exchange: &Joint<Exchange>) {
+    if !checks.is_empty() || !taps.is_empty() {
+        let (decoding, exchange) = (call.decoding(), exchange.clone());
+        let body = mem::take(call.body_mut());
+        *call.body_mut() =
+            Body::new(Screened { body, checks, taps, decoding, exchange, refusal: None });
+    }
+}
+
+struct Screened {
+    body: Body,
+    checks: Checks,
+    taps: Taps,
+    decoding: Decoding,
+    exchange: Joint<Exchange>,
+    /// Nothing follows a refused message, however often the reader asks.
+    refusal: Option<Status>,
+}
+
+impl Screened {
+    fn pass(&mut self, data: Bytes) -> Result<Bytes, Status> {
+        let passed = self.checks.pass(data, self.decoding)?;
+        self.taps.feed(&passed, self.decoding)?;
+        Ok(passed)
+    }
+}
+
+impl http_body::Body for Screened {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        while self.refusal.is_none() {
+            let passed =
+                match ready!(Pin::new(&mut self.body).poll_frame(cx)?).map(Frame::into_data) {
+                    Some(Ok(data)) => self.pass(data).map(|data| Some(Frame::data(data))),
+                    last => self.checks.finish().map(|()| last.and_then(Result::err)),
+                };
+            match passed {
+                Ok(Some(frame)) if frame.data_ref().is_some_and(Bytes::is_empty) => {}
+                Ok(frame) => return Poll::Ready(frame.map(Ok)),
+                Err(refusal) => {
+                    self.exchange.refuse(refusal.clone());
+                    self.refusal = Some(never_clean(refusal));
+                }
+            }
+        }
+        Poll::Ready(self.refusal.clone().map(Err))
+    }
+}
