@@ -96,14 +96,8 @@ fn ending(code: &str) -> Frame<Bytes> {
 
 /// Runs `check` over both transports, with and without interceptors on both sides.
 async fn each_way(script: Script, check: impl AsyncFn(Client)) {
-    let chain = Journal::default().chain("A");
-    under(vec![(Chain::new(), Chain::new()), (chain.clone(), chain)], script, check).await;
-}
-
-/// The same for each of these pairs of a client's chain and a server's.
-async fn under(chains: Vec<(Chain, Chain)>, script: Script, check: impl AsyncFn(Client)) {
-    for (chain, served) in chains {
-        let server = Server::builder().interceptors(served.clone()).add_service(Scripted(script));
+    for chain in [Chain::new(), Journal::default().chain("A")] {
+        let server = Server::builder().interceptors(chain.clone()).add_service(Scripted(script));
         let server = server.bind("127.0.0.1:0").await.unwrap();
         let channel = Channel::builder(server.local_addr()).interceptors(chain.clone());
         let channel = channel.build().unwrap().map_response(|it| it.map(Body::new));
@@ -111,7 +105,7 @@ async fn under(chains: Vec<(Chain, Chain)>, script: Script, check: impl AsyncFn(
 
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let layer = ServerLayer::builder().interceptors(served).build().unwrap();
+        let layer = ServerLayer::builder().interceptors(chain.clone()).build().unwrap();
         let routes = tonic::transport::Server::builder().layer(layer).add_service(Scripted(script));
         let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
         let serving = tokio::spawn(routes.serve_with_incoming(incoming));
@@ -177,12 +171,20 @@ async fn framing_fields_are_dropped_from_a_status_before_or_after_a_message() {
 
 #[tokio::test]
 async fn a_status_in_the_trailers_outranks_an_http_error() {
-    // A server's interceptors would take the handler's HTTP error as its status.
-    let chains = || vec![Default::default(), (Journal::default().chain("A"), Chain::new())];
     let failed = |_| response(500, HeaderMap::new(), vec![ending("5")]);
-    under(chains(), failed, async |it| assert_fails(download(it).await, Code::NotFound, "its own"))
-        .await;
+    each_way(failed, async |it| assert_fails(download(it).await, Code::NotFound, "its own")).await;
     let passed = |_| response(500, HeaderMap::new(), vec![hello(), ending("0")]);
-    under(chains(), passed, async |it| assert_eq!(download(it).await.unwrap(), [note("hello")]))
-        .await;
+    each_way(passed, async |it| assert_eq!(download(it).await.unwrap(), [note("hello")])).await;
+}
+
+#[tokio::test]
+async fn an_http_error_is_the_status_of_a_response_that_has_no_other() {
+    let scripts: [Script; 2] = [
+        |_| response(503, HeaderMap::new(), vec![]),
+        |_| response(503, HeaderMap::new(), vec![hello(), hello(), hello()]),
+    ];
+    for script in scripts {
+        each_way(script, async |it| assert_fails(download(it).await, Code::Unavailable, "503"))
+            .await;
+    }
 }
