@@ -160,6 +160,12 @@ pub const FAULTS: &[Fault] = &[
         &[("Budget::new(max_attempts,", "Budget::new(max_attempts + 1,")],
         "hedging",
     ),
+    in_runtime(
+        "an overtaken attempt is not told",
+        "runtime/src/attempt/schedule.rs",
+        &[("loser.overtaken.set();", "")],
+        "a_later_one_beats",
+    ),
     // Limits.
     in_runtime(
         "one call is admitted above the limit",

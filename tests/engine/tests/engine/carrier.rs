@@ -10,7 +10,7 @@ use http::{HeaderMap, Request, Response};
 use http_body::{Body, Frame};
 use tonic::{Code, Status};
 
-use crate::attempt::{Attempt, Carrier};
+use crate::attempt::{Attempt, Carrier, Overtaken};
 use crate::rt::{Home, Latch, Local, Mutex, Origin, lock_uncounted as lock};
 use crate::wire::status;
 
@@ -48,6 +48,9 @@ struct Line {
     steps: Mutex<(VecDeque<Step>, Option<Waker>)>,
     /// One for the attempt's future, and then for its body.
     holders: Arc<()>,
+    overtaken: Overtaken,
+    /// As a transport would find when the attempt is dropped.
+    was_overtaken: Local<bool>,
 }
 
 impl Line {
@@ -73,6 +76,11 @@ impl Scripted {
     /// The attempts that have not been dropped.
     pub fn open(&self) -> usize {
         self.attempts.borrow().0.iter().filter(|line| Arc::strong_count(&line.holders) > 1).count()
+    }
+
+    /// Whether each attempt counted against its endpoint.
+    pub fn overtaken(&self) -> Vec<bool> {
+        self.attempts.borrow().0.iter().map(|line| *line.was_overtaken.borrow()).collect()
     }
 
     /// Adds a step to the first attempt's answer.
@@ -104,7 +112,7 @@ impl<B: Body<Data = Bytes, Error = Status> + Send + 'static> Carrier<B> for Scri
     type Future = Answer;
 
     fn carry(&mut self, request: Request<B>, attempt: Attempt) -> Answer {
-        let line = Arc::new(Line::default());
+        let line = Arc::new(Line { overtaken: attempt.overtaken, ..Line::default() });
         let answer = Answer::of(&line);
         let mut attempts = self.attempts.borrow();
         let script = self.scripts[attempts.0.len().min(self.scripts.len() - 1)];
@@ -143,6 +151,14 @@ impl Answer {
                 Poll::Pending
             }
         }
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        // Once a model has failed, shuttle drops its tasks wherever they are.
+        let is_overtaken = !std::thread::panicking() && self.line.overtaken.is_set();
+        *self.line.was_overtaken.borrow() = is_overtaken;
     }
 }
 

@@ -59,6 +59,25 @@ fn a_hedge_wins_over_a_silent_attempt() {
 }
 
 #[test]
+fn only_an_attempt_that_a_later_one_beats_counts_against_its_endpoint() {
+    // The first attempt can also win before the second has started.
+    let first_wins = [vec![false], vec![false, false]];
+    let cases =
+        [([SILENCE, ONE_REPLY], &[vec![true, false]][..]), ([ONE_REPLY, SILENCE], &first_wins)];
+    for (scripts, expected) in cases {
+        sample(SCHEDULES, expected.to_vec(), move || {
+            let scene = Scene::new(Setting::client(Shape::Unary), &scripts, |policy, journal| {
+                policy.retry = hedged(2, Duration::ZERO);
+                policy.attempt_interceptors = journal.chain(1);
+            });
+            assert_eq!(block_on(scene.call()).0, Code::Ok);
+            scene.finish_one_call();
+            scene.carrier.overtaken()
+        });
+    }
+}
+
+#[test]
 fn failures_race_the_delay_and_use_each_attempt_once() {
     sample(SCHEDULES, [("UNAVAILABLE", 3)], || {
         race(hedged(3, DELAY), &[UNAVAILABLE], |scene| after_the_first_attempt(scene, DELAY))
