@@ -1,7 +1,9 @@
 //! The client's half of a script.
 
 use std::future::pending;
+use std::pin::pin;
 
+use futures_util::future::poll_immediate;
 use futures_util::stream;
 use retune::{Channel, MaxAttempts};
 use retune_tests::{EchoClient, Note};
@@ -46,7 +48,7 @@ pub fn start(fleet: &Fleet, client: usize, script: Script) {
         };
         let ending = tokio::select! {
             biased;
-            result = caller.call(channel) => result.into(),
+            result = caller.call_with_neglect(channel) => result.into(),
             () = impatience => Ending::Dropped,
             () = sleep_until(deadline + TIMER_SLACK) => Ending::Overdue,
         };
@@ -62,6 +64,17 @@ struct Caller {
 }
 
 impl Caller {
+    async fn call_with_neglect(&self, channel: Channel) -> Result<(), Status> {
+        let mut call = pin!(self.call(channel));
+        if !self.script.neglect.is_zero() {
+            if let Some(result) = poll_immediate(&mut call).await {
+                return result;
+            }
+            sleep_until(self.deadline.min(Instant::now() + self.script.neglect)).await;
+        }
+        call.await
+    }
+
     async fn call(&self, channel: Channel) -> Result<(), Status> {
         let (mut client, id, script) = (EchoClient::new(channel), self.id, self.script);
         let one = || self.request(script.note(id, 0));

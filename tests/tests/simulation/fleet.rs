@@ -137,6 +137,14 @@ impl Fleet {
         }
     }
 
+    pub fn has_small_budget(&self) -> bool {
+        self.options.max_unread_bytes.is_some()
+    }
+
+    pub fn limits_streams(&self) -> bool {
+        self.options.max_concurrent_streams.is_some()
+    }
+
     pub fn any_client(&self, rng: &mut Rng) -> usize {
         rng.usize(..self.clients.len())
     }

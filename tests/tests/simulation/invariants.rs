@@ -18,14 +18,14 @@ pub const TRAVEL: Duration = millis(500);
 
 pub const STRICT: &str = "calls that no fault overlapped";
 pub const EXCUSED: &str = "calls that a fault overlapped";
-const SHED: &str = "calls that a server had no memory for";
+pub const SHED: &str = "calls that a server had no memory for";
 
 pub fn judge(ledger: &Ledger) {
     let entries = &mut *ledger.entries();
     for id in 0..entries.calls.len() {
         let call = &entries.calls[id];
         let excuses: Vec<_> = entries.excuses.iter().filter(|it| overlaps(it, call)).collect();
-        let (kind, result) = match shed_at(call) {
+        let (kind, result) = match shed_at(call).or_else(|| shed_unseen_at(call, entries)) {
             Some(at) => (SHED, is_shed_for_cause(at, entries)),
             None if excuses.is_empty() => {
                 (STRICT, is_served_promptly(call).and(avoids_the_unwell(call, entries)))
@@ -94,6 +94,13 @@ fn fails_plainly(call: &Call, excuses: &[&Excuse]) -> Verdict {
 fn shed_at(call: &Call) -> Option<Duration> {
     let Some((at, Ending::Failed(Code::ResourceExhausted, why))) = &call.ended else { return None };
     why.contains("max_unread_bytes").then_some(*at)
+}
+
+/// A one-way call's sender never hears of it, so any that is lost then may have been shed.
+fn shed_unseen_at(call: &Call, entries: &Entries) -> Option<Duration> {
+    let is_lost = call.script.method == Method::Tell && call.runs.is_empty();
+    let was_short = entries.short_of_memory.as_ref().is_some_and(|it| it.contains(&call.started));
+    (is_lost && was_short).then_some(call.started)
 }
 
 /// The open calls must have had more than the budget to send.

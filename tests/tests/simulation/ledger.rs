@@ -89,6 +89,8 @@ pub struct Entries {
     pub excuses: Vec<Excuse>,
     /// Servers, and when they were known to report NOT_SERVING.
     pub unwell: Vec<(usize, RangeInclusive<Duration>)>,
+    /// When unread uploads may have taken a server past a small `max_unread_bytes`.
+    pub short_of_memory: Option<RangeInclusive<Duration>>,
     pub client_updates: Vec<Duration>,
     story: Vec<(Duration, String)>,
     violations: Vec<(Duration, String)>,

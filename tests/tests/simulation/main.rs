@@ -87,6 +87,7 @@ fn every_seed_keeps_the_invariants() {
     if count >= 200 {
         // Faults excuse the calls that they overlap, so too many would leave little to check.
         assert!(totals[invariants::STRICT] > totals[invariants::EXCUSED]);
+        assert!(totals.contains_key(invariants::SHED), "no seed reached `max_unread_bytes`");
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Script {
     pub bytes: usize,
     /// How long the handler waits before it reads or answers.
     pub work: Duration,
+    /// How long the caller does not poll its call, after the first time.
+    pub neglect: Duration,
     /// How long the caller leaves a stream of replies unread.
     pub absence: Duration,
     /// How long a stream's reader rests after each message.
@@ -40,13 +42,14 @@ pub struct Script {
 
 impl Script {
     pub fn new(method: Method, timeout: Duration) -> Self {
-        let [work, absence, pace] = [Duration::ZERO; 3];
+        let [work, neglect, absence, pace] = [Duration::ZERO; 4];
         let (messages, bytes, trusts_policy, max_attempts, patience) = (1, 10, false, None, None);
         Self {
             method,
             messages,
             bytes,
             work,
+            neglect,
             absence,
             pace,
             timeout,
@@ -58,7 +61,7 @@ impl Script {
 
     /// The most that its own waits add up to.
     pub fn own_time(&self) -> Duration {
-        self.work + self.absence + self.pace * self.messages
+        self.work + self.neglect + self.absence + self.pace * self.messages
     }
 
     /// The memory that both ends may need for it: a few copies of each message, and their state.

@@ -84,11 +84,18 @@ pub async fn crowds(fleet: &Fleet, mut rng: Rng) {
     // Each is a little more than a stream's window.
     let large = Script { messages: 5, bytes: 230 << 10, ..waiting };
     let stay = millis(rng.choice([2_000, 3_000, 7_000]).unwrap());
-    let (kind, calls, script) = match rng.u8(..6) {
+    let (kind, calls, script) = match rng.u8(..8) {
         0 => ("absent callers", 10, Script { method: Download, absence: stay, ..large }),
         1 => ("absent handlers", 10, Script { method: Upload, work: stay, ..large }),
         2 => ("slow readers", 6, Script { method: Chat, pace: millis(400), ..large }),
         3 => ("long polls", 30, Script { work: stay, ..waiting }),
+        4 => ("neglectful callers", 10, Script { method: Download, neglect: stay, ..large }),
+        // Each fits the smallest window, so only `max_unread_bytes` holds them back.
+        5 if fleet.has_small_budget() && !fleet.limits_streams() => {
+            let now = fleet.ledger.now();
+            fleet.ledger.entries().short_of_memory = Some(now..=now + LONGEST_TIMEOUT);
+            ("unread uploads", 150, Script { method: Upload, work: stay, bytes: 60_000, ..waiting })
+        }
         _ => return,
     };
     fleet.ledger.tell(kind, format_args!("client {client}"));
