@@ -224,7 +224,7 @@ fn certify(
     key: &[u8],
 ) -> Result<Arc<CertifiedKey>, Error> {
     let chain = certificates(chain, "the certificate chain")?;
-    let key = PrivateKeyDer::from_pem_slice(key).map_err(invalid("the private key"))?;
+    let key = PrivateKeyDer::from_pem_slice(&unmarked(key)).map_err(invalid("the private key"))?;
     let certified = CertifiedKey::from_der(chain, key, provider);
     Ok(Arc::new(certified.map_err(invalid("the certificate and its key"))?))
 }
@@ -252,12 +252,18 @@ fn system_roots() -> Result<RootCertStore, Error> {
 }
 
 fn certificates(pem: &[u8], what: &str) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let found: Vec<_> =
-        CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(invalid(what))?;
+    let found: Vec<_> = CertificateDer::pem_slice_iter(&unmarked(pem))
+        .collect::<Result<_, _>>()
+        .map_err(invalid(what))?;
     if found.is_empty() {
         return Err(invalid(what)("no PEM certificate found"));
     }
     Ok(found)
+}
+
+/// rustls would skip a block whose first line has a byte-order mark, as any of a bundle's may.
+fn unmarked(pem: &[u8]) -> Vec<u8> {
+    String::from_utf8_lossy(pem).replace('\u{feff}', "").into_bytes()
 }
 
 fn invalid<E: Display>(what: impl Display) -> impl FnOnce(E) -> Error {

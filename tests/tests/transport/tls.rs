@@ -237,3 +237,15 @@ fn bad_pem_is_an_error_that_says_which_part() {
     assert_invalid(ClientTls::new(provider(), b""), "the authorities: no PEM");
     assert_invalid(authority.trusted().server_name("a b"), "the server name \"a b\"");
 }
+
+#[tokio::test(start_paused = true)]
+async fn pem_files_may_have_a_byte_order_mark() {
+    let marked = |pem: &[u8]| ["\u{feff}".as_bytes(), pem].concat();
+    let (network, authority, identity, _node) = secure_server();
+    let leaf = authority.issue("a");
+    identity.replace(&marked(leaf.pem.as_bytes()), &marked(leaf.key.as_bytes())).unwrap();
+    let (ours, other) = (marked(&authority.pem()), marked(&Authority::default().pem()));
+    for bundle in [[&ours[..], &other].concat(), [&other[..], &ours].concat()] {
+        put_over(&network, ClientTls::new(provider(), &bundle).unwrap()).await.unwrap();
+    }
+}
