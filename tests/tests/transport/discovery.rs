@@ -236,3 +236,11 @@ async fn while_calls_come_a_name_that_fails_is_looked_up_once_a_second() {
         assert!((55..=70).contains(&dns.lookups().len()), "{}", dns.lookups().len());
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_first_call_goes_by_the_latest_set_that_discovery_has_given() {
+    let network = Network::default();
+    let _node = network.serve("a");
+    let sets = [Ok(vec![]), Err(io::Error::other("not yet")), Ok(vec!["a:1"])];
+    put(&network.channel(Target::stream("orders", tokio_stream::iter(sets)))).await.unwrap();
+}

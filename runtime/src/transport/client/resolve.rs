@@ -24,6 +24,9 @@ pub(crate) type Resolver =
 /// However many connections or calls fail, a name is looked up at most this often.
 const MIN_REFRESH: Duration = Duration::from_secs(1);
 
+/// Discovery that is always ready gets this many turns before the channel acts.
+const MAX_UPDATES: usize = 1024;
+
 type Found = Result<Vec<SocketAddr>, String>;
 
 pub(super) struct Resolution {
@@ -81,7 +84,9 @@ impl Resolution {
     }
 
     pub(super) fn poll_change(&mut self, cx: &mut Context<'_>) -> Poll<Change> {
-        let mut has_news = self.poll_discovery(cx).is_ready();
+        // All that are ready, so that no call fails on a set that has been replaced.
+        let updates = (0..MAX_UPDATES).take_while(|_| self.poll_discovery(cx).is_ready());
+        let mut has_news = updates.count() > 0;
         let mut has_moved = mem::take(&mut self.is_new);
         if has_moved {
             self.follow_names();
