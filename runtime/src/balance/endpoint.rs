@@ -17,7 +17,7 @@ const REDIAL_PATIENCE: Duration = Duration::from_secs(1);
 /// With no call to ask for it, a lost connection is replaced no sooner than this after its dial.
 const MIN_REDIAL: Duration = Duration::from_millis(100);
 
-/// A connection that ends this soon, having carried no call, is a *flap*.
+/// A connection that ends this soon, its server having taken no call, is a *flap*.
 const FLAP: Duration = Duration::from_secs(1);
 
 /// From this many flaps in a row each counts as a failed dial, so that none is redialled in a loop.
@@ -35,6 +35,8 @@ pub(super) struct Endpoint {
     dial: Dial,
     /// Why its last dial failed.
     failure: Option<String>,
+    /// No dial has succeeded since one failed, even if that has been forgiven.
+    is_doubted: bool,
     redial: Redial,
     connected_at: Instant,
     flaps: u32,
@@ -46,6 +48,8 @@ struct Dial {
     number: u64,
     began: Instant,
     was_asked: bool,
+    /// It began before an outage, so its failure says nothing of the present.
+    is_stale: bool,
     stage: Stage,
 }
 
@@ -53,12 +57,10 @@ struct Dial {
 enum Stage {
     /// Calls wait for it.
     Awaited,
-    /// Calls wait for it until [`REDIAL_PATIENCE`] runs out.
-    Doubted,
+    /// Calls wait for it until then.
+    Doubted(Instant),
     /// Calls no longer wait for it.
     Overdue,
-    /// It began before an outage, so its failure says nothing of the present.
-    Stale,
     Over,
 }
 
@@ -71,8 +73,15 @@ impl Endpoint {
             wants_more: false,
             is_jammed: false,
             health,
-            dial: Dial { number: 0, began: now, was_asked: false, stage: Stage::Over },
+            dial: Dial {
+                number: 0,
+                began: now,
+                was_asked: false,
+                is_stale: false,
+                stage: Stage::Over,
+            },
             failure: None,
+            is_doubted: false,
             redial: Redial::new(pace, now),
             connected_at: now,
             flaps: 0,
@@ -92,7 +101,7 @@ impl Endpoint {
     /// When it next has something to do by itself.
     pub(super) fn timer(&self) -> Option<Instant> {
         match self.dial.stage {
-            Stage::Doubted => Some(self.dial.began + REDIAL_PATIENCE),
+            Stage::Doubted(until) => Some(until),
             Stage::Over if self.connections == 0 => self.redial.latest,
             _ => None,
         }
@@ -109,8 +118,12 @@ impl Endpoint {
     }
 
     pub(super) fn begin_dial(&mut self, number: u64, was_asked: bool, now: Instant) {
-        let stage = if self.failure.is_some() { Stage::Doubted } else { Stage::Awaited };
-        self.dial = Dial { number, began: now, was_asked, stage };
+        self.dial =
+            Dial { number, began: now, was_asked, is_stale: false, stage: self.patience(now) };
+    }
+
+    fn patience(&self, now: Instant) -> Stage {
+        if self.is_doubted { Stage::Doubted(now + REDIAL_PATIENCE) } else { Stage::Awaited }
     }
 
     pub(super) fn lose_patience(&mut self) {
@@ -123,14 +136,14 @@ impl Endpoint {
             self.redial = Redial::new(pace, now);
         }
         self.connections += 1;
-        (self.dial.stage, self.failure) = (Stage::Over, None);
+        (self.dial.stage, self.failure, self.is_doubted) = (Stage::Over, None, false);
         (self.connected_at, self.wants_more, self.is_jammed) = (now, false, false);
     }
 
     /// Returns whether the failure counts, which a stale one does not.
     pub(super) fn dial_failed(&mut self, reason: &str, now: Instant) -> bool {
-        let counts = self.dial.stage != Stage::Stale;
-        self.dial.stage = Stage::Over;
+        let counts = !self.dial.is_stale;
+        (self.dial.stage, self.is_doubted) = (Stage::Over, true);
         if counts {
             self.fail(reason);
         } else {
@@ -150,12 +163,13 @@ impl Endpoint {
         }
         let pace = if is_flap { self.redial.pace } else { pace };
         self.redial = Redial { pace, earliest: now, latest: Some(self.dial.began + MIN_REDIAL) };
-        self.failure = None;
+        (self.failure, self.is_doubted) = (None, false);
         false
     }
 
     fn fail(&mut self, reason: &str) {
         self.failure = Some(format!("cannot connect to {}: {reason}", self.address));
+        self.is_doubted = true;
         self.redial.failed(self.dial.began, self.dial.was_asked);
     }
 
@@ -168,7 +182,7 @@ impl Endpoint {
     pub(super) fn forgive(&mut self, now: Instant) {
         (self.failure, self.redial.earliest) = (None, now);
         if self.is_dialling() {
-            self.dial.stage = Stage::Stale;
+            (self.dial.stage, self.dial.is_stale) = (self.patience(now), true);
         }
     }
 

@@ -134,3 +134,18 @@ async fn a_dial_that_is_only_slow_is_not_given_up_for_a_fresh_one() {
     put(&channel).await.unwrap();
     assert_eq!(start.elapsed().as_secs(), 5);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_address_that_has_long_been_silent_holds_calls_for_a_second_of_an_outage() {
+    let network = Network::default();
+    let _silent = network.listen("b");
+    let (node, channel) = (network.serve("a"), network.connected(&["a", "b"], |it| it).await);
+    sleep(secs(25)).await;
+    node.server.stop(secs(1)).await;
+    for _ in 0..60 {
+        let start = Instant::now();
+        assert_fails(put(&channel).await, Code::Unavailable, "cannot connect to a:1");
+        assert!(start.elapsed() <= secs(1), "{:?}", start.elapsed());
+        sleep(millis(700)).await;
+    }
+}
