@@ -65,6 +65,12 @@ pub(super) fn check_rule(rule: &Node, side: Side) -> Result<(), Fault> {
 fn check(table: &Node, keys: &[Key], side: Side) -> Result<(), Fault> {
     let retry = table.child("retry");
     let listed = table.get("methods").filter(|methods| methods.list().is_ok());
+    let is_of_paths =
+        |list: &&Node| list.decode::<Vec<&str>>().is_ok_and(|paths| !paths.is_empty());
+    if let Some(rules) = listed.filter(|list| !is_of_paths(list)) {
+        let example = r#"`methods."/package.Service/Method".timeout = "1s"`"#;
+        return Err(rules.fault(format_args!("rules are a table and not a list, as in {example}")));
+    }
     let declarations = [table.get("idempotent"), retry.get("idempotent"), retry.get("methods")];
     if let Some(key) = declarations.into_iter().chain([listed]).flatten().next() {
         return Err(

@@ -127,8 +127,20 @@ fn the_version_and_the_chain_have_to_be_written_out() {
 
 #[test]
 fn a_document_cannot_declare_a_method_idempotent() {
-    for line in ["idempotent = ['/a/B']", "retry = { mode = 'built-in', methods = ['/a/B'] }"] {
+    for line in [
+        "idempotent = ['/a/B']",
+        "retry = { mode = 'built-in', methods = ['/a/B'] }",
+        "methods = ['/a/B']",
+    ] {
         assert!(error(listing("") + line).contains("no document can declare methods idempotent"));
+    }
+}
+
+#[test]
+fn rules_that_are_written_as_a_list_are_shown_their_form() {
+    for rules in ["methods = []", "[[methods]]\nname = '/echo.Echo/Get'\ntimeout = '1s'"] {
+        let error = error(listing("") + rules);
+        assert!(error.contains(r#"as in `methods."/package.Service/Method".timeout"#), "{error}");
     }
 }
 
