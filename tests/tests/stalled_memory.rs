@@ -129,7 +129,7 @@ fn replies_whose_headers_nobody_takes_hold_about_their_bytes_and_give_them_back(
         let start = async |channel: &Channel| {
             let mut call = Box::pin(channel.clone().oneshot(request(size, 0, Body::empty())));
             assert!(poll_immediate(&mut call).await.is_none());
-            call
+            Some(call)
         };
         assert_follows_unread_bytes(&format!("{count} calls of {size}-byte frames"), count, start);
     }

@@ -27,9 +27,6 @@ pub trait Carrier<B>: Clone + Send + 'static {
     /// A status that the peer sent is a response. `Err` is for an attempt that got none.
     type Future: Future<Output = Result<Response<Self::Body>, Status>> + Send + 'static;
 
-    /// Interceptors stand between it and the transport, and may hold a request back.
-    const IS_INTERCEPTED: bool = false;
-
     fn carry(&mut self, request: Request<B>, attempt: Attempt) -> Self::Future;
 
     /// What the call's other attempts should be told. This one may still be running.

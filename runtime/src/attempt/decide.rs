@@ -7,7 +7,7 @@ use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
 use super::replay::Replay;
-use super::running::{Cause, Failed};
+use super::running::Failed;
 use crate::contain::contain;
 use crate::engine::Ticket;
 use crate::policy::{CustomRetry, FailedAttempt, Retry};
@@ -16,32 +16,25 @@ use crate::wire::{pushback, status};
 
 const MAX_CUSTOM_DELAY: Duration = Duration::from_secs(3600);
 
-pub(super) enum Sequel {
-    /// The failure is the call's, whatever else is running.
-    Fatal,
-    /// Running attempts go on, and the budget says whether another is due.
-    OthersMayFollow,
-}
-
-/// Fails if a custom policy does.
+/// Returns whether the failure is the call's, whatever else is running. If not, the budget says
+/// whether another attempt is due. Fails if a custom policy does.
 pub(super) fn decide(
     ticket: &Ticket,
     budget: &mut Budget<'_>,
     replay: &Replay,
     attempt: u32,
-    Failed { status, cause }: &Failed,
+    Failed { status, is_timeout, .. }: &Failed,
     elapsed: Duration,
-) -> Result<Sequel, Status> {
-    let retry = ticket.retry();
-    let (code, timed_out) = (status.code(), *cause == Cause::AttemptTimeout);
-    let transient = timed_out
+) -> Result<bool, Status> {
+    let (retry, code) = (ticket.retry(), status.code());
+    let transient = *is_timeout
         || match retry {
             Retry::BuiltIn(options) => options.codes.contains(code),
             Retry::Hedged(options) => options.codes.contains(code),
             Retry::Custom(_) | Retry::Disabled => code == Code::Unavailable,
         };
     if code == Code::DeadlineExceeded && !transient {
-        return Ok(Sequel::Fatal);
+        return Ok(true);
     }
     let mut fault = None;
     let failure = Failure { transient, pushback: pushback::of(status) };
@@ -62,7 +55,7 @@ pub(super) fn decide(
     });
     let is_fatal =
         decision == Decision::GiveUp && !(transient && matches!(retry, Retry::Hedged(_)));
-    fault.map_or(Ok(if is_fatal { Sequel::Fatal } else { Sequel::OthersMayFollow }), Err)
+    fault.map_or(Ok(is_fatal), Err)
 }
 
 fn ask(custom: &CustomRetry, failed: &FailedAttempt<'_>) -> Result<Option<Duration>, Status> {

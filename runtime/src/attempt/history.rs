@@ -5,6 +5,7 @@ pub struct History {
     /// A bit for each endpoint that has been sent the call. Past 64 endpoints some share a bit,
     /// so a later attempt may pass over more than it needs to.
     pub(crate) tried: u64,
+    /// How often the transport sent the request again, because no server had taken it.
     pub(crate) resends: u32,
     /// The call has used its one resend to a connection that had already refused it.
     pub(crate) resent: bool,
@@ -17,10 +18,5 @@ impl History {
         self.tried |= other.tried;
         self.resends = self.resends.max(other.resends);
         self.resent |= other.resent;
-    }
-
-    /// How often the transport sent the request again, because no server had taken it.
-    pub(crate) fn resends(&self) -> u32 {
-        self.resends
     }
 }

@@ -5,11 +5,11 @@ use std::task::{Context, Poll, ready};
 
 use tonic::Status;
 
-use super::{Admitted, Answer, Attempt, Carrier, Head, History, Outgoing, Overtaken};
+use super::{Admitted, Attempt, Carrier, Head, History, Outgoing, Overtaken};
 use crate::engine::Charge;
 use crate::interceptor::Deadline;
 use crate::rt::{Instant, Reused};
-use crate::wire::{Framing, Rest, status};
+use crate::wire::{Frames, Framing, Rest, status};
 
 /// An attempt's future. A call's first lives in its driver's own, so that it allocates nothing.
 pub(super) enum Sending<'a, F> {
@@ -40,8 +40,6 @@ pub(super) struct Running {
     /// When its own time is up, if that is before the call's.
     pub(super) timeout: Option<Instant>,
     pub(super) overtaken: Overtaken,
-    /// As of its latest poll. Only our own transport says when a request has left.
-    pub(super) may_be_unsent: bool,
     /// Its headers do not make it final, since it may yet be repeated or timed out.
     awaits_message: bool,
     response: Option<Reused<Head>>,
@@ -51,28 +49,15 @@ pub(super) struct Running {
 
 pub(super) struct Failed {
     pub(super) status: Status,
-    pub(super) cause: Cause,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Cause {
-    Server,
-    Carrier,
-    AttemptTimeout,
+    /// What the peer sent of it, without any part of a message.
+    pub(super) response: Option<Reused<Head>>,
+    /// It outlasted its `attempt_timeout`.
+    pub(super) is_timeout: bool,
 }
 
 impl From<Status> for Failed {
     fn from(status: Status) -> Self {
-        Self { status, cause: Cause::Carrier }
-    }
-}
-
-impl Failed {
-    pub(super) fn into_answer(self) -> Answer {
-        match self.cause {
-            Cause::Server => Ok(Head::only_a_status(Err(self.status))),
-            Cause::Carrier | Cause::AttemptTimeout => Err(self.status),
-        }
+        Self { status, response: None, is_timeout: false }
     }
 }
 
@@ -85,8 +70,7 @@ impl Running {
         let (number, timeout) = (attempt.number, attempt.deadline.filter(|_| attempt.is_timed));
         let (overtaken, awaits_message) =
             (attempt.overtaken.clone(), attempt.prepaid || attempt.is_timed);
-        let (may_be_unsent, response, partial) = Default::default();
-        Self { number, timeout, overtaken, may_be_unsent, awaits_message, response, partial }
+        Self { number, timeout, overtaken, awaits_message, response: None, partial: None }
     }
 
     /// What it finds out goes into `history`.
@@ -110,10 +94,7 @@ impl Running {
         }
         let allowed = call.ticket.retry().bounds().attempt_timeout.unwrap_or_default();
         let message = format!("attempt {number} outlasted its `attempt_timeout` of {allowed:?}");
-        Poll::Ready(Err(Failed {
-            status: Status::deadline_exceeded(message),
-            cause: Cause::AttemptTimeout,
-        }))
+        Poll::Ready(Err(Failed { is_timeout: true, ..Status::deadline_exceeded(message).into() }))
     }
 
     #[inline]
@@ -126,19 +107,20 @@ impl Running {
     ) -> Progress {
         if self.response.is_none() {
             let answer = sending.as_mut().poll(cx);
-            let (waiting_for, learnt) = (C::why_waiting(&sending), C::history(&sending));
-            history.merge(learnt);
-            let is_transparent = call.ticket.shared().carrier.is_own && !C::IS_INTERCEPTED;
-            self.may_be_unsent = answer.is_pending() && (waiting_for.is_some() || !is_transparent);
-            let Poll::Ready(answer) = answer else { return call.wait(waiting_for) };
+            history.merge(C::history(&sending));
+            let Poll::Ready(answer) = answer else { return call.wait(C::why_waiting(&sending)) };
             if let Some(probe) = &call.probe {
-                probe.resent(learnt.resends());
+                probe.resent(C::history(&sending).resends);
             }
             self.response = Some(Head::of(answer?, cx));
         }
         let response = self.response.as_mut().expect("polled after it was ready");
-        if self.awaits_message && !response.body.frames.starts_with_message() {
-            ready!(poll_message(response, &mut self.partial, call, cx))?;
+        if self.awaits_message
+            && !response.body.frames.starts_with_message()
+            && let Err(status) = ready!(poll_message(response, &mut self.partial, call, cx))
+        {
+            response.body.frames = Frames::default();
+            return Poll::Ready(Err(Failed { response: self.response.take(), ..status.into() }));
         }
         self.response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }
@@ -150,7 +132,7 @@ fn poll_message(
     partial: &mut Option<Box<(Framing, Charge)>>,
     call: &Admitted,
     cx: &mut Context<'_>,
-) -> Poll<Result<(), Failed>> {
+) -> Poll<Result<(), Status>> {
     let (frames, budget) = (&response.body.frames, &call.ticket.shared().carrier.replay);
     let mut unpaid =
         Some(partial.as_ref().map_or_else(|| frames.iter().map(|it| it.len()).sum(), |_| 0));
@@ -169,9 +151,5 @@ fn poll_message(
         (None, Rest::Ended(end)) => end.clone()?,
         (trailers, _) => trailers.cloned(),
     };
-    Poll::Ready(
-        status::from_end(Ok(end))
-            .map(drop)
-            .map_err(|status| Failed { status, cause: Cause::Server }),
-    )
+    Poll::Ready(status::from_end(Ok(end)).map(drop))
 }

@@ -12,9 +12,9 @@ use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tonic::{Code, Status};
 
-use super::decide::{Sequel, decide};
+use super::decide::decide;
 use super::replay::Replay;
-use super::running::{Cause, Failed, Progress, Running, Sending};
+use super::running::{Failed, Progress, Running, Sending};
 use super::{Admitted, Answer, Attempt, Carrier, History, Outgoing, Overtaken};
 use crate::engine::{Phase, Ticket};
 use crate::interceptor::Call;
@@ -49,7 +49,7 @@ pub(crate) fn run<C: Carrier<Outgoing>>(
         let mut timer = pin!(Timer::default());
         let mut draining = pin!(schedule.ticket.lane().shutdown.reached(Phase::Draining));
         let ended = poll_fn(|cx| schedule.poll(field, timer.as_mut(), draining.as_mut(), cx)).await;
-        ended.or_else(Failed::into_answer)
+        ended.or_else(|failed| failed.response.ok_or(failed.status))
     }
 }
 
@@ -135,7 +135,8 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         mut draining: Pin<&mut impl Future>,
         cx: &mut Context<'_>,
     ) -> Progress {
-        self.check_cancelled(field, cx)?;
+        // A carrier cannot see that a request which was kept has been cancelled.
+        self.replay.as_mut().map_or(Ok(()), |replay| replay.handle.check(cx))?;
         loop {
             // Before the next one starts, so that it knows which endpoints these have picked.
             let ended = field.iter_mut().enumerate().find_map(|(at, (attempt, sending))| {
@@ -158,7 +159,6 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
                 }
                 None => false,
             };
-            self.check_cancelled(field, cx)?;
             if self.due().is_some_and(|due| self.start_next(field, due)) || has_failed {
                 continue;
             }
@@ -177,20 +177,6 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         }
     }
 
-    /// A carrier cannot see that a request which was kept has been cancelled, and must not send it.
-    #[inline]
-    fn check_cancelled(
-        &mut self,
-        field: &Field<'_, C::Future>,
-        cx: &mut Context<'_>,
-    ) -> Result<(), Status> {
-        let may_send = self.budget.due().is_some() || field.iter().any(|(it, _)| it.may_be_unsent);
-        self.replay
-            .as_mut()
-            .filter(|_| may_send)
-            .map_or(Ok(()), |replay| replay.check_cancelled(cx))
-    }
-
     /// Passes on the failure of attempt `number`, if it is the call's.
     #[cold]
     fn weigh(
@@ -199,16 +185,15 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         number: u32,
         failed: Failed,
     ) -> Result<(), Failed> {
-        let is_deadline =
-            failed.cause != Cause::AttemptTimeout && self.call.deadline().explains(&failed.status);
+        let is_deadline = !failed.is_timeout && self.call.deadline().explains(&failed.status);
         let is_last = is_deadline || self.is_draining() && field.is_empty();
         let Some(replay) = self.replay.as_ref().filter(|_| !is_last) else { return Err(failed) };
         let elapsed = rt::now() - self.start;
-        let sequel = decide(self.ticket, &mut self.budget, replay, number, &failed, elapsed);
+        let is_fatal = decide(self.ticket, &mut self.budget, replay, number, &failed, elapsed);
         if let Some(probe) = &self.call.probe {
             probe.attempt_ended(number, failed.status.code());
         }
-        if let Sequel::Fatal = sequel? {
+        if is_fatal? {
             self.note_losers(field, number);
             return Err(failed);
         }

@@ -162,7 +162,7 @@ impl Roster {
         }
     }
 
-    /// A connection takes no more calls. `was_used` says whether it was ever sent one.
+    /// A connection takes no more calls. `was_used` says whether its server ever took one.
     pub(crate) fn lost(&mut self, id: EndpointId, was_used: bool, now: Instant) {
         let (pace, health) = (self.pace, self.first_health());
         let has_failed = self.edit(id, |endpoint| {
@@ -180,6 +180,11 @@ impl Roster {
                 self.begin_outage(now);
             }
         }
+    }
+
+    /// One of several connections was closed for being idle.
+    pub(crate) fn closed_spare(&mut self, id: EndpointId) {
+        self.edit(id, |endpoint| endpoint.connections -= 1);
     }
 
     /// In a rolling restart, the servers that failed earlier are back by the time the last one
@@ -214,6 +219,17 @@ impl Roster {
             self.edit(id, |endpoint| endpoint.health = health);
             self.renewed = None;
         }
+    }
+
+    /// It has no stream free for a watch of `service`. It is serving all that it allows, so it
+    /// counts as healthy unless it has said otherwise. Returns whether it does.
+    pub(crate) fn presume_health(&mut self, id: EndpointId, service: &str) -> bool {
+        let is_unwell =
+            self.endpoints.get(&id).is_some_and(|it| matches!(it.health, Health::Unwell(_)));
+        if !is_unwell {
+            self.set_health(id, service, Health::Serving);
+        }
+        !is_unwell
     }
 
     /// A call has come, or still waits. Dials every endpoint that is due.

@@ -32,8 +32,6 @@ impl<C: Carrier<Outgoing>> Carrier<Outgoing> for Intercepted<C> {
     type Body = ResponseBody<Body>;
     type Future = Sending;
 
-    const IS_INTERCEPTED: bool = true;
-
     fn carry(&mut self, request: Request<Outgoing>, attempt: Attempt) -> Sending {
         let (ticket, deadline) = (Arc::clone(&self.ticket), Deadline::at(attempt.deadline));
         let call =

@@ -89,6 +89,10 @@ impl Caller {
         }))
     }
 
+    pub(super) fn refuse(&self, status: Status) {
+        self.driver.call.refuse(status);
+    }
+
     /// The next message frame, or else the final status as trailers or an error.
     pub(super) fn poll_frame(&self, cx: &mut Context<'_>) -> Poll<Result<Frame<Bytes>, Status>> {
         let Self { driver: driver @ Driver { call, .. }, habit, .. } = self;

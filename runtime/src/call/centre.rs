@@ -9,7 +9,7 @@ use super::scope::Scope;
 use super::screen::screen;
 use crate::contain::{contain, contain_poll};
 use crate::interceptor::{Call, Centre, Outcome};
-use crate::rt::Local;
+use crate::rt::{Home, Local};
 
 const CULPRIT: &str = "the call";
 
@@ -18,6 +18,15 @@ pub(super) struct Innermost<'a, F> {
     /// The terminal's future, which lives in the driver's own. It finds its call in `arrival`.
     pub(super) terminal: Local<Pin<&'a mut Option<F>>>,
     pub(super) arrival: &'a Local<Option<Call>>,
+}
+
+impl<F> Innermost<'_, F> {
+    #[inline]
+    fn note_end(&self, code: Code) {
+        // The carrier has let go of the call, and will not wake it.
+        self.scope.call.notes.borrow().hears_cut = false;
+        self.scope.call.probe.iter().for_each(|probe| probe.attempts_ended(code));
+    }
 }
 
 impl<F: Future<Output = Outcome> + Send> Centre for Innermost<'_, F> {
@@ -40,16 +49,18 @@ impl<F: Future<Output = Outcome> + Send> Centre for Innermost<'_, F> {
             scope.notice_endings();
             scope.interruption().unwrap_or_else(|| scope.call.deadline().explain(status))
         });
-        if let Some(probe) = &scope.call.probe {
-            probe.attempts_ended(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
-        }
+        self.note_end(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
         Poll::Ready(outcome)
     }
 
     fn abort(&self, status: &Status) {
         self.scope.close();
         _ = contain(CULPRIT, || self.terminal.borrow().set(None));
-        self.scope.call.probe.iter().for_each(|probe| probe.attempts_ended(status.code()));
+        self.note_end(status.code());
+    }
+
+    fn home(&self) -> &Home {
+        self.scope.call.ticket.home()
     }
 
     fn interruption(&self) -> Option<Status> {

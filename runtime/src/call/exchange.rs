@@ -36,7 +36,7 @@ struct State {
     end: Option<Outcome>,
     /// The call's final status, until the caller takes it.
     verdict: Option<Outcome>,
-    /// Why an interceptor refused a message.
+    /// Why an interceptor refused a message, or the transport gave up.
     refusal: Option<Status>,
     wakers: [Option<Waker>; 4],
 }

@@ -26,6 +26,7 @@ use http::Request;
 use tokio::sync::Semaphore;
 
 pub use self::request::RequestBody;
+pub(crate) use self::response::Interrupt;
 pub use self::response::{ResponseBody, ResponseFuture};
 use crate::engine::{Engine, Ticket};
 use crate::telemetry::Telemetry;
@@ -51,6 +52,7 @@ impl Entrance {
     }
 
     /// Whether the call is direct, whatever its method.
+    #[inline(always)]
     fn is_bare<B>(&self, ticket: &Ticket, request: &Request<B>) -> bool {
         ticket.has_empty_policy()
             && self.telemetry.is_none()

@@ -212,6 +212,28 @@ impl<B: Messages> Body for ResponseBody<B> {
     }
 }
 
+/// For a transport that is about to end a call itself, and drop it.
+pub(crate) trait Interrupt {
+    /// Gives the call's interceptors and telemetry `status`, in place of CANCELLED.
+    fn interrupt(&self, status: &Status);
+}
+
+impl<F> Interrupt for ResponseFuture<F> {
+    fn interrupt(&self, status: &Status) {
+        if let Path::Driven { caller: Some(caller) } = &self.path {
+            caller.refuse(status.clone());
+        }
+    }
+}
+
+impl<B> Interrupt for ResponseBody<B> {
+    fn interrupt(&self, status: &Status) {
+        if let Tail::Driven(caller) = &self.tail {
+            caller.refuse(status.clone());
+        }
+    }
+}
+
 impl<F> fmt::Debug for ResponseFuture<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()

@@ -120,7 +120,9 @@ fn offer(
         Rest::Open(body) => mem::take(body),
         Rest::Ended(end) => {
             let (is_answered, outcome) = (end.is_ok(), outcome_of(end, http, &framing));
-            if !call.ticket.traits.has_one_reply() {
+            // A client's caller gets the headers of a failed call, as it would with no policy.
+            let is_failure = outcome.is_err() && call.ticket.shared().side == Side::Client;
+            if is_failure || !call.ticket.traits.has_one_reply() {
                 exchange.offer(Offer::Head(head), framing, None);
             } else if is_answered {
                 exchange.offer(Offer::Withheld(head), framing, None);

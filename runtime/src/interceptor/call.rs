@@ -8,13 +8,14 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Extensions, Request};
 use sync_wrapper::SyncWrapper;
+use tonic::GrpcMethod;
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::transport::server::TcpConnectInfo;
 
 use super::{Checks, Deadline, Method, ResponseHooks, Side, Taps, Traits};
 use crate::rt::{Instant, Reused, Spare};
-use crate::wire::{Buffered, DEFAULT_LIMIT};
+use crate::wire::{Buffered, DEFAULT_LIMIT, Handle};
 
 /// A call on its way in. Pass it to [`Next`](crate::Next) to let it continue.
 ///
@@ -58,8 +59,8 @@ thread_local!(static SPARE: Spare<Contents> = const { Cell::new(None) });
 /// What one interceptor has asked for. It takes effect when that passes the call on.
 #[derive(Default)]
 pub(crate) struct Wishes {
-    /// The request's body, once it has been read from or replaced.
-    pub(super) read: Option<SyncWrapper<Buffered<Body>>>,
+    /// The request's body, once it has been read from or replaced. Only a stub's has a handle.
+    pub(super) read: Option<SyncWrapper<(Buffered<Body>, Handle)>>,
     pub(crate) checks: Checks,
     pub(crate) request_taps: Taps,
     pub(crate) response: ResponseHooks,
@@ -111,8 +112,9 @@ impl Call {
     /// Takes all but an answer, which goes on to the terminal.
     pub(crate) fn take_wishes(&mut self) -> Wishes {
         let mut wishes = *self.0.wishes.take().unwrap_or_default();
-        if let Some(read) = wishes.read.take() {
-            *self.body_mut() = Body::new(read.into_inner());
+        if let Some((read, mut handle)) = wishes.read.take().map(SyncWrapper::into_inner) {
+            handle.0.take_if(|_| self.extensions().get::<GrpcMethod<'static>>().is_none());
+            *self.body_mut() = handle.around(read);
         }
         if let Some(answer) = wishes.answer.take() {
             self.wishes().answer = Some(answer);

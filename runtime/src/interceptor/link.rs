@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::stage::{Returned, Stage, Stages};
 use super::{Call, Course, Outcome};
-use crate::rt::Local;
+use crate::rt::{Home, Local};
 
 /// A link without its lifetime, as `next` holds it.
 pub(super) trait Inward: Sync {
@@ -17,6 +17,7 @@ pub(super) trait Inward: Sync {
     fn poll_outcome(&self, call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome>;
     /// `next.run` was dropped before it had its outcome.
     fn abandon(&self);
+    fn home(&self) -> &Home;
 }
 
 pub(crate) struct Link<'a> {
@@ -155,6 +156,10 @@ impl Inward for Link<'_> {
             }
         }
         progress
+    }
+
+    fn home(&self) -> &Home {
+        self.course.centre.home()
     }
 
     fn abandon(&self) {

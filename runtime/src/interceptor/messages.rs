@@ -11,7 +11,7 @@ use tonic::body::Body;
 use super::{Call, Shape};
 use crate::contain::contain;
 use crate::wire::framing::{self, Message, Reassembler};
-use crate::wire::{Buffered, Decoding, Frames, Rest};
+use crate::wire::{Buffered, Decoding, Frames, Handle, Rest};
 
 type Check = Box<dyn FnMut(Message<'_>) -> Result<(), Status> + Send + Sync>;
 
@@ -30,20 +30,23 @@ impl Call {
     /// ```
     pub async fn request<T: prost::Message + Default + 'static>(&mut self) -> Result<T, Status> {
         let several = || Status::internal("`Call::request` needs a method with one request");
-        if matches!(self.facts().traits.shape, Some(Shape::ClientStreaming | Shape::Duplex)) {
+        if self.streams_requests() {
             return Err(several());
         }
         let decoding = self.decoding();
-        let body = mem::take(self.body_mut());
-        // Kept on the call, so that nothing is lost if this future is dropped.
-        let read = self.wishes().read.get_or_insert_with(|| Buffered::new(body).into()).get_mut();
+        let (read, handle) = self.read();
         let mut framing = read.frames.framing();
         loop {
             decoding.check_length(framing.latest_length())?;
             if framing.is_past_one_message() {
                 return Err(several());
             }
-            if poll_fn(|cx| read.poll_framed(cx, &mut framing)).await.is_none() {
+            if poll_fn(|cx| {
+                read.poll_more(cx, &mut handle.0).map(|it| it.map(|frame| framing.feed(frame)))
+            })
+            .await
+            .is_none()
+            {
                 break;
             }
         }
@@ -59,13 +62,13 @@ impl Call {
 
     /// Sends `message`, uncompressed, in place of all that the request had.
     pub fn set_request(&mut self, message: &impl prost::Message) {
-        let body = match framing::frame(&message.encode_to_vec(), false) {
-            Ok(frame) => Buffered::ended(Frames::one(frame), Ok(None)),
-            Err(too_large) => Buffered::ended(Frames::default(), Err(too_large)),
-        };
         self.metadata_mut().as_mut().remove(CONTENT_LENGTH);
-        *self.body_mut() = Body::empty();
-        self.wishes().read = Some(body.into());
+        let (is_stream, (body, handle)) = (self.streams_requests(), self.read());
+        let frame = framing::frame(&message.encode_to_vec(), false);
+        body.frames = frame.clone().map(Frames::one).unwrap_or_default();
+        body.end(frame.map(|_| None), &mut handle.0);
+        // Watching a stream for its handle would drain it.
+        handle.0.take_if(|_| is_stream);
     }
 
     /// Holds each request message back until `check` has passed it. An error ends the call with
@@ -107,6 +110,19 @@ impl Call {
     /// or check. The default is 4 MiB, as tonic's is.
     pub fn set_max_message_size(&mut self, bytes: usize) {
         self.0.max_message_size = bytes;
+    }
+
+    fn streams_requests(&self) -> bool {
+        matches!(self.facts().traits.shape, Some(Shape::ClientStreaming | Shape::Duplex))
+    }
+
+    /// It is kept on the call, so that nothing is lost if a future that reads it is dropped.
+    fn read(&mut self) -> &mut (Buffered<Body>, Handle) {
+        let body = mem::take(self.body_mut());
+        self.wishes()
+            .read
+            .get_or_insert_with(|| (Buffered::new(body), Handle::default()).into())
+            .get_mut()
     }
 
     pub(crate) fn decoding(&self) -> Decoding {

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 
 use super::{Call, Inward, Outcome};
+use crate::rt::Home;
 
 /// Continues a call. Using it consumes it, so it cannot run twice:
 ///
@@ -60,6 +61,11 @@ impl<'a> Next<'a> {
     ) -> impl Future<Output = Outcome> + Send + 'a {
         call.wishes().answer = Some(message.into());
         self.run(call)
+    }
+
+    /// Where a stock interceptor's timer runs, if the call is polled outside any runtime.
+    pub(crate) fn home(&self) -> &'a Home {
+        self.0.home()
     }
 }
 

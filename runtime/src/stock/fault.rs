@@ -1,10 +1,12 @@
 //! Delays and failures on purpose, for a game day.
 
+use std::future::pending;
 use std::time::Duration;
 
 use serde::Deserialize;
 use tonic::{Code, Status};
 
+use crate::engine::before;
 use crate::error::{Error, positive, require};
 use crate::interceptor::{Call, Interceptor, Next, Outcome};
 use crate::rt;
@@ -73,7 +75,7 @@ impl Interceptor for Fault {
     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
         if rt::random() < self.0.share {
             if let Some(delay) = self.0.delay {
-                tokio::time::sleep(delay).await;
+                before(rt::now().checked_add(delay), next.home(), pending::<()>()).await;
             }
             if let Some(Failure(code)) = self.0.status {
                 return Err(Status::new(code, "injected by the `fault` interceptor"));
@@ -97,7 +99,7 @@ impl TryFrom<String> for Failure {
 
     fn try_from(name: String) -> Result<Self, Error> {
         let failures = || (Code::Cancelled as i32..=Code::Unauthenticated as i32).map(Code::from);
-        let code = failures().find(|code| status::name(*code).eq_ignore_ascii_case(&name));
+        let code = failures().find(|code| status::is_named(*code, &name));
         code.map(Self).ok_or_else(|| Error::Invalid {
             field: "status",
             allowed: format!("one of {}", Vec::from_iter(failures().map(status::name)).join(", ")),

@@ -111,6 +111,10 @@ impl OpenCalls {
         self.count.fetch_sub(1, Ordering::Relaxed);
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.count.load(Ordering::Relaxed) & !AWAITED == 0
+    }
+
     /// Returns once a call is open, or has been since this was called.
     pub(super) async fn any(&self) {
         // Calls that came and went while the last wait was ending may have left a notification.

@@ -86,17 +86,21 @@ impl Announced {
     }
 
     fn note_go_away(&self, payload: &[u8]) {
-        let Some((&[_, _, _, _, code @ ..], note)) = payload.split_first_chunk::<8>() else {
+        let Some((&[a, b, c, d, code @ ..], note)) = payload.split_first_chunk::<8>() else {
             return;
         };
         let note = String::from_utf8_lossy(note).into_owned();
-        *lock(&self.go_away) = Some(GoAway { reason: u32::from_be_bytes(code).into(), note });
+        // The first bit of a stream's id is reserved.
+        let (last_stream, reason) =
+            (u32::from_be_bytes([a & 0x7f, b, c, d]), u32::from_be_bytes(code).into());
+        *lock(&self.go_away) = Some(GoAway { last_stream, reason, note });
         self.is_going_away.store(true, Ordering::Relaxed);
     }
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct GoAway {
+    pub(super) last_stream: u32,
     reason: Reason,
     note: String,
 }

@@ -51,6 +51,11 @@ impl Frames {
     }
 
     #[inline]
+    pub(crate) fn last(&self) -> Option<&Bytes> {
+        self.later.as_ref().and_then(|later| later.back()).or(self.first.as_ref())
+    }
+
+    #[inline]
     pub(crate) fn has_several(&self) -> bool {
         self.later.as_ref().is_some_and(|later| !later.is_empty())
     }
@@ -153,17 +158,30 @@ impl<B> Buffered<B> {
 }
 
 impl<B: Messages> Buffered<B> {
-    /// Buffers one more frame and returns it, or `None` at the end of the body.
+    /// Buffers one more frame and returns it, or `None` at the end of the body, which then moves
+    /// to `spent`.
     #[inline]
-    fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Option<&Bytes>> {
+    pub(crate) fn poll_more(
+        &mut self,
+        cx: &mut Context<'_>,
+        spent: &mut Option<B>,
+    ) -> Poll<Option<&Bytes>> {
         let Rest::Open(body) = &mut self.rest else { return Poll::Ready(None) };
         Poll::Ready(match ready!(poll_item(body, cx)) {
             Item::Data(data) => Some(self.frames.push(data)),
             Item::End(end) => {
-                self.rest = Rest::Ended(end);
+                self.end(end, spent);
                 None
             }
         })
+    }
+
+    /// Ends it. A body that was still open moves to `spent`.
+    #[inline]
+    pub(crate) fn end(&mut self, end: End, spent: &mut Option<B>) {
+        if let Rest::Open(body) = mem::replace(&mut self.rest, Rest::Ended(end)) {
+            *spent = Some(body);
+        }
     }
 
     /// Buffers one more frame, shows it to `framing`, and returns its length.
@@ -172,13 +190,15 @@ impl<B: Messages> Buffered<B> {
         cx: &mut Context<'_>,
         framing: &mut Framing,
     ) -> Poll<Option<usize>> {
-        let frame = ready!(self.poll_more(cx)).inspect(|frame| _ = framing.feed(frame));
+        let frame = ready!(self.poll_more(cx, &mut None)).inspect(|frame| _ = framing.feed(frame));
         Poll::Ready(frame.map(Bytes::len))
     }
 
     /// Reads, without waiting, just far enough to find the end of a body of one frame.
     pub(crate) fn read_ahead(&mut self, cx: &mut Context<'_>) {
-        while !self.frames.has_several() && matches!(self.poll_more(cx), Poll::Ready(Some(_))) {}
+        while !self.frames.has_several()
+            && matches!(self.poll_more(cx, &mut None), Poll::Ready(Some(_)))
+        {}
     }
 }
 

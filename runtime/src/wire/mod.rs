@@ -3,9 +3,11 @@
 mod buffered;
 mod decoding;
 pub(crate) mod framing;
+mod handle;
 pub(crate) mod headers;
 pub(crate) mod pushback;
 pub(crate) mod reply;
+pub(crate) mod spelling;
 pub(crate) mod status;
 pub(crate) mod timeout;
 
@@ -13,3 +15,4 @@ pub use self::buffered::Messages;
 pub(crate) use self::buffered::{Buffered, End, Frames, Item, Rest, poll_item};
 pub(crate) use self::decoding::{DEFAULT_LIMIT, Decoding};
 pub use self::framing::Framing;
+pub(crate) use self::handle::Handle;

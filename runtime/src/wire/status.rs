@@ -13,6 +13,7 @@ use tonic::{Code, Status};
 
 use super::buffered::End;
 use super::headers::{GRPC, drop_http_framing, find};
+use super::spelling::is_spelt;
 use crate::BoxError;
 
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -203,6 +204,11 @@ pub(crate) fn name(code: Code) -> &'static str {
         Code::DataLoss => "DATA_LOSS",
         Code::Unauthenticated => "UNAUTHENTICATED",
     }
+}
+
+/// Whether `text` is a spelling of `code`'s name.
+pub(crate) fn is_named(code: Code, text: &str) -> bool {
+    is_spelt(text, name(code)) || (code == Code::Cancelled && is_spelt(text, "canceled"))
 }
 
 /// A status in a few words, for use inside another's message.

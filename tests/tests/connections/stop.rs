@@ -135,3 +135,19 @@ async fn send(mut client: h2::client::SendRequest<Bytes>, after: u64, message: B
     assert_eq!(body.trailers().await.unwrap().unwrap()["grpc-status"], "0");
     true
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_end_of_a_connections_grace_is_named_to_the_client_and_to_interceptors() {
+    let (link, journal) = (Link::default(), retune_tests::Journal::default());
+    let _server = link.serve(|server| {
+        let server = server.max_connection_age(secs(10)).max_connection_age_grace(secs(1));
+        server.interceptors(journal.chain("A"))
+    });
+    let (_sender, mut replies) = retune_tests::open_chat(&link.channel()).await;
+    crate::assert_fails(
+        replies.message().await,
+        tonic::Code::Unavailable,
+        "`max_connection_age_grace`",
+    );
+    journal.expect("A A:Unavailable").await;
+}

@@ -5,8 +5,10 @@ use std::convert::Infallible;
 use futures_util::future::{join_all, poll_immediate};
 use futures_util::{TryStreamExt, stream};
 use http_body_util::BodyExt;
-use retune::{Channel, ServerBuilder, Shape};
-use retune_tests::{EchoClient, HOLD, Note, Service, call, idle, millis, note, open_chat, secs};
+use retune::{Channel, Http2, ServerBuilder, Shape};
+use retune_tests::{
+    EchoClient, HOLD, Journal, Note, Service, call, idle, millis, note, open_chat, secs,
+};
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tonic::body::Body;
@@ -199,4 +201,41 @@ async fn across_threads_each_stream_arrives_in_order_or_is_shed() {
         }
     }
     put(&channels[0], 1 << 20, secs(120)).await.unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_is_dropped_unread_gives_back_its_share_of_the_connections_window() {
+    let drops_it_later = service_fn(|request: http::Request<Body>| async move {
+        sleep(secs(1)).await;
+        drop(request);
+        std::future::pending::<Result<http::Response<Body>, Infallible>>().await
+    });
+    // One that fills its window, and many that each come whole.
+    for (calls, bytes) in [(1, 2 << 20), (1_100, 1_000)] {
+        let (link, http2) =
+            (Link::default(), Http2 { connection_window: 1 << 20, ..Http2::default() });
+        let (_server, _) = link.serve(|server| server.http2(http2).add_routes(drops_it_later));
+        let channel = link.channel();
+        for _ in 0..calls {
+            let body = http_body_util::Full::new(bytes::Bytes::from(vec![0; bytes]));
+            let request =
+                grpc_request("/deaf.Deaf/Send").body(Body::new(body.map_err(|_| Status::ok(""))));
+            tokio::spawn(channel.clone().oneshot(request.unwrap()));
+        }
+        sleep(secs(3)).await;
+        put(&channel, 900_000, secs(1)).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_servers_interceptors_get_the_status_of_a_call_that_it_sheds() {
+    let (link, journal) = (Link::default(), Journal::default());
+    let (_server, service) = link.serve(|server| {
+        limit_to(1)(server).max_unread_bytes(4 << 20).interceptors(journal.chain("A"))
+    });
+    let channel = link.channel();
+    occupy(&service, &channel).await;
+    let queued = queue(&[channel], 75, 60_000).await;
+    let (shed, seen) = (queued.iter().filter(|call| call.is_finished()).count(), journal.take());
+    assert!(shed > 0 && seen.matches("A:ResourceExhausted").count() == shed, "{seen}");
 }

@@ -34,6 +34,18 @@ async fn fault_takes_a_whole_share_and_a_code_in_any_case() {
     );
 }
 
+#[tokio::test(start_paused = true)]
+async fn fault_reads_a_code_as_the_rest_of_a_document_does() {
+    let late = Code::DeadlineExceeded;
+    for (name, code) in
+        [("deadline-exceeded", late), ("DeadlineExceeded", late), ("CANCELED", Code::Cancelled)]
+    {
+        let fault = chain("fault", &format!("{{ share = 1, status = '{name}' }}")).unwrap();
+        let rig = Rig::with(|it| it, |it| it.interceptors(fault));
+        assert_eq!(rig.get().await.unwrap_err().code(), code);
+    }
+}
+
 #[test]
 fn bad_settings_are_rejected_with_their_place() {
     for (name, settings, reason) in [

@@ -1,6 +1,7 @@
 //! Generations, interceptors, retry, deadlines and stop, through the public API.
 
 mod attempts;
+mod cancellation;
 mod chains;
 mod churn;
 mod context;

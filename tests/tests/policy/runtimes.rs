@@ -1,15 +1,13 @@
 //! Calls and stops that meet more than one runtime, or lose their future.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures_util::FutureExt;
-use retune::{Chain, Channel, ClientLayer, Shape, from_fn};
-use retune_tests::{
-    Checkpoint, EchoClient, Rig, Side, idle, methods, note, on_both_sides, open_chat, secs,
-};
+use retune::{Chain, ClientLayer, Shape, from_fn};
+use retune_tests::{Checkpoint, EchoClient, Rig, Side, idle, note, on_both_sides, open_chat, secs};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::Instant;
-use tonic::{Code, Request};
+use tonic::Code;
 use tower::Layer;
 
 on_both_sides!(a_stop_that_is_dropped_halfway_still_ends_calls_at_the_grace);
@@ -105,36 +103,11 @@ fn a_layer_built_on_no_runtime_or_on_one_that_has_ended_takes_the_next_calls() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_cancellation_handle_ends_a_retried_call_that_has_not_been_sent() {
-    let pass = || Chain::new().with(from_fn("pass", |call, next| Box::pin(next.run(call))));
-    let hedged = retune::Retry::Hedged(Default::default());
-    for (retry, around_attempts) in
-        [(crate::steady(3), Chain::new()), (crate::steady(3), pass()), (hedged, Chain::new())]
-    {
-        let dials = Arc::new(Mutex::new(Vec::new()));
-        let pending = Arc::clone(&dials);
-        let connector = move |_| {
-            let (connect, connected) = tokio::sync::oneshot::channel::<tokio::io::DuplexStream>();
-            pending.lock().unwrap().push(connect);
-            connected.map(|io| io.map_err(std::io::Error::other))
-        };
-        let channel = Channel::builder("a:1").methods(methods()).retry(retry).connector(connector);
-        let channel = channel.attempt_interceptors(around_attempts).build().unwrap();
-        let (mut request, start) = (Request::new(note("hello")), Instant::now());
-        let (handle, mut client) =
-            (request.cancellation_handle(), EchoClient::new(channel.clone()));
-        let (result, ()) = tokio::join!(client.get(request), idle().map(|()| handle.cancel()));
-        assert_eq!((result.unwrap_err().code(), start.elapsed().as_millis()), (Code::Cancelled, 1));
-        retune_tests::until(|| channel.control().in_flight() == 0).await;
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_cancellation_handle_ends_a_backoff() {
-    let rig = crate::failing(crate::always(2, 60_000));
-    let (mut request, mut client) = (Request::new(note("hello")), rig.client());
-    let handle = request.cancellation_handle();
-    let (result, ()) = tokio::join!(client.get(request), idle().map(|()| handle.cancel()));
-    assert_eq!((result.unwrap_err().code(), rig.service.arrivals().len()), (Code::Cancelled, 1));
+#[test]
+fn the_stock_fault_delays_a_call_that_is_made_outside_any_runtime() {
+    let home = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let rig = home.block_on(async { Rig::new() });
+    let fault = retune::stock::Fault::delay(1.0, retune_tests::millis(1)).unwrap();
+    rig.set_interceptors(Side::Client, Chain::new().with(fault)).unwrap();
+    block_on_no_runtime(rig.get()).unwrap();
 }

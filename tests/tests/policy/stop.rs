@@ -102,3 +102,22 @@ async fn stopping_twice_is_harmless(side: Side) {
     idle().await;
     assert_eq!(rig.journal.take(), "A A:Unavailable");
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_cut_reaches_an_interceptor_that_has_given_up_on_a_waiting_call() {
+    let lingering = retune::from_fn("lingering", |call, next| {
+        Box::pin(async move {
+            tokio::time::timeout(secs(1), next.run(call)).await.unwrap_err();
+            std::future::pending().await
+        })
+    });
+    let unanswered = |_| std::future::pending::<std::io::Result<tokio::io::DuplexStream>>();
+    let channel = retune::Channel::builder("a:1").connector(unanswered);
+    let channel = channel.interceptors(retune::Chain::new().with(lingering)).build().unwrap();
+    let waiting =
+        tokio::spawn(retune_tests::call(channel.clone(), Shape::Unary, Default::default()));
+    tokio::time::sleep(secs(2)).await;
+    tokio::spawn(async move { channel.stop(secs(1)).await });
+    let ended = tokio::time::timeout(secs(2), waiting).await.unwrap().unwrap();
+    assert_eq!(ended.unwrap_err().code(), Code::Unavailable);
+}

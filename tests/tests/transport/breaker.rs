@@ -1,9 +1,11 @@
 //! The per-endpoint circuit breaker.
 
-use retune::{Channel, CircuitBreaker, Retry};
-use retune_tests::{idle, secs};
+use futures_util::{StreamExt, stream};
+use retune::{Balancer, Channel, ChannelBuilder, CircuitBreaker, Retry};
+use retune_tests::{EchoClient, Note, idle, secs};
 use tokio::time::sleep;
-use tonic::Status;
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Code, Request, Status};
 
 use crate::network::Network;
 use crate::node::{Node, failures_in};
@@ -84,4 +86,28 @@ async fn of_many_calls_at_once_exactly_one_is_the_trial() {
     sleep(secs(10)).await;
     futures_util::future::join_all((0..100).map(|_| failures_in(1, channel))).await;
     assert_eq!(bad.hits(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_caller_does_to_its_own_stream_counts_neither_way() {
+    let network = Network::default();
+    let nodes = ["a", "b"].map(|host| network.serve(host));
+    let settings =
+        |it: ChannelBuilder| it.balancer(Balancer::PickFirst).circuit_breaker(Default::default());
+    let channel = network.connected(&["a", "b"], settings).await;
+    let failures = || channel.control().report().endpoints[0].failures;
+    let (sender, notes) = tokio::sync::mpsc::unbounded_channel::<()>();
+    let panicking = UnboundedReceiverStream::new(notes).map(|()| -> Note { panic!("a bug") });
+    let mut cancellable = Request::new(stream::pending::<Note>());
+    let (handle, mut client) =
+        (cancellable.cancellation_handle(), EchoClient::new(channel.clone()));
+    let mut broken = client.chat(panicking).await.unwrap().into_inner();
+    let mut cancelled = client.chat(cancellable).await.unwrap().into_inner();
+
+    nodes[0].service.fail_with(Status::internal(""));
+    assert_eq!((failures_in(2, &channel).await, failures()), (2, 2));
+    sender.send(()).unwrap();
+    assert_eq!((broken.message().await.unwrap_err().code(), failures()), (Code::Internal, 2));
+    handle.cancel();
+    assert_eq!((cancelled.message().await.unwrap_err().code(), failures()), (Code::Cancelled, 2));
 }

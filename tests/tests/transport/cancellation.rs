@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Request};
 
+use crate::frames::HandWritten;
 use crate::network::Network;
 use crate::node::{assert_fails, put, put_request};
 
@@ -81,5 +82,30 @@ async fn a_request_stream_that_panics_at_its_first_poll_fails_only_its_call() {
         let outcome = EchoClient::new(channel.clone()).upload(notes).await;
         assert_fails(outcome, Code::Internal, "panicked");
         put(&channel).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_cancelled_while_it_waits_for_its_resend_is_never_sent_again() {
+    for messages in [1, 3] {
+        let network = Network::default();
+        let mut accepted = network.listen("a");
+        let channel = network.builder("a:1").wait_for_ready(true).build().unwrap();
+        let mut request = Request::new(stream::iter(vec![note(&"x".repeat(40_000)); messages]));
+        let (handle, mut client) =
+            (request.cancellation_handle(), EchoClient::new(channel.clone()));
+        // It finds its connection there, and so does not wait before it is first sent.
+        let (mut server, _) = tokio::join!(
+            async { HandWritten::accept(accepted.recv().await.unwrap()).await },
+            channel.connect()
+        );
+        drop(accepted);
+        let (outcome, ()) = tokio::join!(timeout(secs(2), client.upload(request)), async {
+            server.next_request().await;
+            server.go_away(0).await;
+            sleep(secs(1)).await;
+            handle.cancel();
+        });
+        assert_fails(outcome.unwrap(), Code::Cancelled, "");
     }
 }

@@ -73,3 +73,29 @@ async fn no_wake_is_lost_when_many_threads_compete_for_few_streams() {
     }
     assert_eq!(nodes[0].hits() + nodes[1].hits(), 3_200);
 }
+
+#[tokio::test(start_paused = true)]
+async fn further_connections_close_once_they_are_idle_and_open_again_when_needed() {
+    let network = Network::default();
+    let _node = network.serve_with("a", |server| server.max_concurrent_streams(1));
+    let channel = network.channel("a:1");
+    let connections = || channel.control().report().endpoints[0].connections;
+    for round in 1..=2 {
+        let mut chats = Vec::new();
+        for _ in 0..4 {
+            chats.push(timeout(millis(1), open_chat(&channel)).await.unwrap());
+        }
+        let (sender, mut replies) = chats.pop().unwrap();
+        drop(chats);
+        sleep(secs(59)).await;
+        assert_eq!(connections(), 4);
+        sleep(secs(62)).await;
+        assert_eq!(connections(), 2);
+
+        sender.send(note("still open")).unwrap();
+        assert_eq!(replies.message().await.unwrap(), Some(note("still open")));
+        drop((sender, replies));
+        sleep(secs(600)).await;
+        assert_eq!((connections(), network.dials("a").len()), (1, 1 + 3 * round));
+    }
+}

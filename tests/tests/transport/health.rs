@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use retune::{Channel, EndpointState, Shape, WaitForReady};
-use retune_tests::{idle, millis, note, raw, secs};
+use retune_tests::{idle, millis, note, open_chat, raw, secs};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Request};
 use tonic_health::ServingStatus::{self, NotServing, Serving};
@@ -199,4 +199,27 @@ async fn a_health_service_that_misbehaves_is_named_and_not_asked_in_a_loop() {
         sleep(secs(60)).await;
         assert!(watches.load(Ordering::Relaxed) < 20);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unhealthy_endpoint_stays_so_when_only_a_full_connection_is_left_to_ask() {
+    let network = Network::default();
+    let (reporter, health) = health_reporter();
+    reporter.set_service_status("echo", Serving).await;
+    let node = network.serve_with("a", |server| {
+        server.add_service(health).max_concurrent_streams(2).max_connection_age(secs(100))
+    });
+    let (a, channel) = (Checked { node, reporter }, checking(&network, "a:1"));
+    // The watch is on the first connection, which reaches its age long before the second.
+    channel.connect().await.unwrap();
+    sleep(secs(50)).await;
+    let _chats = [open_chat(&channel).await, open_chat(&channel).await, open_chat(&channel).await];
+    a.say(NotServing).await;
+    for _ in 0..70 {
+        sleep(secs(1)).await;
+        assert_fails(put(&channel).await, Code::Unavailable, "NOT_SERVING");
+    }
+    idle().await;
+    a.say(Serving).await;
+    put(&channel).await.unwrap();
 }

@@ -194,7 +194,7 @@ async fn a_refused_request_is_offered_to_each_other_connection() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_request_that_every_new_connection_refuses_ends() {
+async fn a_request_that_every_new_connection_refuses_ends_and_the_dials_are_paced() {
     let network = Network::default();
     let mut accepted = network.listen("a");
     tokio::spawn(async move {
@@ -206,7 +206,18 @@ async fn a_request_that_every_new_connection_refuses_ends() {
             open.push(server);
         }
     });
-    assert_fails(put(&network.channel("a:1")).await, Code::Unavailable, "refused 32 times");
+    let channel = network.channel("a:1");
+    assert_fails(put(&channel).await, Code::Unavailable, "it closes each connection");
+    assert_eq!(network.dials("a").len(), 3);
+    for _ in 0..1_000 {
+        put(&channel).await.unwrap_err();
+        tokio::time::sleep(millis(10)).await;
+    }
+    assert!(network.dials("a").len() < 30, "{} dials in 10 s", network.dials("a").len());
+
+    let mut waiting = tonic::Request::new(note(""));
+    waiting.extensions_mut().insert(retune::WaitForReady(true));
+    assert_fails(put_request(&channel, waiting).await, Code::Unavailable, "refused 32 times");
 }
 
 #[tokio::test(start_paused = true)]

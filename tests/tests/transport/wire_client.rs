@@ -4,8 +4,8 @@ use bytes::Bytes;
 use h2::Reason;
 use h2::server::SendResponse;
 use http::{HeaderMap, Response};
-use retune::{Chain, Shape};
-use retune_tests::{Journal, Note, call, idle, note, raw};
+use retune::{Chain, Retry, Shape};
+use retune_tests::{EchoClient, Journal, Note, call, idle, note, raw};
 use tonic::{Code, Status};
 
 use crate::network::Network;
@@ -178,4 +178,28 @@ async fn an_http_error_with_grpcs_content_type_stands_if_no_status_follows() {
         stream.send_trailers(raw::fields(&[("tag", "x")])).unwrap();
     });
     assert_fails(later.await, Code::Unavailable, "HTTP status 503");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_call_keeps_the_headers_that_came_before_its_status() {
+    let pass = || Chain::new().with(crate::node::Pass);
+    for (retry, around_call, around_attempts) in [
+        (Retry::Disabled, Chain::new(), Chain::new()),
+        (Retry::Disabled, pass(), Chain::new()),
+        (Retry::BuiltIn(Default::default()), Chain::new(), Chain::new()),
+        (Retry::BuiltIn(Default::default()), pass(), pass()),
+    ] {
+        let channel = raw::channel(|_request, mut respond| async move {
+            let mut head = http::Response::new(());
+            *head.headers_mut() =
+                raw::fields(&[("content-type", "application/grpc"), ("x-request-id", "7")]);
+            let mut stream = respond.send_response(head, false).unwrap();
+            stream.send_trailers(raw::fields(&[("grpc-status", "14")])).unwrap();
+        });
+        let channel = channel.methods(retune_tests::methods()).retry(retry);
+        let channel = channel.interceptors(around_call).attempt_interceptors(around_attempts);
+        let status = EchoClient::new(channel.build().unwrap()).get(note("")).await.unwrap_err();
+        assert_eq!(status.code(), Code::Unavailable);
+        assert_eq!(status.metadata().get("x-request-id").unwrap(), "7");
+    }
 }

@@ -12,6 +12,7 @@ use serde::de::{
     Visitor,
 };
 
+use super::key::Key;
 use super::tree::{Node, Value};
 use super::{Fault, duration};
 
@@ -158,7 +159,7 @@ impl<'de> MapAccess<'de> for Entries<'de> {
     ) -> Result<Option<S::Value>, Fault> {
         let Some((key, value)) = self.rest.next() else { return Ok(None) };
         self.value = Some(value);
-        let key = seed.deserialize(BorrowedStrDeserializer::<Fault>::new(key));
+        let key = seed.deserialize(Key(key));
         key.map(Some).map_err(|fault| fault.or_at(value.offset))
     }
 

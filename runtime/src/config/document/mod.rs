@@ -3,12 +3,12 @@
 mod decode;
 mod duration;
 mod fault;
+mod key;
 mod spelling;
 mod syntax;
 mod tree;
 
 pub(super) use self::fault::Fault;
-pub(super) use self::spelling::is_spelt;
 pub(super) use self::tree::{ABSENT, Node, Value};
 use super::{Error, MAX_DOCUMENT_BYTES, Place};
 

@@ -1,4 +1,4 @@
-//! Fixed words, which are read in any letter case and with any of `-`, `_` or a space.
+//! The fixed words of a document, in any of their spellings.
 
 use std::time::Duration;
 
@@ -7,15 +7,8 @@ use tonic::Code;
 use super::Fault;
 use super::tree::{Node, Value};
 use crate::Codes;
+use crate::wire::spelling::is_spelt;
 use crate::wire::status;
-
-/// Whether `text` is a spelling of `word`, as `Built_In` is of `built-in`.
-pub(crate) fn is_spelt(text: &str, word: &str) -> bool {
-    fn letters(text: &str) -> impl Iterator<Item = u8> {
-        text.bytes().filter(|it| !b"-_ ".contains(it)).map(|it| it.to_ascii_lowercase())
-    }
-    letters(text).eq(letters(word))
-}
 
 impl Node {
     pub(crate) fn is_word(&self, word: &str) -> bool {
@@ -47,10 +40,9 @@ impl Node {
 
     fn code(&self) -> Result<Code, Fault> {
         let all = || (0..=Code::Unauthenticated as i32).map(Code::from);
-        let is_named = |code: &Code| {
-            self.is_word(status::name(*code))
-                || self.value == Value::Integer(*code as i128)
-                || (*code == Code::Cancelled && self.is_word("canceled"))
+        let is_named = |code: &Code| match &self.value {
+            Value::Text(text) => status::is_named(*code, text),
+            number => *number == Value::Integer(*code as i128),
         };
         all().find(is_named).ok_or_else(|| {
             let name = self.to_string();

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 
-use crate::config::document::{Fault, Node, Value, is_spelt};
+use crate::config::document::{Fault, Node, Value};
+use crate::wire::spelling::is_spelt;
 
 /// A message. Fields that nobody asks for are ignored.
 #[derive(Clone, Copy)]

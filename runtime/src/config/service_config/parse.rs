@@ -7,8 +7,9 @@ use tonic::Code;
 
 use super::fields::{Fields, number};
 use super::{Entry, NotApplied, ServiceConfig, TOP};
-use crate::config::document::{Fault, Node, is_spelt};
+use crate::config::document::{Fault, Node};
 use crate::policy::{Pattern, check_timeout, service_pattern};
+use crate::wire::spelling::is_spelt;
 use crate::{Balancer, Codes, HedgeOptions, Retry, RetryOptions, Throttle};
 
 /// gRPC's clients treat any more as this many.

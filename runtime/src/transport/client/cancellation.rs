@@ -10,9 +10,10 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use futures_util::task::AtomicWaker;
 use tonic::Status;
+use tonic::body::Body;
 
 use crate::contain::contain;
-use crate::wire::{Buffered, End, Item, Messages, Rest, poll_item};
+use crate::wire::{Buffered, Handle, Rest};
 
 /// After this many frames, the wake that offers the next is ignored, which keeps the back-pressure
 /// on a busy stream. A stream that is not polled wakes nobody again, so a second wake is the handle's.
@@ -21,8 +22,6 @@ const MAX_FRAMES: u32 = 32;
 pub(super) struct Cancellation {
     wakes: Arc<Wakes>,
     frames: u32,
-    /// How the body ended. It is kept open until [`finish`](Self::finish), for its handle's sake.
-    end: Option<End>,
 }
 
 struct Wakes {
@@ -41,51 +40,36 @@ impl Wake for Wakes {
 impl Cancellation {
     pub(super) fn new() -> Self {
         let wakes = Arc::new(Wakes { count: AtomicU32::new(1), task: AtomicWaker::new() });
-        Self { wakes, frames: 0, end: None }
+        Self { wakes, frames: 0 }
+    }
+
+    /// The request is about to be sent, so the next check heeds any wake.
+    pub(super) fn lift_back_pressure(&mut self) {
+        self.frames = 0;
     }
 
     /// Fails if the request has been cancelled, or its stream has failed. Otherwise the task is
-    /// woken when that may have changed.
+    /// woken when that may have changed. A body that ends moves to `handle`.
     pub(super) fn check(
         &mut self,
-        body: &mut Buffered<impl Messages>,
-        cx: &Context<'_>,
+        body: &mut Buffered<Body>,
+        handle: &mut Handle,
+        cx: &mut Context<'_>,
     ) -> Result<(), Status> {
         self.wakes.task.register(cx.waker());
-        let needed = if self.frames < MAX_FRAMES || self.end.is_some() { 1 } else { 2 };
-        self.poll_after(needed, body)
-    }
-
-    /// Checks a last time, and leaves `body` ready to be sent.
-    pub(super) fn finish(mut self, body: &mut Buffered<impl Messages>) -> Result<(), Status> {
-        self.poll_after(1, body)?;
-        if let Some(end) = self.end {
-            body.rest = Rest::Ended(end);
+        let needed = if self.frames < MAX_FRAMES { 1 } else { 2 };
+        let take = |count| (count >= needed).then_some(0);
+        if self.wakes.count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok() {
+            let waker = Waker::from(Arc::clone(&self.wakes));
+            let cx = &mut Context::from_waker(&waker);
+            let read = contain("a message stream", || {
+                body.poll_more(cx, &mut handle.0).map(|it| it.is_some())
+            })?;
+            self.frames += u32::from(read == Poll::Ready(true));
         }
-        Ok(())
-    }
-
-    fn poll_after(&mut self, wakes: u32, body: &mut Buffered<impl Messages>) -> Result<(), Status> {
-        let Rest::Open(rest) = &mut body.rest else { return Ok(()) };
-        let take = |count| (count >= wakes).then_some(0);
-        if self.wakes.count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_err() {
-            return Ok(());
+        match &body.rest {
+            Rest::Ended(Err(status)) => Err(status.clone()),
+            _ => handle.check(cx),
         }
-        let waker = Waker::from(Arc::clone(&self.wakes));
-        let item =
-            contain("a message stream", || poll_item(rest, &mut Context::from_waker(&waker)));
-        match item {
-            Ok(Poll::Ready(Item::End(Err(status)))) => return Err(status),
-            // Not every body can be polled past its end.
-            _ if self.end.is_some() => {}
-            Ok(Poll::Ready(Item::End(end))) => self.end = Some(end),
-            Ok(Poll::Ready(Item::Data(data))) => {
-                body.frames.push(data);
-                self.frames += 1;
-            }
-            Ok(Poll::Pending) => {}
-            Err(panic) => return Err(panic),
-        }
-        Ok(())
     }
 }

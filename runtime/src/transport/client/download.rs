@@ -80,18 +80,22 @@ impl Body for Download {
                 if let Some(trailers) = last.as_mut().and_then(Frame::trailers_mut) {
                     lease.slot().fit_metadata(trailers);
                 }
-                Ok(reply::check_closing(*http, last))
+                let last = reply::check_closing(*http, last);
+                lease
+                    .report(|| last.trailers_ref().and_then(status::code).unwrap_or(Code::Unknown));
+                Ok(last)
             }
+            // What fails on this side says nothing of the endpoint.
             Err(Broken::OverBudget(status)) => Err(status),
             Err(Broken::Stream(error)) => {
                 let own_fault = upload.as_ref().and_then(|upload| upload.failure.get().cloned());
-                Err(own_fault.unwrap_or_else(|| lease.slot().status_of(&error)))
+                Err(own_fault.unwrap_or_else(|| {
+                    let status = lease.slot().status_of(&error);
+                    lease.report(|| status.code());
+                    status
+                }))
             }
         };
-        lease.report(|| match &last {
-            Ok(frame) => frame.trailers_ref().and_then(status::code).unwrap_or(Code::Unknown),
-            Err(status) => status.code(),
-        });
         self.0 = None;
         Poll::Ready(Some(last))
     }

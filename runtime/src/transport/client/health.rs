@@ -17,9 +17,11 @@ use super::connection::{Slot, Unopened};
 use super::download::Download;
 use super::lease::Lease;
 use super::link::Link;
+use super::pool::Pool;
 use super::send::end_upload;
 use crate::balance::health::{self, Health};
 use crate::balance::redial::Backoff;
+use crate::balance::roster::EndpointId;
 use crate::wire::framing::{self, Reassembler};
 use crate::wire::{Buffered, End, Frames, Item, headers, poll_item, reply, status};
 
@@ -28,20 +30,21 @@ const REWATCH: Backoff = Backoff::new(Duration::from_millis(100), Duration::from
 /// The server's messages have two bytes. It may not make the channel hold more than this of one.
 const MAX_MESSAGE: usize = 4 << 10;
 
-/// Tells `tell` each change. Its owner drops it when the connection retires, so that it never
+/// Tells the roster each change. Its owner drops it when the connection retires, so that it never
 /// holds up a server's stop.
 pub(super) async fn watch(
     link: &Arc<Link>,
     service: &str,
-    settings: &Settings,
-    tell: impl Fn(Health),
+    pool: &Pool,
+    id: EndpointId,
 ) -> Infallible {
+    let tell = |health| pool.tell(|roster| roster.set_health(id, service, health));
+    let settings = &pool.settings;
     let mut backoff = REWATCH;
     loop {
         let mut slot = link.connection.try_slot();
         if slot.is_none() && !link.connection.is_retired() {
-            // It is serving as many calls as it allows, and cannot be asked until one ends.
-            tell(Health::Serving);
+            pool.tell(|roster| _ = roster.presume_health(id, service));
             slot = link.connection.slot().await;
         }
         let Some(slot) = slot else { break };

@@ -1,8 +1,6 @@
 //! One call's stream, and its part in the endpoint's standing.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use tokio::time::Instant;
 use tonic::Code;
@@ -11,9 +9,7 @@ use super::connection::Slot;
 use super::link::Link;
 use crate::attempt::{Attempt, Overtaken};
 use crate::balance::standing::Claim;
-
-/// Timers are coarse, so a call that is dropped this near its deadline was ended by it.
-const CLOCK_SLACK: Duration = Duration::from_millis(5);
+use crate::interceptor::Deadline;
 
 pub(super) struct Lease {
     slot: Slot,
@@ -53,15 +49,14 @@ impl Lease {
         if let Some(claim) = &mut self.claim {
             claim.sent();
         }
-        if !self.link.was_used.load(Ordering::Relaxed) {
-            self.link.was_used.store(true, Ordering::Relaxed);
-        }
+        self.link.note_request();
     }
 
     /// The response's headers have come. `goes_on` says whether more follows them, and is asked
     /// only if that matters.
     #[inline]
     pub(super) fn answered(&mut self, goes_on: impl FnOnce() -> bool) {
+        self.link.note_answer();
         if let Some(claim) = self.claim.as_mut().filter(|it| it.awaits_result() && goes_on()) {
             claim.answered(&self.link.standing);
         }
@@ -75,6 +70,8 @@ impl Lease {
                 Code::DeadlineExceeded | Code::Cancelled if self.has_timed_out() => {
                     Code::Unavailable
                 }
+                // The server noticed the call's own deadline first. That is only silence.
+                Code::DeadlineExceeded | Code::Cancelled if self.is_overdue() => return,
                 code => code,
             };
             claim.judge(&self.link.standing, code, Instant::now);
@@ -82,7 +79,7 @@ impl Lease {
     }
 
     fn is_overdue(&self) -> bool {
-        self.deadline.is_some_and(|at| Instant::now() + CLOCK_SLACK >= at)
+        Deadline::at(self.deadline).is_due()
     }
 
     #[inline]

@@ -14,8 +14,44 @@ pub(super) struct Link {
     pub(super) number: u64,
     pub(super) connection: Arc<Connection>,
     pub(super) standing: Arc<Standing>,
-    /// It has been sent a call. Relaxed: it only paces redials.
-    pub(super) was_used: AtomicBool,
+    // Relaxed, all: they only pace its redial and its closing.
+    was_sent_to: AtomicBool,
+    has_answered: AtomicBool,
+    /// It has been sent a call since [`Self::has_stayed_idle`] was last asked.
+    is_recent: AtomicBool,
+}
+
+impl Link {
+    pub(super) fn new(number: u64, connection: Arc<Connection>, standing: Arc<Standing>) -> Self {
+        let (was_sent_to, has_answered, is_recent) = Default::default();
+        Self { number, connection, standing, was_sent_to, has_answered, is_recent }
+    }
+
+    #[inline]
+    pub(super) fn note_request(&self) {
+        if !self.is_recent.load(Ordering::Relaxed) {
+            self.is_recent.store(true, Ordering::Relaxed);
+            self.was_sent_to.store(true, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_answer(&self) {
+        if !self.has_answered.load(Ordering::Relaxed) {
+            self.has_answered.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// Whether its server has answered a call, or has said in its GOAWAY that it took one.
+    pub(super) fn was_used(&self) -> bool {
+        self.has_answered.load(Ordering::Relaxed)
+            || self.was_sent_to.load(Ordering::Relaxed) && self.connection.has_left_with_calls()
+    }
+
+    /// Whether it has had no call since this was last asked.
+    pub(super) fn has_stayed_idle(&self) -> bool {
+        !self.is_recent.swap(false, Ordering::Relaxed) && self.connection.is_idle()
+    }
 }
 
 /// An endpoint with its connections, oldest first.

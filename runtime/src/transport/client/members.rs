@@ -5,9 +5,10 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
@@ -17,12 +18,14 @@ use super::resolve::Change;
 use super::target::Endpoint;
 use super::watches::{Watch, Watches};
 use super::{dial, health};
-use crate::balance::health::Health;
 use crate::balance::roster::{EndpointId, Room};
 use crate::balance::standing::Standing;
 
 /// Events are taken this many at a time, so that one publication covers them all.
 const BATCH: usize = 256;
+
+/// A further connection is closed once it has been idle from one such tick to the next.
+const IDLE_TICK: Duration = Duration::from_secs(60);
 
 pub(super) struct Members {
     pool: Arc<Pool>,
@@ -50,6 +53,8 @@ struct Held {
     room: Option<Watch>,
     /// On one of an endpoint's connections.
     health: Option<Watch>,
+    /// On all but an endpoint's first.
+    tick: Option<Watch>,
 }
 
 enum Event {
@@ -58,6 +63,8 @@ enum Event {
     Retired(u64),
     /// The link with this number has a stream free.
     Room(u64),
+    /// It is time to see whether the link with this number is idle.
+    Tick(u64),
 }
 
 impl Member {
@@ -158,15 +165,19 @@ impl Members {
         let Some(service) = self.pool.state().roster.health_check().cloned() else { return };
         let Some(held) = member.links.iter_mut().find(|held| !held.link.connection.is_full())
         else {
-            // It is serving all that it allows. It is asked on the first connection to have room.
-            self.pool.state().roster.set_health(id, &service, Health::Serving);
-            return member.watch_for_room(id, &mut self.events);
+            // It is asked on the first connection to have room. No call would open one to a server
+            // that is unwell.
+            if self.pool.state().roster.presume_health(id, &service) {
+                return member.watch_for_room(id, &mut self.events);
+            }
+            self.pool.wake_driver.notify_one();
+            return self.watch_for_room(id);
         };
         let (pool, link) = (Arc::clone(&self.pool), Arc::clone(&held.link));
-        held.health = Some(self.events.once(async move {
-            let tell = |health| pool.tell(|roster| roster.set_health(id, &service, health));
-            match health::watch(&link, &service, &pool.settings, tell).await {}
-        }));
+        held.health = Some(
+            self.events
+                .once(async move { match health::watch(&link, &service, &pool, id).await {} }),
+        );
     }
 
     /// Tells the roster what has happened to dials and connections. Ready if anything had.
@@ -194,9 +205,10 @@ impl Members {
                     watched.retired().await;
                     (id, Event::Retired(number))
                 });
-                let link = Arc::new(Link { number, connection, standing, was_used: false.into() });
+                let link = Arc::new(Link::new(number, connection, standing));
+                let tick = (!member.links.is_empty()).then(|| self.events.once(tick(id, number)));
                 member.links.reserve_exact(1);
-                member.links.push(Held { link, _end: end, room: None, health: None });
+                member.links.push(Held { link, _end: end, room: None, health: None, tick });
                 // A new flag, which a pick that has yet to see this connection cannot set.
                 member.is_crowded = Arc::default();
                 self.pool.state().roster.connected(id, now);
@@ -205,7 +217,7 @@ impl Members {
             }
             Event::Retired(number) => {
                 let Some(at) = position(number) else { return };
-                let was_used = member.links.remove(at).link.was_used.load(Ordering::Relaxed);
+                let was_used = member.links.remove(at).link.was_used();
                 // The next pick finds out whether those that are left call for another.
                 member.is_crowded = Arc::default();
                 self.pool.state().roster.lost(id, was_used, now);
@@ -218,6 +230,18 @@ impl Members {
                 member.is_crowded.store(false, Ordering::Relaxed);
                 self.pool.state().roster.set_room(id, Room::Free);
                 self.watch_health(id);
+            }
+            Event::Tick(number) => {
+                let Some(at) = position(number).filter(|at| *at > 0) else { return };
+                if !member.links[at].link.has_stayed_idle() {
+                    member.links[at].tick = Some(self.events.once(tick(id, number)));
+                    return;
+                }
+                // A call that has just picked it still finishes there, and then it closes.
+                member.links.remove(at);
+                member.is_crowded = Arc::default();
+                self.pool.state().roster.closed_spare(id);
+                self.has_changed = true;
             }
         }
     }
@@ -237,4 +261,9 @@ impl Members {
         // This cell is never closed, so the publish cannot be refused.
         _ = self.pool.connected.publish(Some(connected.collect()));
     }
+}
+
+async fn tick(id: EndpointId, link: u64) -> (EndpointId, Event) {
+    sleep(IDLE_TICK).await;
+    (id, Event::Tick(link))
 }

@@ -3,7 +3,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::{fmt, mem};
 
 use futures_util::future::BoxFuture;
@@ -22,12 +22,11 @@ use super::pool::Pool;
 use super::resend::{Log, MAX_REFUSALS, Refusals, is_refusal};
 use super::{Transport, WaitForReady};
 use crate::attempt::{Attempt, History, HoldUp};
-use crate::contain::contain;
 use crate::engine::ReplayBudget;
 use crate::transport::inbox::Inbound;
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::headers::{SavedHeaders, drop_http_framing};
-use crate::wire::{Buffered, Rest, reply, status, timeout};
+use crate::wire::{Buffered, Handle, Rest, reply, status, timeout};
 
 /// The future of an attempt's response headers.
 pub struct Sending {
@@ -39,6 +38,8 @@ pub struct Sending {
     headers: Option<HeaderMap>,
     saved: SavedHeaders,
     body: Buffered<Body>,
+    /// Of a body that has ended, in case the request has to wait.
+    handle: Handle,
     refusals: Option<Box<Refusals>>,
     state: State,
 }
@@ -82,6 +83,7 @@ impl Sending {
             saved: SavedHeaders::new(&parts.headers),
             headers: Some(parts.headers),
             body,
+            handle: Handle::default(),
             refusals: None,
             state: State::Unsent,
         }
@@ -102,33 +104,41 @@ impl Sending {
     }
 
     /// Takes a stream if one is free now, and otherwise starts to wait for one.
-    fn pick(&mut self, cx: &mut Context<'_>) -> Result<State, Status> {
+    fn pick(&mut self) -> Result<(), Status> {
         let (pool, Attempt { steering, history, .. }) = (self.pool(), &self.attempt);
         let wish = pool.settings.wish(steering, history.tried);
         let elsewhere =
             |refusals: &Refusals| pool.pick(&wish, |link| !refusals.links.contains(&link.number));
         let lease = self.refusals.as_deref().and_then(elsewhere);
         if let Some(lease) = lease.or_else(|| pool.pick(&wish, |_| true)) {
-            return self.send(lease, cx);
+            return self.send(lease);
         }
         let asked = self.extensions.get::<WaitForReady>().map(|asked| asked.0);
         let waits = asked.or(steering.wait_for_ready).unwrap_or(pool.settings.wait_for_ready);
         let lease = Box::pin(Arc::clone(pool).lease(wish, waits));
         let (cancellation, hold_up) = (Cancellation::new(), pool.hold_up(wish.checks_health));
-        Ok(State::Waiting(Box::new(Waiting { lease, cancellation, hold_up })))
+        self.state = State::Waiting(Box::new(Waiting { lease, cancellation, hold_up }));
+        Ok(())
     }
 
-    fn poll_waiting(&mut self, cx: &mut Context<'_>) -> Poll<Result<State, Status>> {
+    fn poll_waiting(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Status>> {
         let State::Waiting(waiting) = &mut self.state else { unreachable!("it is waiting") };
-        waiting.cancellation.check(&mut self.body, cx)?;
-        let lease = ready!(waiting.lease.as_mut().poll(cx))?;
-        if let State::Waiting(waiting) = mem::replace(&mut self.state, State::Unsent) {
-            waiting.cancellation.finish(&mut self.body)?;
+        let lease = waiting.lease.as_mut().poll(cx);
+        if lease.is_ready() {
+            waiting.cancellation.lift_back_pressure();
         }
-        Poll::Ready(self.send(lease, cx))
+        waiting.cancellation.check(&mut self.body, &mut self.handle, cx)?;
+        let lease = ready!(lease).map_err(|status| match &self.refusals {
+            Some(refusals) => {
+                let message = format!("{}, and then {}", refusals.last.message(), status.message());
+                Status::new(status.code(), message)
+            }
+            None => status,
+        });
+        Poll::Ready(self.send(lease?))
     }
 
-    fn send(&mut self, mut lease: Lease, cx: &mut Context<'_>) -> Result<State, Status> {
+    fn send(&mut self, mut lease: Lease) -> Result<(), Status> {
         let repeats = self.refusals.as_ref().filter(|it| it.links.contains(&lease.link().number));
         if let Some(refusals) = repeats.filter(|_| self.attempt.history.resent) {
             lease.report(|| refusals.last.code());
@@ -139,14 +149,19 @@ impl Sending {
         timeout::stamp(&mut headers, self.attempt.deadline)?;
 
         // Encode first, so that the headers and a unary request leave in one write.
-        contain("a message stream", || self.body.read_ahead(cx))?;
+        if !self.body.has_ended() {
+            self.handle = self.body.read_request(|frames| !frames.has_several());
+        }
         if let Rest::Ended(Err(status)) = &self.body.rest {
             return Err(status.clone());
         }
         let pump = match lease.slot_mut().open(self.path.clone(), headers) {
             Ok(opened) => opened,
             // Nothing was sent, so this may happen any number of times.
-            Err(Unopened::Retired) => return Ok(State::Unsent),
+            Err(Unopened::Retired) => {
+                self.state = State::Unsent;
+                return Ok(());
+            }
             Err(Unopened::Invalid(status)) => return Err(status),
         };
         lease.sent(&self.attempt);
@@ -156,7 +171,8 @@ impl Sending {
             history.resends += 1;
             history.resent |= repeats.is_some();
         }
-        Ok(State::Sent(Sent { pump: Some(pump), log: Some(Log::default()), lease }))
+        self.state = State::Sent(Sent { pump: Some(pump), log: Some(Log::default()), lease });
+        Ok(())
     }
 
     /// Gets ready to send again a request that `lease`'s server has refused, or says why not.
@@ -179,25 +195,27 @@ impl Sending {
             links.push(lease.link().number);
         }
         self.refusals = Some(Box::new(Refusals { count, links, last }));
+        self.handle.check(&mut Context::from_waker(Waker::noop()))?;
         self.body.rewind(log.frames);
         Ok(())
     }
 
+    #[inline(always)]
     fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Result<Response<Download>, Status>> {
         loop {
             let sent = match &mut self.state {
                 State::Sent(sent) => sent,
                 State::Unsent => {
-                    self.state = self.pick(cx)?;
+                    self.pick()?;
                     continue;
                 }
                 State::Waiting(_) => {
-                    self.state = ready!(self.poll_waiting(cx))?;
+                    ready!(self.poll_waiting(cx))?;
                     continue;
                 }
             };
             let budget = &self.transport.pool().replay;
-            sent.poll_upload(&mut self.body, &mut self.attempt, budget, cx)?;
+            sent.poll_upload(&mut self.body, &mut self.handle, &mut self.attempt, budget, cx)?;
             let answer = ready!(sent.lease.slot_mut().poll_response(cx));
             let State::Sent(Sent { pump, log, mut lease }) =
                 mem::replace(&mut self.state, State::Unsent)
@@ -240,6 +258,7 @@ impl Sent {
     fn poll_upload(
         &mut self,
         body: &mut Buffered<Body>,
+        handle: &mut Handle,
         attempt: &mut Attempt,
         budget: &Arc<ReplayBudget>,
         cx: &mut Context<'_>,
@@ -252,8 +271,8 @@ impl Sent {
         };
         let is_whole = !matches!(pumped, Pumped::Closed);
         if is_whole {
-            // A resend must not poll a finished stream again.
-            body.rest = Rest::Ended(Ok(None));
+            // A resend must not read a finished stream again.
+            body.end(Ok(None), &mut handle.0);
         }
         end_upload(pump, pumped)?;
         self.pump = None;

@@ -105,10 +105,26 @@ impl Inbound {
     }
 }
 
+impl Drop for Inbound {
+    #[inline]
+    fn drop(&mut self) {
+        if let Source::Whole(Some(unread), stream, _) = &mut self.0 {
+            release(stream, unread.len());
+        }
+    }
+}
+
+/// Reopens the windows for bytes that have been taken out of h2, which would otherwise keep them
+/// from the whole connection until the call ends.
+#[inline]
+fn release(stream: &mut RecvStream, bytes: usize) {
+    // It fails only on a stream that has closed, which the next read reports.
+    _ = stream.flow_control().release_capacity(bytes);
+}
+
 #[inline]
 fn hand_over(data: Bytes, stream: &mut RecvStream) -> Next {
-    // It fails only on a stream that has closed, which the next read reports.
-    _ = stream.flow_control().release_capacity(data.len());
+    release(stream, data.len());
     Poll::Ready(Ok(Some(Frame::data(data))))
 }
 
@@ -200,11 +216,12 @@ impl Inbox {
     }
 
     fn close(&self, state: &mut State) {
-        self.intake.budget.refund(std::mem::take(&mut state.unread).len());
+        let unread = std::mem::take(&mut state.unread).len();
+        self.intake.budget.refund(unread);
         if std::mem::take(&mut state.is_listed) {
             self.intake.budget.unlist(self);
         }
-        state.stream = None;
+        state.stream.take().into_iter().for_each(|mut stream| release(&mut stream, unread));
     }
 }
 

@@ -9,21 +9,22 @@ use std::time::Duration;
 use h2::Reason;
 use http::Extensions;
 use tokio::io::{AsyncWriteExt, copy, sink};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
+use tonic::Status;
 
 use super::going_away::{AfterGoAway, GoingAway};
 use super::handshake::{Greeted, Http2, greet};
 use super::listener::Socket;
 use super::{Answer, Transport, stream};
 use crate::BoxError;
-use crate::rt::Latch;
 use crate::transport::alarms::Alarms;
 use crate::transport::inbox::{Collector, Inbound};
 use crate::transport::jitter;
 use crate::transport::outbox::{Gathered, Pulse};
 use crate::transport::tap::Announced;
+use crate::wire::status;
 
 /// How long a stopping server waits for a peer at each step: to finish a handshake and, after the
 /// cut, to take the last statuses and to close its own side.
@@ -38,8 +39,8 @@ pub(super) struct Peer<A> {
     pub(super) extensions: Extensions,
     pub(super) announced: Arc<Announced>,
     pub(super) going_away: AfterGoAway,
-    /// Calls must end now, with UNAVAILABLE.
-    pub(super) cut: Latch,
+    /// Calls must end now, with this.
+    pub(super) cut: SetOnce<Status>,
     /// The server has not finished while any of these calls runs.
     _running: TaskTrackerToken,
 }
@@ -69,7 +70,7 @@ async fn try_serve(
         extensions,
         announced,
         going_away: going_away.waiter(),
-        cut: Latch::default(),
+        cut: SetOnce::new(),
         _running: transport.tasks.token(),
     });
     let pulse = outbox.pulse();
@@ -153,7 +154,13 @@ async fn run<A: Answer>(
                     }
                 }
                 Alarm::Cut => {
-                    peer.cut.set();
+                    let aged = "the call outlasted its connection's `max_connection_age_grace`";
+                    let is_stop = transport.cut.is_set();
+                    _ = peer.cut.set(if is_stop {
+                        status::stopped()
+                    } else {
+                        Status::unavailable(aged)
+                    });
                     alarms.set(
                         Alarm::Close("the client did not take its last statuses"),
                         sleep(PATIENCE),

@@ -20,14 +20,15 @@ pub use self::listener::Listener;
 pub(crate) use self::stream::Incoming;
 use super::inbox::Budget;
 use super::{Http2, Keepalive, Tcp};
+use crate::call::Interrupt;
 use crate::error::{Error, positive};
 use crate::rt::Latch;
 use crate::wire::Messages;
 
 /// What the transport gives each request to.
 pub(crate) trait Answer: Send + Sync + 'static {
-    type Body: Messages;
-    type Future: Future<Output = Result<Response<Self::Body>, Status>> + Send;
+    type Body: Messages + Interrupt;
+    type Future: Future<Output = Result<Response<Self::Body>, Status>> + Interrupt + Send;
 
     /// `None` refuses the request untouched, which tells the client that it may send it elsewhere.
     fn answer(&self, request: Request<Incoming>) -> Option<Self::Future>;

@@ -15,6 +15,7 @@ use tonic::Status;
 
 use super::Answer;
 use super::connection::Peer;
+use crate::call::Interrupt;
 use crate::transport::inbox::{Broken, Inbound};
 use crate::transport::metadata::Limit;
 use crate::transport::pump::{Pump, Pumped};
@@ -50,7 +51,7 @@ pub(super) fn serve<A: Answer>(
         request.extensions_mut().clone_from(&peer.extensions);
         let (mut cut, shedding) = (pin!(peer.cut.wait()), request.body().shedding());
         let mut poll_interrupted = |cx: &mut Context<'_>| match cut.as_mut().poll(cx) {
-            Poll::Ready(_) => Poll::Ready(status::stopped()),
+            Poll::Ready(status) => Poll::Ready(status.clone()),
             Poll::Pending => shedding.as_ref().map_or(Poll::Pending, |it| it.poll(cx)),
         };
 
@@ -66,7 +67,10 @@ pub(super) fn serve<A: Answer>(
                     return Poll::Ready(None);
                 }
                 match reply.as_mut().poll(cx) {
-                    Poll::Pending => poll_interrupted(cx).map(|status| Some(Err(status))),
+                    Poll::Pending => poll_interrupted(cx).map(|status| {
+                        reply.interrupt(&status);
+                        Some(Err(status))
+                    }),
                     ready => ready.map(Some),
                 }
             })
@@ -78,7 +82,10 @@ pub(super) fn serve<A: Answer>(
         };
 
         let pumped = poll_fn(|cx| match pump.poll(cx, &mut body, |_| ()) {
-            Poll::Pending => poll_interrupted(cx).map(Pumped::Failed),
+            Poll::Pending => poll_interrupted(cx).map(|status| {
+                body.interrupt(&status);
+                Pumped::Failed(status)
+            }),
             ready => ready,
         });
         let mut trailers = match pumped.await {

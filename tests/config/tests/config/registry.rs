@@ -1,5 +1,6 @@
 //! When factories run, and what happens when they fail.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -177,4 +178,47 @@ async fn a_panicking_destructor_does_not_end_the_source() {
         assert_eq!(chain(&rig), names);
     }
     assert_eq!(logs.lines_with("destructor panicked").len(), 1);
+}
+
+#[test]
+fn a_table_of_settings_may_have_keys_of_any_plain_type() {
+    #[derive(Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+    struct Tenant(String);
+
+    #[derive(Debug, Deserialize, PartialEq, Eq, PartialOrd, Ord)]
+    enum Tier {
+        Gold,
+    }
+
+    #[derive(Debug, Deserialize)]
+    #[expect(dead_code, reason = "they are only shown")]
+    struct Quotas {
+        tenants: BTreeMap<Tenant, u32>,
+        tiers: BTreeMap<Tier, u32>,
+        ports: BTreeMap<u16, u32>,
+        offsets: BTreeMap<i8, u32>,
+        flags: BTreeMap<bool, u32>,
+    }
+
+    let journal = Journal::default();
+    let seen = journal.clone();
+    let registry = Registry::new().interceptor("quota", move |quotas: Quotas| {
+        seen.write(format!("{quotas:?}"));
+        Ok(seen.step("quota"))
+    });
+    let with_port = |port: &str| {
+        let rest = "tenants.7 = 1\ntiers.Gold = 2\noffsets.-1 = 4\nflags.true = 5";
+        let document = listing("quota") + &format!("[settings.quota]\nports.{port} = 3\n{rest}");
+        retune::config::check::<retune::Policy>(&registry, document).map_err(|it| it.to_string())
+    };
+    with_port("443").unwrap();
+    assert_eq!(
+        journal.take(),
+        "Quotas { tenants: {Tenant(\"7\"): 1}, tiers: {Gold: 2}, ports: {443: 3}, offsets: {-1: 4}, \
+         flags: {true: 5} }"
+    );
+    for port in ["https", "70000"] {
+        let error = with_port(port).unwrap_err();
+        assert!(error.starts_with("line 4") && error.contains(port), "{error}");
+    }
 }

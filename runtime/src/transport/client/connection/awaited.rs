@@ -56,7 +56,7 @@ impl Awaited {
         Self { intake: Arc::clone(intake), left: Mutex::default() }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll(&self, expected: &mut Expected, cx: &mut Context<'_>) -> Poll<Answer> {
         let mut response = match mem::take(expected) {
             Expected::Held(response) => response,
@@ -98,7 +98,7 @@ impl Awaited {
         if left.capacity() > 4 * (left.len() + FEW) {
             left.shrink_to_fit();
         }
-        (pending + FEW) * READ_PER_POLL + left.len() * READ_PER_ENTRY
+        (pending + FEW) * READ_PER_POLL + left.capacity() * READ_PER_ENTRY
     }
 
     #[inline]

@@ -85,6 +85,15 @@ impl Connection {
         self.shared.streams.available_permits() == 0
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.shared.calls.is_empty()
+    }
+
+    /// Whether the server has sent a GOAWAY that does not refuse every call.
+    pub(super) fn has_left_with_calls(&self) -> bool {
+        self.shared.announced.go_away().is_some_and(|go_away| go_away.last_stream > 0)
+    }
+
     #[inline]
     pub(super) fn is_retired(&self) -> bool {
         self.shared.retired.initialized()
