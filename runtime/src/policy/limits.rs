@@ -25,9 +25,9 @@ pub struct Limits {
     pub queue: u32,
     /// How long one may wait. The default is until its deadline.
     pub queue_timeout: Option<Duration>,
-    /// How many calls may start each second: 0.001 to 10,000,000.
+    /// How many calls may start or join the queue each second: 0.001 to 10,000,000.
     pub rate: Option<f64>,
-    /// How many may start at once after a lull. It needs `rate`, and the default is a second's worth.
+    /// How many may do so at once after a lull. It needs `rate`, and the default is a second's worth.
     pub burst: Option<u32>,
 }
 

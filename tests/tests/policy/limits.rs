@@ -178,6 +178,23 @@ async fn spent_tokens_stay_spent_through_every_update() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rate_that_is_lowered_under_load_serves_at_once_at_the_new_rate() {
+    let rig = limited(rate(1_000.0, 15));
+    assert_eq!(served(&rig).await, 15);
+    for _ in 0..3 {
+        set(&rig, rate(1.0, 1));
+        assert_eq!(served(&rig).await, 0);
+        sleep(secs(1)).await;
+        assert_eq!(served(&rig).await, 1);
+    }
+    // What it was let off is owed again.
+    set(&rig, rate(1.0, 15));
+    assert_eq!(served(&rig).await, 0);
+    sleep(secs(2)).await;
+    assert_eq!(served(&rig).await, 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_refusal_by_one_limit_costs_nothing_from_the_others() {
     let rig = limited(Limits { concurrency: Some(2), ..rate(0.001, 3) });
     rig.server.control().update(|policy| policy.rule(GET).set_limits(concurrency(1, 1))).unwrap();

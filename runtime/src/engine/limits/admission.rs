@@ -49,8 +49,9 @@ impl Admission {
     fn take_tokens(&self) -> Result<Taken<'_>, &Limit> {
         let mut taken = Taken { tokens_from: &[], places_in: &[] };
         for (at, limit) in self.limits.iter().enumerate() {
-            if let Some((earnings, burst)) = limit.earnings.as_ref().zip(limit.burst())
-                && !limit.limiter.spending.try_take(earnings, burst, rt::now())
+            if let Some(earnings) =
+                limit.earnings.as_ref().filter(|_| limit.settings.rate.is_some())
+                && !limit.limiter.spending.try_take(earnings, rt::now())
             {
                 return Err(limit);
             }

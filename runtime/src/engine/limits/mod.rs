@@ -100,8 +100,10 @@ impl Limiters {
                 limit.limiter.places.set_limit(settings.concurrency);
                 self.changed.push(Arc::clone(&limit.limiter));
             }
-            if let Some(rate) = settings.rate {
-                limit.earnings = Some(Earnings::new(limit.earnings, rate, rt::now()));
+            if let Some((rate, burst)) = settings.rate.zip(limit.burst()) {
+                let spending = &limit.limiter.spending;
+                limit.earnings =
+                    Some(Earnings::new(limit.earnings, rate, burst, spending, rt::now()));
             }
         }
         self.by_scope.retain(|_, limit| limit.is_in_use());

@@ -14,16 +14,35 @@ pub(super) struct Earnings {
     since: Instant,
     until_then: u64,
     per_second: f64,
+    burst: u64,
+    /// Debt that a smaller burst had no room for. A larger one owes it again.
+    let_off: u64,
 }
 
 impl Earnings {
     /// Carries on from `earlier`, so that what was spent stays spent.
-    pub(super) fn new(earlier: Option<Self>, per_second: f64, now: Instant) -> Self {
-        match earlier {
-            // Starting again would round down, and frequent updates would then starve a slow rate.
-            Some(same) if same.per_second == per_second => same,
-            _ => Self { since: now, until_then: earlier.map_or(0, |it| it.at(now)), per_second },
+    pub(super) fn new(
+        earlier: Option<Self>,
+        per_second: f64,
+        burst: u32,
+        spending: &Spending,
+        now: Instant,
+    ) -> Self {
+        let burst = u64::from(burst) * TOKEN;
+        let mut new =
+            earlier.unwrap_or(Self { since: now, until_then: 0, per_second, burst, let_off: 0 });
+        // Starting again would round down, and frequent updates would then starve a slow rate.
+        if new.per_second != per_second {
+            (new.until_then, new.since, new.per_second) = (new.at(now), now, per_second);
         }
+        // The bucket is at worst empty. A fast rate's debt would take a slow one minutes to repay.
+        let excess = spending.owed(&new, now).saturating_sub(burst);
+        let owed_again = new.let_off.min(burst.saturating_sub(new.burst));
+        if owed_again > 0 {
+            spending.take(&new, owed_again, u64::MAX, now);
+        }
+        let let_off = new.let_off + excess - owed_again;
+        Self { until_then: new.until_then + excess, burst, let_off, ..new }
     }
 
     #[inline]
@@ -38,12 +57,18 @@ pub(super) struct Spending(AtomicU64);
 
 // Relaxed throughout: the count is the only data.
 impl Spending {
-    /// Takes a token, unless that would put the bucket more than `burst` in debt.
+    /// Takes a token, unless that would put the bucket more than its burst in debt.
     #[inline]
-    pub(super) fn try_take(&self, earnings: &Earnings, burst: u32, now: Instant) -> bool {
+    pub(super) fn try_take(&self, earnings: &Earnings, now: Instant) -> bool {
+        self.take(earnings, TOKEN, earnings.burst, now)
+    }
+
+    #[inline]
+    fn take(&self, earnings: &Earnings, amount: u64, most_debt: u64, now: Instant) -> bool {
         let earned = earnings.at(now);
-        let ceiling = earned + u64::from(burst) * TOKEN;
-        let take = |spent: u64| Some(spent.max(earned) + TOKEN).filter(|spent| *spent <= ceiling);
+        let take = |spent: u64| {
+            Some(spent.max(earned) + amount).filter(|spent| spent - earned <= most_debt)
+        };
         self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
     }
 
@@ -53,6 +78,10 @@ impl Spending {
 
     /// The tokens that have been spent and not yet earned back.
     pub(super) fn debt(&self, earnings: &Earnings, now: Instant) -> f64 {
-        self.0.load(Ordering::Relaxed).saturating_sub(earnings.at(now)) as f64 / TOKEN as f64
+        self.owed(earnings, now) as f64 / TOKEN as f64
+    }
+
+    fn owed(&self, earnings: &Earnings, now: Instant) -> u64 {
+        self.0.load(Ordering::Relaxed).saturating_sub(earnings.at(now))
     }
 }
