@@ -9,7 +9,7 @@ use h2::Reason;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tonic::metadata::MetadataMap;
-use tonic::{Code, Status};
+use tonic::{Code, Status, TimeoutExpired};
 
 use super::buffered::End;
 use super::headers::{GRPC, drop_http_framing, find};
@@ -173,13 +173,25 @@ pub(crate) fn code_of_h2(error: &h2::Error) -> Code {
 /// or INTERNAL; here it is UNAVAILABLE, so that it can be retried.
 pub(crate) fn from_transport(error: BoxError) -> Status {
     let first: &(dyn Error + 'static) = &*error;
-    let lost = iter::successors(Some(first), |error| (*error).source()).find(|cause| {
+    let causes = || iter::successors(Some(first), |error| (*error).source());
+    let lost = causes().find(|cause| {
         let stream = cause.downcast_ref::<h2::Error>();
         cause.is::<io::Error>() || stream.is_some_and(|h2| code_of_h2(h2) == Code::Unavailable)
     });
     match lost {
         Some(cause) => Status::unavailable(format!("{error}: {cause}")),
-        None => Status::from_error(error),
+        None => {
+            let is_deliberate = causes()
+                .any(|it| it.is::<Status>() || it.is::<TimeoutExpired>() || it.is::<h2::Error>());
+            let last = causes().last().map(ToString::to_string).unwrap_or_default();
+            match Status::from_error(error) {
+                // hyper says so of the requests that it still held when their connection closed.
+                status if status.code() == Code::Cancelled && !is_deliberate => {
+                    Status::unavailable(format!("the request was not sent: {last}"))
+                }
+                status => status,
+            }
+        }
     }
 }
 

@@ -177,3 +177,34 @@ async fn a_service_that_is_not_ready_is_waited_for_inside_the_call() {
     }
     calls.join_all().await;
 }
+
+#[tokio::test]
+async fn a_request_that_hyper_gives_up_unsent_is_unavailable() {
+    // The server allows one stream, so hyper holds the other requests back.
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let mut near = Some(hyper_util::rt::TokioIo::new(near));
+    let connector = tower::service_fn(move |_| {
+        std::future::ready(near.take().ok_or(std::io::Error::other("down")))
+    });
+    let endpoint = tonic::transport::Endpoint::from_static("http://a");
+    let (transport, server) = tokio::join!(
+        endpoint.connect_with_connector(connector),
+        h2::server::Builder::new().max_concurrent_streams(1).handshake::<_, bytes::Bytes>(far)
+    );
+    let stub = EchoClient::new(ClientLayer::builder().build().unwrap().layer(transport.unwrap()));
+    let (mut server, mut calls) = (server.unwrap(), JoinSet::new());
+    let mut call = || {
+        let mut stub = stub.clone();
+        calls.spawn(async move { stub.put(note("")).await.unwrap_err() });
+    };
+    call();
+    let held = server.accept().await;
+    tokio::time::pause();
+    _ = tokio::time::timeout(millis(1), server.accept()).await;
+    (0..4).for_each(|_| call());
+    _ = tokio::time::timeout(millis(1), server.accept()).await;
+    drop((server, held));
+    for status in calls.join_all().await {
+        assert_eq!(status.code(), Code::Unavailable, "{status:?}");
+    }
+}
