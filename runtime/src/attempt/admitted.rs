@@ -9,7 +9,7 @@ use tonic::Status;
 use super::HoldUp;
 use crate::engine::Ticket;
 use crate::interceptor::Deadline;
-use crate::rt::Local;
+use crate::rt::{Instant, Local};
 use crate::telemetry::Probe;
 
 pub(crate) struct Admitted {
@@ -22,6 +22,8 @@ pub(crate) struct Admitted {
 #[derive(Default)]
 pub(crate) struct Notes {
     pub(crate) deadline: Deadline,
+    /// The timeout of the attempt that won, while its response is still open.
+    pub(crate) attempt_ends: Option<Instant>,
     /// The latest poll left the call waiting for something that the cut is sure to wake.
     pub(crate) hears_cut: bool,
     /// The latest failure that another attempt was to follow.

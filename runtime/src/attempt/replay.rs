@@ -7,6 +7,7 @@ use http::{Extensions, Method, Request, Uri, Version};
 
 use super::{Carrier, Outgoing};
 use crate::engine::{Charge, ReplayBudget};
+use crate::rt;
 use crate::wire::headers::SavedHeaders;
 use crate::wire::{Buffered, Frames, Framing, Handle, Rest, pushback};
 
@@ -35,16 +36,19 @@ impl Replay {
     ) -> bool {
         let (mut charge, mut framing, body) =
             (budget.open(), Framing::default(), request.body_mut());
-        let handle = body.read_request(|frames| {
-            frames.last().is_none_or(|frame| {
-                framing.feed(frame);
-                !framing.is_past_one_message()
-                    && charge.hold_for_retry(frame.len().max(ENCODE_BUFFER))
+        let mut handle = rt::unconstrained(|| {
+            body.read_request(|frames| {
+                frames.last().is_none_or(|frame| {
+                    framing.feed(frame);
+                    !framing.is_past_one_message()
+                        && charge.hold_for_retry(frame.len().max(ENCODE_BUFFER))
+                })
             })
         });
         if framing.messages() != 1 || !matches!(body.rest, Rest::Ended(Ok(None))) {
             return false;
         }
+        handle.if_of_stub(request.extensions());
         let kept = C::keep(request.extensions());
         *slot = Some(Self {
             method: request.method().clone(),

@@ -122,6 +122,9 @@ impl Running {
             response.body.frames = Frames::default();
             return Poll::Ready(Err(Failed { response: self.response.take(), ..status.into() }));
         }
+        if self.timeout.is_some() && !response.body.has_ended() {
+            call.notes.borrow().attempt_ends = self.timeout;
+        }
         self.response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }
 }

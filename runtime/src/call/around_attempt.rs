@@ -21,11 +21,18 @@ use crate::wire::Buffered;
 
 #[derive(Clone)]
 pub(super) struct Intercepted<C> {
-    pub(super) carrier: C,
-    pub(super) ticket: Arc<Ticket>,
+    carrier: C,
+    ticket: Arc<Ticket>,
+    relay: Relay,
 }
 
-/// What the real carrier tells the schedule, past the interceptors.
+impl<C> Intercepted<C> {
+    pub(super) fn new(carrier: C, ticket: &Arc<Ticket>) -> Self {
+        Self { carrier, ticket: Arc::clone(ticket), relay: Relay::default() }
+    }
+}
+
+/// What the real carrier tells the schedule and the other attempts, past the interceptors.
 type Relay = Arc<Mutex<(History, Option<HoldUp>)>>;
 
 impl<C: Carrier<Outgoing>> Carrier<Outgoing> for Intercepted<C> {
@@ -36,7 +43,7 @@ impl<C: Carrier<Outgoing>> Carrier<Outgoing> for Intercepted<C> {
         let (ticket, deadline) = (Arc::clone(&self.ticket), Deadline::at(attempt.deadline));
         let call =
             Call::new(request.map(Outgoing::into_boxed), ticket.facts(attempt.number, deadline));
-        let relay = Arc::new(Mutex::new((attempt.history, None)));
+        let relay = Arc::clone(&self.relay);
         let terminal = Once { carrier: self.carrier.clone(), attempt, relay: Arc::clone(&relay) };
         Sending { caller: Some(Caller::start(Held::Shared(ticket), None, call, terminal)), relay }
     }
@@ -72,11 +79,16 @@ struct Once<C> {
 
 impl<C: Carrier<Outgoing>> Terminal for Once<C> {
     async fn answer(mut self, admitted: &Admitted, call: Call) -> Answer {
-        let attempt = Attempt { deadline: admitted.deadline().whole, ..self.attempt };
+        // Others may have picked their endpoints while interceptors held this one back.
+        let history = lock(&self.relay).0;
+        let attempt = Attempt { deadline: admitted.deadline().whole, history, ..self.attempt };
         let mut sending = pin!(self.carrier.carry(call.into_request(Buffered::new), attempt));
         poll_fn(|cx| {
             let progress = sending.as_mut().poll(cx);
-            *lock(&self.relay) = (C::history(&sending), C::why_waiting(&sending));
+            let mut relay = lock(&self.relay);
+            relay.0.merge(C::history(&sending));
+            relay.1 = C::why_waiting(&sending);
+            drop(relay);
             progress.map_ok(|response| Head::of(response, cx))
         })
         .await

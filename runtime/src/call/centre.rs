@@ -23,8 +23,12 @@ pub(super) struct Innermost<'a, F> {
 impl<F> Innermost<'_, F> {
     #[inline]
     fn note_end(&self, code: Code) {
+        let notes = &mut *self.scope.call.notes.borrow();
         // The carrier has let go of the call, and will not wake it.
-        self.scope.call.notes.borrow().hears_cut = false;
+        notes.hears_cut = false;
+        if notes.attempt_ends.take().is_some() {
+            notes.deadline.current = notes.deadline.whole;
+        }
         self.scope.call.probe.iter().for_each(|probe| probe.attempts_ended(code));
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use http::Request;
-use tokio::sync::oneshot;
 use tonic::body::Body;
 
 use super::around_attempt::Intercepted;
 use super::caller::Caller;
+use super::one_way::OneWay;
 use super::terminal::Terminal;
 use super::{Entrance, ResponseFuture, one_way};
 use crate::attempt::{self, Admitted, Answer, Attempt, Carrier, Held, Outgoing};
@@ -53,24 +53,24 @@ impl Entrance {
             return send_direct(carrier, request, ticket, deadline);
         }
 
-        let one_way = one_way.map(|places| (Arc::clone(places), Arc::clone(&ticket.lane().home)));
+        let one_way = one_way.map(|places| (places, Arc::clone(&ticket.lane().home)));
         let call = Call::new(request, ticket.facts(0, deadline));
-        let start = |written| {
+        let start = |one_way| {
             let carrier = carrier.clone();
             if ticket.plan().attempt_stages.is_empty() {
                 return Caller::start(
                     Held::Alone(ticket),
                     probe,
                     call,
-                    Sender { carrier, written },
+                    Sender { carrier, one_way },
                 );
             }
             let ticket = Arc::new(ticket);
-            let carrier = Intercepted { carrier, ticket: Arc::clone(&ticket) };
-            Caller::start(Held::Shared(ticket), probe, call, Sender { carrier, written })
+            let carrier = Intercepted::new(carrier, &ticket);
+            Caller::start(Held::Shared(ticket), probe, call, Sender { carrier, one_way })
         };
         match one_way {
-            Some((places, home)) => one_way::send(places, home, deadline, start),
+            Some((places, home)) => one_way::send(places, home, start),
             None => ResponseFuture::driven(start(None)),
         }
     }
@@ -92,12 +92,16 @@ fn send_direct<C: Carrier<Outgoing>>(
 /// The inside of a client's chain: one attempt or several.
 struct Sender<C> {
     carrier: C,
-    written: Option<oneshot::Sender<()>>,
+    one_way: Option<Box<OneWay>>,
 }
 
 impl<C: Carrier<Outgoing>> Terminal for Sender<C> {
     #[inline(always)]
-    fn answer(self, admitted: &Admitted, call: Call) -> impl Future<Output = Answer> {
-        attempt::run(admitted, self.carrier, call, self.written)
+    async fn answer(self, admitted: &Admitted, mut call: Call) -> Answer {
+        let written = match self.one_way {
+            Some(one_way) => Some(Box::pin(one_way.take_place(&mut call)).await?),
+            None => None,
+        };
+        attempt::run(admitted, self.carrier, call, written).await
     }
 }

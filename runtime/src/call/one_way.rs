@@ -1,33 +1,66 @@
 //! One-way calls: the caller resumes once the request is written, and a task sees out the rest.
 
 use std::future::poll_fn;
+use std::mem;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tonic::Status;
 use tonic::body::Body;
 
 use super::caller::Caller;
 use super::{ResponseBody, ResponseFuture};
 use crate::attempt::Head;
-use crate::engine::{LaneHome, before};
-use crate::interceptor::Deadline;
-use crate::rt::Origin;
-use crate::wire::{Item, poll_item, status};
+use crate::engine::LaneHome;
+use crate::interceptor::Call;
+use crate::rt::{self, Origin};
+use crate::wire::{Buffered, Item, Rest, poll_item, status};
 
-/// `start` begins the call, given the signal that its request has been written.
-pub(super) fn send<F>(
+/// What a one-way call's terminal has, to tell its caller how far it has come.
+pub(super) struct OneWay {
     places: Arc<Semaphore>,
+    /// The place stays in this channel until the call has ended.
+    keep: oneshot::Sender<OwnedSemaphorePermit>,
+    written: oneshot::Sender<()>,
+}
+
+impl OneWay {
+    /// Waits inside the chain, so that whatever ends the call ends the wait. Returns the signal
+    /// that the request has been written.
+    pub(super) async fn take_place(self, call: &mut Call) -> Result<oneshot::Sender<()>, Status> {
+        let place = match Arc::clone(&self.places).try_acquire_owned() {
+            Ok(place) => place,
+            Err(_) => unless_cancelled(call, self.places.acquire_owned())
+                .await?
+                .expect("it is never closed"),
+        };
+        _ = self.keep.send(place);
+        Ok(self.written)
+    }
+}
+
+async fn unless_cancelled<T>(call: &mut Call, work: impl Future<Output = T>) -> Result<T, Status> {
+    let (mut body, mut work) = (Buffered::new(mem::take(call.body_mut())), pin!(work));
+    let mut handle = rt::unconstrained(|| body.read_request(|frames| !frames.has_several()));
+    if let Rest::Ended(Err(status)) = body.rest {
+        return Err(status);
+    }
+    handle.if_of_stub(call.extensions());
+    let output = poll_fn(|cx| handle.check(cx).map(|()| work.as_mut().poll(cx))?.map(Ok)).await;
+    *call.body_mut() = handle.around(body);
+    output
+}
+
+pub(super) fn send<F>(
+    places: &Arc<Semaphore>,
     home: Arc<LaneHome>,
-    deadline: Deadline,
-    start: impl FnOnce(Option<oneshot::Sender<()>>) -> Caller,
+    start: impl FnOnce(Option<Box<OneWay>>) -> Caller,
 ) -> ResponseFuture<F> {
-    let (tell_written, mut written) = oneshot::channel();
-    let caller = start(Some(tell_written));
+    let ((keep, place), (tell, mut written)) = (oneshot::channel(), oneshot::channel());
+    let caller = start(Some(OneWay { places: Arc::clone(places), keep, written: tell }.into()));
     ResponseFuture::whole(async move {
-        // Past the deadline the call runs without a place, only to report that.
-        let place = before(deadline.whole, &home.0, places.acquire_owned()).await;
         let mut call = Box::pin(discard_response(Some(caller), place));
         // The request is written from inside this poll, so `written` needs no waker of its own.
         let ended = poll_fn(|cx| match (call.as_mut().poll(cx), written.try_recv().is_ok()) {

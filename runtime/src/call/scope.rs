@@ -66,6 +66,9 @@ impl Scope {
     fn status_of(&self, ending: Ending) -> Status {
         let (mut state, notes) = (self.state.borrow(), self.call.notes.borrow());
         let explain = || match (ending, &notes.retried, self.exchange.refusal()) {
+            (Ending::Deadline, ..) if notes.attempt_ends.is_some() => {
+                Status::deadline_exceeded("the reply outlasted its `attempt_timeout`")
+            }
             (Ending::Deadline, Some(last), _) => {
                 exceeded_while(Some(format!("retrying after {}", status::summary(last))))
             }

@@ -13,7 +13,7 @@ use super::exchange::{Exchange, Offer};
 use super::scope::Scope;
 use super::screen::screen;
 use crate::attempt::{Admitted, Answer, Head};
-use crate::interceptor::{Call, Completed, Deadline, Outcome, ResponseHooks, Side};
+use crate::interceptor::{Call, Completed, Outcome, ResponseHooks, Side};
 use crate::rt::{Joint, Local, Reused};
 use crate::telemetry::Surroundings;
 use crate::wire::{Decoding, End, Framing, Item, Rest, poll_item, reply, status};
@@ -96,8 +96,8 @@ type MessageHooks = Option<(Box<ResponseHooks>, Decoding)>;
 /// Runs the header callbacks, and returns the hooks for what follows.
 #[inline(always)]
 fn take_headers(scope: &Scope, headers: &mut HeaderMap) -> Result<MessageHooks, Status> {
-    let deadline = &mut scope.call.notes.borrow().deadline;
-    *deadline = Deadline::at(deadline.whole);
+    let notes = &mut *scope.call.notes.borrow();
+    notes.deadline.current = notes.attempt_ends.or(notes.deadline.whole);
     let Some(mut hooks) = scope.state.borrow().hooks.take() else { return Ok(None) };
     let decoding = Decoding::new(headers, hooks.limit);
     hooks.edit(headers)?;

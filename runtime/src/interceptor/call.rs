@@ -8,7 +8,6 @@ use bytes::Bytes;
 use http::request::Parts;
 use http::{Extensions, Request};
 use sync_wrapper::SyncWrapper;
-use tonic::GrpcMethod;
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::transport::server::TcpConnectInfo;
@@ -113,7 +112,7 @@ impl Call {
     pub(crate) fn take_wishes(&mut self) -> Wishes {
         let mut wishes = *self.0.wishes.take().unwrap_or_default();
         if let Some((read, mut handle)) = wishes.read.take().map(SyncWrapper::into_inner) {
-            handle.0.take_if(|_| self.extensions().get::<GrpcMethod<'static>>().is_none());
+            handle.if_of_stub(self.extensions());
             *self.body_mut() = handle.around(read);
         }
         if let Some(answer) = wishes.answer.take() {

@@ -13,6 +13,7 @@ use std::sync::PoisonError;
 pub(crate) use std::sync::{Mutex, MutexGuard, atomic};
 
 pub(crate) use fastrand::f64 as random;
+use futures_util::FutureExt;
 pub(crate) use tokio::time::Instant;
 
 pub(crate) use self::home::{Home, Origin};
@@ -41,4 +42,10 @@ pub(crate) fn lanes() -> usize {
 #[inline]
 pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, Box<dyn Any + Send>> {
     std::panic::catch_unwind(AssertUnwindSafe(code))
+}
+
+/// Runs `poll` as if its task had not spent tokio's budget, which makes ready things look pending.
+#[inline]
+pub(crate) fn unconstrained<T>(poll: impl FnOnce() -> T) -> T {
+    tokio::task::coop::unconstrained(async { poll() }).now_or_never().expect("it does not wait")
 }

@@ -4,12 +4,14 @@
 use std::cell::Cell;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use bytes::Bytes;
+use http::Extensions;
 use http_body::Frame;
 use tonic::body::Body;
-use tonic::{Code, Status};
+use tonic::{GrpcMethod, Status};
 
 use super::{Buffered, Frames, Item, Rest, poll_item};
 use crate::contain::contain;
@@ -19,19 +21,21 @@ use crate::contain::contain;
 pub(crate) struct Handle(pub(crate) Option<Body>);
 
 impl Handle {
-    /// Fails once the handle has fired. Otherwise the task is woken when it does.
+    /// Lets go of a body that no stub made, which has no handle and may not be polled past its end.
+    #[inline]
+    pub(crate) fn if_of_stub(&mut self, request: &Extensions) -> &mut Self {
+        self.0.take_if(|_| request.get::<GrpcMethod<'static>>().is_none());
+        self
+    }
+
+    /// Fails once the handle has fired, or the body has. Otherwise the task is woken when it does.
     #[inline]
     pub(crate) fn check(&mut self, cx: &mut Context<'_>) -> Result<(), Status> {
         let Some(body) = &mut self.0 else { return Ok(()) };
-        match contain("a message stream", || poll_item(body, cx)) {
-            Ok(Poll::Ready(Item::End(Err(status)))) if status.code() == Code::Cancelled => {
-                return Err(status);
-            }
-            Ok(_) => {}
-            // It is no stub's, and cannot be polled past its end.
-            Err(_) => self.0 = None,
+        match contain("a message stream", || poll_item(body, cx))? {
+            Poll::Ready(Item::End(Err(status))) => Err(status),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// `body`, which then fails as the one that it replaces would have.
@@ -55,12 +59,16 @@ impl http_body::Body for Cancellable {
     }
 }
 
-/// A waker that wakes nobody. A body that keeps it past its end has a handle.
+/// A waker that wakes nobody. A body that keeps it past its end has a handle, and so has one that
+/// has just woken it.
 #[derive(Default)]
-struct Bait;
+struct Bait(AtomicBool);
 
 impl Wake for Bait {
-    fn wake(self: Arc<Self>) {}
+    fn wake(self: Arc<Self>) {
+        // Relaxed: it is read only through `Arc::get_mut`, which follows this reference's drop.
+        self.0.store(true, Ordering::Relaxed);
+    }
 }
 
 thread_local!(static BAIT: Cell<Option<Arc<Bait>>> = const { Cell::new(None) });
@@ -72,7 +80,7 @@ impl Buffered<Body> {
     /// Most bodies have no handle, and are dropped at their end with the 8 KiB that tonic gives each.
     #[inline]
     pub(crate) fn read_request(&mut self, mut wants_more: impl FnMut(&Frames) -> bool) -> Handle {
-        let bait = BAIT.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        let mut bait = BAIT.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let (waker, mut spent) = (Waker::from(Arc::clone(&bait)), None);
         let read = contain("a message stream", || {
             let cx = &mut Context::from_waker(&waker);
@@ -84,10 +92,45 @@ impl Buffered<Body> {
             self.rest = Rest::Ended(Err(panic));
         }
         drop(waker);
-        if Arc::strong_count(&bait) > 1 {
+        if Arc::get_mut(&mut bait).is_none_or(|Bait(is_woken)| *is_woken.get_mut()) {
             return Handle(spent);
         }
         _ = BAIT.try_with(|kept| kept.set(Some(bait)));
         Handle(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// It ends at once, and does this with its reader's waker.
+    struct Ending<F>(F);
+
+    impl<F: FnMut(Waker) + Unpin> http_body::Body for Ending<F> {
+        type Data = Bytes;
+        type Error = Status;
+
+        fn poll_frame(
+            mut self: Pin<&mut Self>,
+            cx: &mut Context<'_>,
+        ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+            (self.0)(cx.waker().clone());
+            Poll::Ready(None)
+        }
+    }
+
+    fn is_kept(with_waker: impl FnMut(Waker) + Unpin + Send + 'static) -> bool {
+        Buffered::new(Body::new(Ending(with_waker))).read_request(|_| true).0.is_some()
+    }
+
+    #[test]
+    fn only_a_body_that_holds_or_wakes_its_waker_is_kept() {
+        let mut held = Vec::new();
+        assert!(is_kept(move |waker| held.push(waker)));
+        assert!(!is_kept(drop));
+        // As when the handle fires on another thread, just after the body's last poll.
+        assert!(is_kept(Waker::wake));
+        assert!(!is_kept(drop));
     }
 }

@@ -158,3 +158,21 @@ async fn a_message_past_the_limit_is_refused_at_its_prefix() {
         assert!(status.message().contains("4194304"), "{status}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_request_is_not_sent_even_if_an_inner_interceptor_replaces_it() {
+    let refuse = retune::from_fn("refuse", |mut call, next| {
+        call.check_request_messages(|_| Err(Status::invalid_argument("no")));
+        Box::pin(next.run(call))
+    });
+    let replace = retune::from_fn("replace", |mut call, next| {
+        call.set_request(&note("another"));
+        Box::pin(next.run(call))
+    });
+    let rig = Rig::new();
+    rig.get().await.unwrap();
+    rig.set_interceptors(Side::Client, Chain::new().with(refuse).with(replace)).unwrap();
+    assert_eq!(rig.client().tell(note("bad")).await.unwrap_err().code(), Code::InvalidArgument);
+    retune_tests::idle().await;
+    assert_eq!(rig.service.arrivals().len(), 1);
+}

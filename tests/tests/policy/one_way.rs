@@ -83,3 +83,23 @@ async fn stop_drains_outstanding_calls() {
     });
     assert_eq!((start.elapsed(), rig.journal.take().as_str()), (secs(3), "A A:Ok"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_waits_for_a_place_obeys_its_handle_and_its_interceptors() {
+    let rig = Rig::with(|server| server, |channel| channel.max_one_way_calls(1));
+    rig.client().tell(note(HOLD)).await.unwrap();
+    let (mut request, mut client) = (tonic::Request::new(note("hello")), rig.client());
+    let handle = request.cancellation_handle();
+    let cancel = async { (idle().await, handle.cancel()) };
+    let (cancelled, _) = tokio::join!(tokio::time::timeout(secs(1), client.tell(request)), cancel);
+    assert_eq!(cancelled.unwrap().unwrap_err().code(), Code::Cancelled);
+
+    let hurry = retune::from_fn("hurry", |mut call, next| {
+        call.limit_deadline(Instant::now() + secs(1));
+        Box::pin(next.run(call))
+    });
+    rig.set_interceptors(Side::Client, retune::Chain::new().with(hurry)).unwrap();
+    let late = tokio::time::timeout(secs(2), client.tell(note("hello"))).await;
+    assert_eq!(late.unwrap().unwrap_err().code(), Code::DeadlineExceeded);
+    assert_eq!(rig.service.arrivals().len(), 1);
+}

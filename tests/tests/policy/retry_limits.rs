@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use retune::{Methods, Shape};
 use retune_tests::{EchoClient, GET, Note, Rig, Side, call, idle, methods, note, raw, secs};
 use tokio::time::sleep;
@@ -188,4 +188,22 @@ async fn ten_thousand_retrying_calls_stay_under_the_channels_cap_and_return_it_a
     assert_eq!(succeeded, backing_off / 2);
     assert!(most.load(Ordering::Relaxed) <= CAP);
     assert_eq!((control.replay_bytes(), control.in_flight()), (0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_has_spent_its_tokio_budget_costs_its_calls_no_retry() {
+    let rig = crate::failing(crate::steady(2));
+    let calls = (0..200).map(|_| {
+        // As a stub's body does, if any crate turns on tokio-stream's feature `rt`.
+        let message =
+            tokio::task::coop::consume_budget().map(|()| retune_tests::raw::framed(&note("")));
+        let body =
+            message.map(|it| Ok::<_, tonic::Status>(http_body::Frame::data(it))).into_stream();
+        let request =
+            http::Request::post(retune_tests::GET).header("content-type", "application/grpc");
+        let request = request.body(tonic::body::Body::new(http_body_util::StreamBody::new(body)));
+        tower::ServiceExt::oneshot(rig.channel.clone(), request.unwrap())
+    });
+    futures_util::stream::FuturesUnordered::from_iter(calls).count().await;
+    assert_eq!(rig.service.arrivals().len(), 400);
 }

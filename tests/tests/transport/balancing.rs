@@ -117,3 +117,23 @@ async fn each_retry_goes_to_an_endpoint_that_the_call_has_not_tried() {
         assert_eq!(nodes.each_ref().map(Node::hits), [1; 4]);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hedge_goes_elsewhere_even_if_an_interceptor_held_both_attempts_back() {
+    let network = Network::default();
+    let nodes = ["a", "b"].map(|host| network.serve(host));
+    let slow = retune::from_fn("slow", |call, next| {
+        Box::pin(async move {
+            tokio::time::sleep(retune_tests::millis(500)).await;
+            next.run(call).await
+        })
+    });
+    let hedged = |channel: retune::ChannelBuilder| {
+        let channel =
+            channel.balancer(Balancer::PickFirst).retry(Retry::Hedged(Default::default()));
+        channel.attempt_interceptors(retune::Chain::new().with(slow))
+    };
+    let _held = nodes[0].hold(&network.connected(&["a", "b"], hedged).await, Shape::Unary).await;
+    tokio::time::sleep(retune_tests::secs(1)).await;
+    assert_eq!(nodes.map(|node| node.hits()), [1, 1]);
+}

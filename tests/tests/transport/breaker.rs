@@ -111,3 +111,28 @@ async fn what_a_caller_does_to_its_own_stream_counts_neither_way() {
     handle.cancel();
     assert_eq!((cancelled.message().await.unwrap_err().code(), failures()), (Code::Cancelled, 2));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_cancelled_and_then_refused_counts_neither_way() {
+    let count = std::sync::atomic::AtomicUsize::new(0);
+    let channel = retune_tests::raw::channel(move |_request, mut respond| {
+        let is_first = count.fetch_add(1, std::sync::atomic::Ordering::Relaxed) == 0;
+        async move {
+            sleep(secs(1)).await;
+            respond.send_reset(if is_first {
+                h2::Reason::INTERNAL_ERROR
+            } else {
+                h2::Reason::REFUSED_STREAM
+            });
+        }
+    });
+    let channel = channel.circuit_breaker(Default::default()).build().unwrap();
+    assert_eq!(failures_in(1, &channel).await, 1);
+    let mut request = Request::new(Note::default());
+    let handle = request.cancellation_handle();
+    let (outcome, _) = tokio::join!(crate::node::put_request(&channel, request), async {
+        (idle().await, handle.cancel())
+    });
+    assert_eq!(outcome.unwrap_err().code(), Code::Cancelled);
+    assert_eq!(channel.control().report().endpoints[0].failures, 1);
+}

@@ -1,13 +1,19 @@
 //! Requests that are cancelled, or whose stream panics, before they have been sent.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use retune_tests::{EchoClient, Note, idle, millis, note, secs};
+use http_body::Frame;
+use http_body_util::StreamBody;
+use retune_tests::{EchoClient, GET, Note, idle, millis, note, raw, secs};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
+use tonic::body::Body;
 use tonic::{Code, Request};
+use tower::ServiceExt;
 
 use crate::frames::HandWritten;
 use crate::network::Network;
@@ -108,4 +114,44 @@ async fn a_call_that_is_cancelled_while_it_waits_for_its_resend_is_never_sent_ag
         });
         assert_fails(outcome.unwrap(), Code::Cancelled, "");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_upload_that_waits_obeys_its_handle_however_much_it_has_offered() {
+    let channel = Network::default().builder("a:1").wait_for_ready(true).build().unwrap();
+    for messages in 30..36 {
+        let (sender, notes) = mpsc::channel(64);
+        let mut request = Request::new(ReceiverStream::new(notes));
+        let (handle, mut client) =
+            (request.cancellation_handle(), EchoClient::new(channel.clone()));
+        let (outcome, ()) = tokio::join!(timeout(secs(60), client.upload(request)), async {
+            for _ in 0..messages {
+                sender.send(note("")).await.unwrap();
+                idle().await;
+            }
+            handle.cancel();
+        });
+        assert_fails(outcome.unwrap(), Code::Cancelled, "");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_no_stub_made_is_not_polled_past_its_end() {
+    let network = Network::default();
+    let channel = network.builder("a:1").wait_for_ready(true).build().unwrap();
+    let (ends, mut frames) = (Arc::new(AtomicUsize::new(0)), [raw::framed(&note(""))].into_iter());
+    let seen = Arc::clone(&ends);
+    let body = stream::poll_fn(move |cx| {
+        let frame = frames.next().map(|data| Ok::<_, tonic::Status>(Frame::data(data)));
+        seen.fetch_add(frame.is_none().into(), Ordering::Relaxed);
+        cx.waker().wake_by_ref();
+        Poll::Ready(frame)
+    });
+    let request = crate::wire_server::request(GET).map(|()| Body::new(StreamBody::new(body)));
+    let (response, _node) = tokio::join!(channel.oneshot(request), async {
+        idle().await;
+        network.serve("a")
+    });
+    response.unwrap();
+    assert_eq!(ends.load(Ordering::Relaxed), 1);
 }

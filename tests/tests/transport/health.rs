@@ -223,3 +223,25 @@ async fn an_unhealthy_endpoint_stays_so_when_only_a_full_connection_is_left_to_a
     a.say(Serving).await;
     put(&channel).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_keeps_failing_on_a_further_connection_is_not_lost_with_it() {
+    let network = Network::default();
+    let (_reporter, health) = health_reporter();
+    let node =
+        network.serve_with("a", |server| server.add_service(health).max_concurrent_streams(1));
+    let channel = network.channel("a:1");
+    let (first, second) = (open_chat(&channel).await, open_chat(&channel).await);
+    drop(second);
+    let failing = retune::stock::Fault::status(1.0, Code::Unavailable).unwrap();
+    node.server.control().set_interceptors(retune::Chain::new().with(failing)).unwrap();
+    idle().await;
+    check(&channel, Some(""));
+    idle().await;
+    drop(first);
+    sleep(secs(300)).await;
+    assert_eq!(states(&channel), [EndpointState::Unhealthy]);
+    node.server.control().set_interceptors(retune::Chain::new()).unwrap();
+    sleep(secs(15)).await;
+    put(&channel).await.unwrap();
+}

@@ -5,7 +5,7 @@ use h2::Reason;
 use h2::server::SendResponse;
 use http::{HeaderMap, Response};
 use retune::{Chain, Retry, Shape};
-use retune_tests::{EchoClient, Journal, Note, call, idle, note, raw};
+use retune_tests::{EchoClient, Journal, Note, call, idle, note, raw, secs};
 use tonic::{Code, Status};
 
 use crate::network::Network;
@@ -201,5 +201,30 @@ async fn a_failed_call_keeps_the_headers_that_came_before_its_status() {
         let status = EchoClient::new(channel.build().unwrap()).get(note("")).await.unwrap_err();
         assert_eq!(status.code(), Code::Unavailable);
         assert_eq!(status.metadata().get("x-request-id").unwrap(), "7");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_attempt_timeout_lasts_to_the_trailers_and_no_longer() {
+    let dawdle = retune::from_fn("dawdle", |call, next| {
+        Box::pin(async move { (next.run(call).await, tokio::time::sleep(secs(5)).await).0 })
+    });
+    let dawdling = Chain::new().with(dawdle);
+    for (pause, chain, is_in_time) in [(secs(3600), Chain::new(), false), (secs(1), dawdling, true)]
+    {
+        let channel = raw::channel(move |_request, mut respond| async move {
+            let mut stream = raw::begin(&mut respond);
+            stream.send_data(raw::framed(&note("hello")), false).unwrap();
+            tokio::time::sleep(pause).await;
+            _ = stream.send_trailers(raw::fields(&[("grpc-status", "0")]));
+        });
+        let timed = retune::RetryOptions { attempt_timeout: Some(secs(2)), ..Default::default() };
+        let channel = channel.methods(retune_tests::methods()).retry(Retry::BuiltIn(timed));
+        let outcome =
+            EchoClient::new(channel.interceptors(chain).build().unwrap()).get(note("")).await;
+        match is_in_time {
+            true => drop(outcome.unwrap()),
+            false => assert_fails(outcome, Code::DeadlineExceeded, "`attempt_timeout`"),
+        }
     }
 }

@@ -4,24 +4,31 @@
 //! the body may take a frame from it. So the body is polled with a waker of its own, and only when
 //! that has been woken.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
 use tonic::Status;
 use tonic::body::Body;
 
 use crate::contain::contain;
+use crate::rt::{Home, Instant, Timer};
 use crate::wire::{Buffered, Handle, Rest};
 
-/// After this many frames, the wake that offers the next is ignored, which keeps the back-pressure
+/// After this many frames, the wake that offers the next is put off, which keeps the back-pressure
 /// on a busy stream. A stream that is not polled wakes nobody again, so a second wake is the handle's.
 const MAX_FRAMES: u32 = 32;
+
+/// A single wake may be the handle's too. It is put off for this long, doubled for each later frame.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Cancellation {
     wakes: Arc<Wakes>,
     frames: u32,
+    put_off: Option<(Instant, Pin<Box<Timer>>)>,
 }
 
 struct Wakes {
@@ -40,7 +47,7 @@ impl Wake for Wakes {
 impl Cancellation {
     pub(super) fn new() -> Self {
         let wakes = Arc::new(Wakes { count: AtomicU32::new(1), task: AtomicWaker::new() });
-        Self { wakes, frames: 0 }
+        Self { wakes, frames: 0, put_off: None }
     }
 
     /// The request is about to be sent, so the next check heeds any wake.
@@ -54,12 +61,13 @@ impl Cancellation {
         &mut self,
         body: &mut Buffered<Body>,
         handle: &mut Handle,
+        home: &Home,
         cx: &mut Context<'_>,
     ) -> Result<(), Status> {
         self.wakes.task.register(cx.waker());
-        let needed = if self.frames < MAX_FRAMES { 1 } else { 2 };
-        let take = |count| (count >= needed).then_some(0);
-        if self.wakes.count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok() {
+        if self.is_due(home, cx) {
+            self.wakes.count.swap(0, Ordering::Relaxed);
+            self.put_off = None;
             let waker = Waker::from(Arc::clone(&self.wakes));
             let cx = &mut Context::from_waker(&waker);
             let read = contain("a message stream", || {
@@ -69,7 +77,20 @@ impl Cancellation {
         }
         match &body.rest {
             Rest::Ended(Err(status)) => Err(status.clone()),
-            _ => handle.check(cx),
+            _ => Ok(()),
+        }
+    }
+
+    fn is_due(&mut self, home: &Home, cx: &mut Context<'_>) -> bool {
+        match (self.wakes.count.load(Ordering::Relaxed), self.frames.checked_sub(MAX_FRAMES)) {
+            (1, Some(extra)) => {
+                let pause = FIRST_PAUSE * (1 << extra.min(20));
+                let (until, timer) = self
+                    .put_off
+                    .get_or_insert_with(|| (Instant::now() + pause, Box::pin(Timer::default())));
+                timer.as_mut().poll(*until, home, cx)
+            }
+            (wakes, _) => wakes > 0,
         }
     }
 }

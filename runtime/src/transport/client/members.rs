@@ -233,7 +233,7 @@ impl Members {
             }
             Event::Tick(number) => {
                 let Some(at) = position(number).filter(|at| *at > 0) else { return };
-                if !member.links[at].link.has_stayed_idle() {
+                if member.links[at].health.is_some() || !member.links[at].link.has_stayed_idle() {
                     member.links[at].tick = Some(self.events.once(tick(id, number)));
                     return;
                 }

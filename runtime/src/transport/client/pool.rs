@@ -46,7 +46,7 @@ pub(super) struct Pool {
     pub(super) wake_driver: Notify,
     /// No more calls will come.
     pub(super) closed: Latch,
-    home: Arc<Home>,
+    pub(super) home: Arc<Home>,
 }
 
 pub(super) struct State {

@@ -3,7 +3,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
 use futures_util::future::BoxFuture;
@@ -127,7 +127,13 @@ impl Sending {
         if lease.is_ready() {
             waiting.cancellation.lift_back_pressure();
         }
-        waiting.cancellation.check(&mut self.body, &mut self.handle, cx)?;
+        waiting.cancellation.check(
+            &mut self.body,
+            &mut self.handle,
+            &self.transport.pool().home,
+            cx,
+        )?;
+        self.handle.if_of_stub(&self.extensions).check(cx)?;
         let lease = ready!(lease).map_err(|status| match &self.refusals {
             Some(refusals) => {
                 let message = format!("{}, and then {}", refusals.last.message(), status.message());
@@ -195,7 +201,6 @@ impl Sending {
             links.push(lease.link().number);
         }
         self.refusals = Some(Box::new(Refusals { count, links, last }));
-        self.handle.check(&mut Context::from_waker(Waker::noop()))?;
         self.body.rewind(log.frames);
         Ok(())
     }
@@ -227,7 +232,10 @@ impl Sending {
                     reply::check_opening(&mut response, Inbound::is_end_stream).map(|()| response)
                 }
                 Err(error) if is_refusal(&error) => match self.rewind(&error, log, &lease) {
-                    Ok(()) => continue,
+                    Ok(()) => {
+                        self.handle.if_of_stub(&self.extensions).check(cx)?;
+                        continue;
+                    }
                     Err(status) => Err(status),
                 },
                 Err(error) => Err(lease.slot().status_of(&error)),

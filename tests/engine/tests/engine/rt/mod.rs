@@ -43,6 +43,10 @@ pub(crate) fn lanes() -> usize {
     1
 }
 
+pub(crate) fn unconstrained<T>(poll: impl FnOnce() -> T) -> T {
+    poll()
+}
+
 /// It catches nothing, or a failed assertion in an interceptor would pass for an INTERNAL status.
 pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, Box<dyn Any + Send>> {
     Ok(code())
