@@ -116,12 +116,12 @@ pub const FAULTS: &[Fault] = &[
         "the cell is read again for the chain",
         "runtime/src/call/client.rs",
         &[(
-            "let start = |written| {",
+            "let start = |one_way| {",
             "if let Ok(mut again) = self.engine.admit() {
             _ = again.choose_plan(&Request::post(call.method().path()).body(()).unwrap());
             ticket = again;
         }
-        let start = |written| {",
+        let start = |one_way| {",
         )],
         "one_generation",
     ),
