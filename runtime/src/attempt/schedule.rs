@@ -197,6 +197,9 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             self.note_losers(field, number);
             return Err(failed);
         }
+        if field.is_empty() && self.due().is_some() {
+            self.call.probe.iter().for_each(|probe| probe.backs_off());
+        }
         self.call.notes.borrow().retried = Some(failed.status.clone());
         self.last_failure = Some(failed);
         Ok(())

@@ -147,12 +147,21 @@ impl CallMeter {
 
     pub(super) fn attempt_started(&self, number: u32, is_hedge: bool) {
         self.instruments.client_attempt.started.add(1, &self.labels);
+        self.end_delay();
         let mut attempts = self.attempts.borrow();
-        let waited = attempts.idle_since.take().map_or(Duration::ZERO, |since| since.elapsed());
-        attempts.idle += waited;
         attempts.hedges += u64::from(is_hedge);
         attempts.retries += u64::from(number > 1 && !is_hedge);
         attempts.running.push((number, Instant::now()));
+    }
+
+    pub(super) fn begin_delay(&self) {
+        self.attempts.borrow().idle_since = Some(Instant::now());
+    }
+
+    /// The call has stopped waiting for its next attempt, if it was.
+    pub(super) fn end_delay(&self) {
+        let attempts = &mut *self.attempts.borrow();
+        attempts.idle += attempts.idle_since.take().map_or(Duration::ZERO, |it| it.elapsed());
     }
 
     pub(super) fn resent(&self, times: u32) {
@@ -166,7 +175,6 @@ impl CallMeter {
             let traffic = &self.instruments.client_attempt;
             traffic.ended(&self.with_status(code), since, &self.requests, &self.responses);
         }
-        attempts.idle_since = attempts.running.is_empty().then(Instant::now);
     }
 
     pub(super) fn call_ended(&self, code: Code) {

@@ -130,8 +130,16 @@ impl Probe {
         self.end_attempts(code, |number| number == attempt);
     }
 
-    /// Ends every attempt that is still running.
+    /// No attempt is running, and another is to follow.
+    pub(crate) fn backs_off(&self) {
+        #[cfg(feature = "opentelemetry")]
+        self.meter.iter().for_each(CallMeter::begin_delay);
+    }
+
+    /// Ends every attempt that is still running. No other will follow.
     pub(crate) fn attempts_ended(&self, code: Code) {
+        #[cfg(feature = "opentelemetry")]
+        self.meter.iter().for_each(CallMeter::end_delay);
         self.end_attempts(code, |_| true);
     }
 

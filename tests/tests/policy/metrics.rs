@@ -124,6 +124,16 @@ async fn a_retried_call_is_one_call_and_several_attempts() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_backoff_in_which_the_call_ends_counts_as_retry_delay() {
+    let metrics = Metrics::new();
+    let rig = measured(&metrics);
+    rig.channel.control().set_retry(steady(3)).unwrap();
+    rig.service.fail_with(Status::unavailable("busy"));
+    tokio::time::timeout(millis(125), rig.get()).await.unwrap_err();
+    assert_eq!(metrics.totals("grpc.client.call.retry_delay"), [(1, 0.125)]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_stream_counts_all_its_messages_and_no_retries() {
     let metrics = Metrics::new();
     let request = Note { payload: vec![0; 40_000], number: 10, ..Note::default() };
