@@ -23,6 +23,7 @@ mod retry_timing;
 mod rules;
 mod runtimes;
 mod stop;
+mod threads;
 mod tracing;
 mod truncation;
 mod unwinding;
