@@ -17,7 +17,7 @@ use futures_util::{StreamExt, stream};
 use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
-use retune::{Channel, Listener, Server, ServerBuilder};
+use retune::{Call, Chain, Channel, Interceptor, Listener, Next, Outcome, Server, ServerBuilder};
 use retune_tests::{EchoClient, EchoServer, Service, idle, millis, note, secs};
 use tokio::io::duplex;
 use tokio::net::TcpListener;
@@ -154,6 +154,37 @@ fn unread_messages_amid_other_traffic_keep_none_of_its_buffers() {
         (unread, busy)
     });
     assert!(heap.peak < MIB);
+}
+
+struct Inspect;
+
+impl Interceptor for Inspect {
+    async fn intercept(&self, mut call: Call, next: Next<'_>) -> Outcome {
+        call.check_request_messages(|_| Ok(()));
+        call.on_request_message(|_| ());
+        next.run(call).await
+    }
+}
+
+#[test]
+fn an_open_stream_keeps_nothing_of_a_message_that_has_passed_its_checks() {
+    let reads_it_all = service_fn(|request: Request<Body>| async move {
+        request.into_body().into_data_stream().count().await;
+        Ok::<_, Infallible>(Response::new(Body::empty()))
+    });
+    let server = Server::builder().interceptors(Chain::new().with(Inspect));
+    let mut heap = Heap::new();
+    let (_server, channel) = heap.uncounted(connect(server.add_routes(reads_it_all)));
+    channel.control().set_interceptors(Chain::new().with(Inspect)).unwrap();
+    let _call = heap.counted("an open stream, after a checked message of 3 MiB", async {
+        let message = [&[0, 0, 0x30, 0, 0], &vec![0; 3 << 20][..]].concat();
+        let frames = stream::iter([Ok::<_, Infallible>(Frame::data(Bytes::from(message)))]);
+        let body = Body::new(StreamBody::new(frames.chain(stream::pending())));
+        let request = Request::post("/any.Any/Send").header("content-type", "application/grpc");
+        tokio::spawn(channel.clone().oneshot(request.body(body).unwrap()))
+    });
+    // The transport keeps what it has sent until the response's headers, in case of a refusal.
+    assert!((3 * MIB..4 * MIB).contains(&heap.held));
 }
 
 #[test]

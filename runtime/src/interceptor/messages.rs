@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::mem;
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use tonic::Status;
 use tonic::body::Body;
@@ -139,7 +139,7 @@ fn by_message(mut observe: impl FnMut(Message<'_>)) -> impl FnMut(&[u8], Decodin
 #[derive(Default)]
 pub(crate) struct Checks {
     each: Vec<Check>,
-    held: BytesMut,
+    held: Vec<u8>,
 }
 
 impl Checks {
@@ -147,22 +147,28 @@ impl Checks {
         self.each.is_empty()
     }
 
-    /// Returns the messages that `frame` completes, if they all pass.
-    pub(crate) fn pass(&mut self, frame: Bytes, decoding: Decoding) -> Result<Bytes, Status> {
+    /// Returns the messages that `frame` completes, if they all pass. It copies only those that
+    /// span frames, and keeps no buffer of any that it returns.
+    pub(crate) fn pass(&mut self, mut frame: Bytes, decoding: Decoding) -> Result<Bytes, Status> {
         if self.is_empty() {
             return Ok(frame);
         }
-        self.held.extend_from_slice(&frame);
-        let mut rest = &self.held[..];
-        while let Some(length) = framing::length(rest) {
-            decoding.check_length(length)?;
-            let Some((message, after)) = framing::split(rest) else { break };
+        if !self.held.is_empty() {
+            self.held.extend_from_slice(&frame);
+            if first_message(&self.held, decoding)?.is_none() {
+                return Ok(Bytes::new());
+            }
+            frame = mem::take(&mut self.held).into();
+        }
+        let mut rest = &frame[..];
+        while let Some((message, after)) = first_message(rest, decoding)? {
             for check in &mut self.each {
                 contain("a message check", || check(message.under(decoding)))??;
             }
             rest = after;
         }
-        Ok(self.held.split_to(self.held.len() - rest.len()).freeze())
+        self.held = rest.to_vec();
+        Ok(frame.slice(..frame.len() - rest.len()))
     }
 
     pub(crate) fn finish(&self) -> Result<(), Status> {
@@ -171,4 +177,10 @@ impl Checks {
             false => Err(Status::internal("the request ended inside a message")),
         }
     }
+}
+
+/// One that is too large is refused as soon as its prefix is there.
+fn first_message(data: &[u8], decoding: Decoding) -> Result<Option<(Message<'_>, &[u8])>, Status> {
+    decoding.check_length(framing::length(data).unwrap_or_default())?;
+    Ok(framing::split(data))
 }
