@@ -68,7 +68,7 @@ pub fn hold(costs: &Costs) -> bool {
         costs["empty"].allocations.round(),
         45.0,
     );
-    // With the allocator, which moves by about 1%. The margin is several times that.
+    // With the allocator, which moves each count within a range of about 1%.
     let against_tonic = costs["empty"].with_allocator / costs["routed_tonic"].with_allocator;
     gates.at_most("empty: instructions as a ratio to routed_tonic", against_tonic, 0.78);
     gates.instruction_ratio("capture", "load_full", 0.99);
