@@ -11,7 +11,7 @@ use crate::attempt::{Attempt, Carrier};
 use crate::layer::{RequestBody, ResponseFuture};
 use crate::server::Services;
 pub use crate::transport::client::target::{Endpoint, parse as parse_target};
-use crate::transport::server::{Answer, Incoming};
+use crate::transport::server::{Incoming, Responder};
 use crate::wire::Buffered;
 pub use crate::wire::framing::{Framing, Reassembler};
 pub use crate::wire::pushback::parse as parse_pushback;
@@ -45,9 +45,9 @@ pub fn serve_without_policy(server: UnboundServer, listener: impl Into<Listener>
 #[derive(Clone)]
 struct Bare(Services);
 
-impl Answer for Bare {
-    type Body = <Services as Answer>::Body;
-    type Future = <Services as Answer>::Future;
+impl Responder for Bare {
+    type Body = <Services as Responder>::Body;
+    type Future = <Services as Responder>::Future;
 
     #[inline]
     fn answer(&self, request: Request<Incoming>) -> Option<Self::Future> {

@@ -12,12 +12,12 @@ use crate::rt::{Instant, Reused};
 use crate::wire::{Frames, Framing, Rest, status};
 
 /// An attempt's future. A call's first lives in its driver's own, so that it allocates nothing.
-pub(super) enum Sending<'a, F> {
+pub(super) enum Carried<'a, F> {
     First(Pin<&'a mut Option<F>>),
     Later(Pin<Box<F>>),
 }
 
-impl<F> Sending<'_, F> {
+impl<F> Carried<'_, F> {
     #[inline]
     pub(super) fn as_mut(&mut self) -> Pin<&mut F> {
         match self {
@@ -27,7 +27,7 @@ impl<F> Sending<'_, F> {
     }
 }
 
-impl<F> Drop for Sending<'_, F> {
+impl<F> Drop for Carried<'_, F> {
     fn drop(&mut self) {
         if let Self::First(slot) = self {
             slot.set(None);

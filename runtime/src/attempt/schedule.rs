@@ -14,7 +14,7 @@ use tonic::{Code, Status};
 
 use super::decide::decide;
 use super::replay::Replay;
-use super::running::{Failed, Progress, Running, Sending};
+use super::running::{Carried, Failed, Progress, Running};
 use super::{Admitted, Answer, Attempt, Carrier, History, Outgoing, Overtaken};
 use crate::engine::{Phase, Ticket};
 use crate::interceptor::Call;
@@ -45,7 +45,7 @@ pub(crate) fn run<C: Carrier<Outgoing>>(
             running = schedule.announce(&attempt, &mut request);
             schedule.carrier.carry(request, Attempt { written, ..attempt })
         }));
-        let field = &mut Field::from_buf([(running, Sending::First(first))]);
+        let field = &mut Field::from_buf([(running, Carried::First(first))]);
         let mut timer = pin!(Timer::default());
         let mut draining = pin!(schedule.ticket.lane().shutdown.reached(Phase::Draining));
         let ended = poll_fn(|cx| schedule.poll(field, timer.as_mut(), draining.as_mut(), cx)).await;
@@ -54,7 +54,7 @@ pub(crate) fn run<C: Carrier<Outgoing>>(
 }
 
 /// The attempts that are running, oldest first.
-type Field<'a, F> = SmallVec<[(Running, Sending<'a, F>); 1]>;
+type Field<'a, F> = SmallVec<[(Running, Carried<'a, F>); 1]>;
 
 struct Schedule<'a, C> {
     call: &'a Admitted,
@@ -234,7 +234,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         };
         let mut request = replay.request::<C>(attempt.number - 1);
         let running = self.announce(&attempt, &mut request);
-        field.push((running, Sending::Later(Box::pin(self.carrier.carry(request, attempt)))));
+        field.push((running, Carried::Later(Box::pin(self.carrier.carry(request, attempt)))));
         true
     }
 

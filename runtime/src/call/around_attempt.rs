@@ -37,32 +37,35 @@ type Relay = Arc<Mutex<(History, Option<HoldUp>)>>;
 
 impl<C: Carrier<Outgoing>> Carrier<Outgoing> for Intercepted<C> {
     type Body = ResponseBody<Body>;
-    type Future = Sending;
+    type Future = InterceptedFuture;
 
-    fn carry(&mut self, request: Request<Outgoing>, attempt: Attempt) -> Sending {
+    fn carry(&mut self, request: Request<Outgoing>, attempt: Attempt) -> InterceptedFuture {
         let (ticket, deadline) = (Arc::clone(&self.ticket), Deadline::at(attempt.deadline));
         let call =
             Call::new(request.map(Outgoing::into_boxed), ticket.facts(attempt.number, deadline));
         let relay = Arc::clone(&self.relay);
         let terminal = Once { carrier: self.carrier.clone(), attempt, relay: Arc::clone(&relay) };
-        Sending { caller: Some(Caller::start(Held::Shared(ticket), None, call, terminal)), relay }
+        InterceptedFuture {
+            caller: Some(Caller::start(Held::Shared(ticket), None, call, terminal)),
+            relay,
+        }
     }
 
-    fn history(attempt: &Sending) -> History {
+    fn history(attempt: &InterceptedFuture) -> History {
         lock(&attempt.relay).0
     }
 
-    fn why_waiting(attempt: &Sending) -> Option<HoldUp> {
+    fn why_waiting(attempt: &InterceptedFuture) -> Option<HoldUp> {
         lock(&attempt.relay).1.clone()
     }
 }
 
-pub(super) struct Sending {
+pub(super) struct InterceptedFuture {
     caller: Option<Caller>,
     relay: Relay,
 }
 
-impl Future for Sending {
+impl Future for InterceptedFuture {
     type Output = Result<Response<ResponseBody<Body>>, Status>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {

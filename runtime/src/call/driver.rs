@@ -12,7 +12,7 @@ use super::centre::Innermost;
 use super::scope::Scope;
 use super::terminal::{self, Terminal};
 use crate::engine::{Phase, UNWINDING};
-use crate::interceptor::{Call, Course, Link};
+use crate::interceptor::{Call, Course, Interior};
 use crate::rt::{self, Local, Timer};
 
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
@@ -25,7 +25,7 @@ pub(super) fn drive(scope: Scope, call: Call, terminal: impl Terminal) -> impl F
         let course = &Course::new(completion, Innermost { scope, terminal, arrival });
         let stages =
             if call.attempt() > 0 { &ticket.plan().attempt_stages } else { ticket.stages() };
-        let chain = &Link::new(course, stages);
+        let chain = &Interior::new(course, stages);
         let (mut call, mut timer) = (Some(call), pin!(Timer::default()));
         let mut cut = pin!(ticket.lane().shutdown.reached(Phase::Cut));
         let observe = || scope.call.probe.as_ref().map(|probe| probe.surroundings().enter());

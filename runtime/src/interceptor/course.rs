@@ -22,10 +22,10 @@ pub(crate) trait Centre: Sync {
     fn interruption(&self) -> Option<Status>;
 }
 
-/// A link's *depth* is the number of interceptors inside it.
+/// An interior's *depth* is the number of interceptors inside it.
 pub(crate) struct Course<'a, C: ?Sized = dyn Centre + 'a> {
     completion: &'a Completion,
-    /// An interceptor gave up on the links of less than this depth, before any interruption.
+    /// An interceptor gave up on the interiors of less than this depth, before any interruption.
     abandoned_below: AtomicUsize,
     /// The time for unwinding is up.
     pub(crate) is_overdue: AtomicBool,
@@ -40,7 +40,7 @@ impl<'a, C> Course<'a, C> {
 
 // Relaxed throughout: only the driver uses these. They are atomic so that its futures are `Send`.
 impl Course<'_> {
-    /// Halts the link at `depth` and those inside it.
+    /// Halts the interior at `depth` and those inside it.
     pub(super) fn abandon(&self, depth: usize) {
         if !self.completion.is_interrupted() {
             self.abandoned_below.fetch_max(depth + 1, Ordering::Relaxed);
@@ -52,7 +52,7 @@ impl Course<'_> {
         depth < self.abandoned_below.load(Ordering::Relaxed) || self.completion.is_interrupted()
     }
 
-    /// The status with which a halted link must end.
+    /// The status with which a halted interior must end.
     #[cold]
     pub(super) fn reason(&self, depth: usize) -> Status {
         let is_abandoned = depth < self.abandoned_below.load(Ordering::Relaxed);

@@ -1,4 +1,4 @@
-//! A *stage* is one interceptor's part in one call: its future, and a link to what is inside it.
+//! A *stage* is one interceptor's part in one call: its future, and its interior.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -8,7 +8,7 @@ use std::task::Poll;
 
 use futures_util::future::BoxFuture;
 
-use super::{Call, Course, Interceptor, Link, Next, Outcome};
+use super::{Call, Course, Interceptor, Interior, Next, Outcome};
 use crate::contain::{contain, contain_poll};
 
 const CULPRIT: &str = "an interceptor";
@@ -35,29 +35,29 @@ impl<I: Interceptor> Erased for I {
     fn start<'a>(&'a self, call: Call, course: &'a Course<'a>, inner: Stages<'a>) -> Stage<'a> {
         // Allocating first lets the future be built in place. `Box::pin` would copy all of it.
         let stage = Box::write(Box::new_uninit(), async move {
-            let link = &Link::new(course, inner);
+            let interior = &Interior::new(course, inner);
             // In a block, so that a panic before `intercept` has made its future is contained too.
-            let mut own = pin!(Some(async move { self.intercept(call, Next(link)).await }));
+            let mut own = pin!(Some(async move { self.intercept(call, Next(interior)).await }));
             poll_fn(move |cx| {
                 let outcome = loop {
-                    if link.is_halted() && link.is_unstarted() {
-                        break Err(link.reason());
+                    if interior.is_halted() && interior.is_unstarted() {
+                        break Err(interior.reason());
                     }
                     let future = own.as_mut().as_pin_mut().expect("polled after it was ready");
                     if let Poll::Ready(outcome) = contain_poll(CULPRIT, || future.poll(cx)) {
                         break outcome;
                     }
-                    if link.tend(cx).is_pending() {
+                    if interior.tend(cx).is_pending() {
                         // Relaxed: only the driver uses it.
                         if !course.is_overdue.load(Ordering::Relaxed) {
                             return Poll::Pending;
                         }
                         warn_of_overdue(self.name());
-                        break Err(link.reason());
+                        break Err(interior.reason());
                     }
                 };
                 _ = contain(CULPRIT, || own.set(None));
-                Poll::Ready(Returned { outcome, straggler: link.leave(cx) })
+                Poll::Ready(Returned { outcome, straggler: interior.leave(cx) })
             })
             .await
         });

@@ -18,7 +18,7 @@ use crate::call::{Entrance, ResponseBody, ResponseFuture};
 use crate::contain::Contained;
 use crate::engine::Engine;
 use crate::layer::handlers::{Handlers, Handling};
-use crate::transport::server::{Answer, Incoming, Settings, Transport};
+use crate::transport::server::{Incoming, Responder, Settings, Transport};
 use crate::{Control, Error, Listener, ServerControl};
 
 /// Takes the place of tonic's `Server` for any generated service.
@@ -55,7 +55,7 @@ impl Server {
         control: ServerControl,
         listener: Listener,
         settings: Settings,
-        answer: impl Answer + Clone,
+        answer: impl Responder + Clone,
     ) -> Self {
         let local_addr = listener.local_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
         Self {
@@ -157,7 +157,7 @@ pub(crate) struct Services {
     pub(crate) handlers: Handlers<route::Unwrapped>,
 }
 
-impl Answer for Services {
+impl Responder for Services {
     type Body = ResponseBody<Contained<Body>>;
     type Future = ResponseFuture<Handling<route::Routed, Body>>;
 

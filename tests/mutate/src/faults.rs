@@ -95,7 +95,7 @@ pub const FAULTS: &[Fault] = &[
     ),
     in_runtime(
         "an outcome does not wake `next.run`",
-        "runtime/src/interceptor/link.rs",
+        "runtime/src/interceptor/interior.rs",
         &[(".for_each(Waker::wake);", ".for_each(drop);")],
         "interceptors_own",
     ),

@@ -60,9 +60,9 @@ pub(super) struct Connected {
     pub(super) id: EndpointId,
     pub(super) standing: Arc<Standing>,
     pub(super) links: Vec<Arc<Link>>,
-    /// A pick found no stream free here. That pick tells the driver, which clears this when one is.
+    /// A pick found no stream free here. That pick tells the keeper, which clears this when one is.
     ///
-    /// Relaxed: the driver clears it before it serves the queue, and hears of each setting through
+    /// Relaxed: the keeper clears it before it serves the queue, and hears of each setting through
     /// a lock. A call that reads a stale `true` joins that queue.
     pub(super) is_crowded: Arc<AtomicBool>,
 }

@@ -170,7 +170,7 @@ impl Members {
             if self.pool.state().roster.presume_health(id, &service) {
                 return member.watch_for_room(id, &mut self.events);
             }
-            self.pool.wake_driver.notify_one();
+            self.pool.wake_keeper.notify_one();
             return self.watch_for_room(id);
         };
         let (pool, link) = (Arc::clone(&self.pool), Arc::clone(&held.link));

@@ -1,6 +1,6 @@
 //! The client's transport: a pool of connections to the addresses of a target.
 //!
-//! A call picks a connection and sends its request from its own future. One [`driver`] task
+//! A call picks a connection and sends its request from its own future. One [`keeper`] task
 //! follows the target, has endpoints dialled and answers the calls that must wait. Other tasks
 //! only dial, run a connection's socket, or carry on a request stream past its response's headers.
 
@@ -8,8 +8,8 @@ mod cancellation;
 mod connection;
 mod dial;
 mod download;
-mod driver;
 mod health;
+mod keeper;
 mod lease;
 mod link;
 mod members;

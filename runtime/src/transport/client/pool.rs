@@ -1,5 +1,5 @@
-//! What a channel's calls share with its driver. A call that finds a stream free takes no lock
-//! here. Any other joins the queue, and the driver answers it.
+//! What a channel's calls share with its keeper. A call that finds a stream free takes no lock
+//! here. Any other joins the queue, and the keeper answers it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,10 +15,10 @@ use tonic::Status;
 
 use super::Settings;
 use super::connection::Opener;
-use super::driver::Driver;
+use super::keeper::Keeper;
 use super::lease::Lease;
 use super::link::{Connected, Link};
-use super::queue::{Answer, Position, Queue, Waiter};
+use super::queue::{Grant, Position, Queue, Waiter};
 use super::resolve::Resolution;
 use super::target::Source;
 use crate::attempt::HoldUp;
@@ -34,16 +34,16 @@ pub(super) struct Pool {
     pub(super) replay: Arc<ReplayBudget>,
     pub(super) opener: Arc<Opener>,
     pub(super) tasks: TaskTracker,
-    /// In the target's order. Only the driver publishes it.
+    /// In the target's order. Only the keeper publishes it.
     pub(super) connected: Cell<Vec<Connected>>,
     picker: Picker,
-    /// The driver sets this when an endpoint would be dialled for a call. The next pick clears it
-    /// and wakes the driver. Relaxed: that wake orders the rest.
+    /// The keeper sets this when an endpoint would be dialled for a call. The next pick clears it
+    /// and wakes the keeper. Relaxed: that wake orders the rest.
     pub(super) awaits_call: AtomicBool,
-    /// Endpoints that picks have marked as crowded, each at most once, for the driver to watch.
+    /// Endpoints that picks have marked as crowded, each at most once, for the keeper to watch.
     pub(super) crowded: Mutex<Vec<EndpointId>>,
     state: Mutex<State>,
-    pub(super) wake_driver: Notify,
+    pub(super) wake_keeper: Notify,
     /// No more calls will come.
     pub(super) closed: Latch,
     pub(super) home: Arc<Home>,
@@ -52,7 +52,7 @@ pub(super) struct Pool {
 pub(super) struct State {
     pub(super) roster: Roster,
     pub(super) queue: Queue,
-    /// The target, while no driver follows it: until the first call, and after its runtime ends.
+    /// The target, while no keeper follows it: until the first call, and after its runtime ends.
     pub(super) unfollowed: Option<Resolution>,
 }
 
@@ -80,7 +80,7 @@ impl Pool {
             awaits_call: AtomicBool::new(false),
             crowded: Mutex::default(),
             state: Mutex::new(state),
-            wake_driver: Notify::new(),
+            wake_keeper: Notify::new(),
             closed: Latch::default(),
             home,
         }
@@ -90,10 +90,10 @@ impl Pool {
         lock(&self.state)
     }
 
-    /// Tells the roster something, and has the driver act on it.
+    /// Tells the roster something, and has the keeper act on it.
     pub(super) fn tell(&self, event: impl FnOnce(&mut Roster)) {
         event(&mut self.state().roster);
-        self.wake_driver.notify_one();
+        self.wake_keeper.notify_one();
     }
 
     /// Takes a stream that is free now, on a connection that `accepts`.
@@ -101,7 +101,7 @@ impl Pool {
     pub(super) fn pick(&self, wish: &Wish, accepts: impl Fn(&Link) -> bool) -> Option<Lease> {
         if self.awaits_call.load(Ordering::Relaxed) {
             self.awaits_call.store(false, Ordering::Relaxed);
-            self.wake_driver.notify_one();
+            self.wake_keeper.notify_one();
         }
         let connected = self.connected.capture();
         let accepts_any = |endpoint: &Connected| endpoint.links.iter().any(|link| accepts(link));
@@ -122,21 +122,21 @@ impl Pool {
     fn note_crowded(&self, endpoint: &Connected) {
         if !endpoint.is_crowded.swap(true, Ordering::Relaxed) {
             lock(&self.crowded).push(endpoint.id);
-            self.wake_driver.notify_one();
+            self.wake_keeper.notify_one();
         }
     }
 
     /// Waits for a stream. Unless `waits_for_ready`, it fails once every endpoint has.
-    pub(super) async fn lease(self: Arc<Self>, wish: Wish, waits_for_ready: bool) -> Answer {
+    pub(super) async fn lease(self: Arc<Self>, wish: Wish, waits_for_ready: bool) -> Grant {
         loop {
             let (answer, answered) = oneshot::channel();
             let (position, unfollowed) = self.join(wish, waits_for_ready, answer)?;
             let _queued = Queued { pool: &self, position };
             match unfollowed {
                 Some(resolution) => self.start(resolution),
-                None => self.wake_driver.notify_one(),
+                None => self.wake_keeper.notify_one(),
             }
-            // No answer means that the driver has ended, perhaps with its runtime.
+            // No answer means that the keeper has ended, perhaps with its runtime.
             if let Ok(answer) = answered.await {
                 return answer;
             }
@@ -147,12 +147,12 @@ impl Pool {
         Arc::new(CurrentHoldUp { pool: Arc::clone(self), checks_health })
     }
 
-    /// Queues a call. If there is no driver, the caller gets the target and must start one.
+    /// Queues a call. If there is no keeper, the caller gets the target and must start one.
     fn join(
         &self,
         wish: Wish,
         waits_for_ready: bool,
-        answer: oneshot::Sender<Answer>,
+        answer: oneshot::Sender<Grant>,
     ) -> Result<(Position, Option<Resolution>), Status> {
         let mut state = self.state();
         if self.closed.is_set() {
@@ -170,7 +170,7 @@ impl Pool {
         Ok((position, state.unfollowed.take()))
     }
 
-    /// Starts a driver at home. The caller's own runtime stands in for one that is just ending.
+    /// Starts a keeper at home. The caller's own runtime stands in for one that is just ending.
     fn start(self: &Arc<Self>, resolution: Resolution) {
         let is_alive = |runtime: &Handle| {
             let probe = runtime.spawn(std::future::pending::<()>());
@@ -179,10 +179,10 @@ impl Pool {
             is_alive
         };
         let runtime = self.home.runtime().into_iter().chain(Handle::try_current()).find(is_alive);
-        let driver = Driver::new(Arc::clone(self), resolution);
+        let keeper = Keeper::new(Arc::clone(self), resolution);
         match runtime {
-            Some(runtime) => _ = self.tasks.spawn_on(driver.run(), &runtime),
-            None => driver.fail("a channel needs a tokio runtime, and none is running"),
+            Some(runtime) => _ = self.tasks.spawn_on(keeper.run(), &runtime),
+            None => keeper.fail("a channel needs a tokio runtime, and none is running"),
         }
     }
 

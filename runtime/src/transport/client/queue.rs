@@ -9,13 +9,13 @@ use super::lease::Lease;
 use crate::balance::pick::Wish;
 use crate::balance::roster::Arrival;
 
-pub(super) type Answer = Result<Lease, Status>;
+pub(super) type Grant = Result<Lease, Status>;
 
 pub(super) struct Waiter {
     pub(super) wish: Wish,
     pub(super) waits_for_ready: bool,
     pub(super) arrival: Arrival,
-    pub(super) answer: oneshot::Sender<Answer>,
+    pub(super) answer: oneshot::Sender<Grant>,
 }
 
 /// Where a waiter stands.
@@ -56,7 +56,7 @@ impl Queue {
     }
 
     /// Takes out, in order, the waiters for which `answer` has one.
-    pub(super) fn serve(&mut self, mut answer: impl FnMut(&Waiter) -> Option<Answer>) -> Served {
+    pub(super) fn serve(&mut self, mut answer: impl FnMut(&Waiter) -> Option<Grant>) -> Served {
         let (mut served, mut is_stuck) = (Vec::new(), [false; 4]);
         loop {
             let firsts = self.lines.iter_mut().zip(&mut is_stuck).filter(|(_, stuck)| !**stuck);
@@ -79,7 +79,7 @@ impl Queue {
 
 /// Answers to hand over once the queue's lock is free, since a waker is the caller's code.
 #[must_use]
-pub(super) struct Served(Vec<(oneshot::Sender<Answer>, Answer)>);
+pub(super) struct Served(Vec<(oneshot::Sender<Grant>, Grant)>);
 
 impl Served {
     pub(super) fn deliver(self) {

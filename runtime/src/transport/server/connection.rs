@@ -17,7 +17,7 @@ use tonic::Status;
 use super::going_away::{AfterGoAway, GoingAway};
 use super::handshake::{Greeted, Http2, greet};
 use super::listener::Socket;
-use super::{Answer, Transport, stream};
+use super::{Responder, Transport, stream};
 use crate::BoxError;
 use crate::transport::alarms::Alarms;
 use crate::transport::inbox::{Collector, Inbound};
@@ -48,7 +48,7 @@ pub(super) struct Peer<A> {
 pub(super) async fn serve(
     transport: Arc<Transport>,
     socket: Box<dyn Socket>,
-    answer: impl Answer,
+    answer: impl Responder,
     _place: OwnedSemaphorePermit,
 ) {
     if let Err(error) = try_serve(&transport, socket, answer).await {
@@ -59,7 +59,7 @@ pub(super) async fn serve(
 async fn try_serve(
     transport: &Transport,
     socket: Box<dyn Socket>,
-    answer: impl Answer,
+    answer: impl Responder,
 ) -> Result<(), BoxError> {
     // The first and last steps are boxed, so that an idle connection keeps no room for them.
     let Greeted { connection, io, mut outbox, collector, announced, extensions } =
@@ -102,7 +102,7 @@ enum Alarm {
     Close(&'static str),
 }
 
-async fn run<A: Answer>(
+async fn run<A: Responder>(
     transport: &Transport,
     mut connection: Box<Http2>,
     mut collector: Collector,

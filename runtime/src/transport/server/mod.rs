@@ -26,7 +26,7 @@ use crate::rt::Latch;
 use crate::wire::Messages;
 
 /// What the transport gives each request to.
-pub(crate) trait Answer: Send + Sync + 'static {
+pub(crate) trait Responder: Send + Sync + 'static {
     type Body: Messages + Interrupt;
     type Future: Future<Output = Result<Response<Self::Body>, Status>> + Interrupt + Send;
 
@@ -95,7 +95,7 @@ impl Transport {
     pub(crate) fn start(
         listener: Listener,
         settings: Settings,
-        answer: impl Answer + Clone,
+        answer: impl Responder + Clone,
     ) -> Arc<Self> {
         let (draining, cut, tasks) = Default::default();
         let budget = Budget::new(settings.max_unread_bytes);
@@ -123,7 +123,7 @@ impl Transport {
         self.tasks.wait().await;
     }
 
-    async fn accept(self: &Arc<Self>, listener: Listener, answer: impl Answer + Clone) {
+    async fn accept(self: &Arc<Self>, listener: Listener, answer: impl Responder + Clone) {
         let mut incoming = listener.into_stream(self.settings.tcp);
         let places = Arc::new(Semaphore::new(self.settings.max_connections as usize));
         let (mut failures, mut refusals) = (Complaints::default(), Complaints::default());

@@ -13,7 +13,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body::{Body, Frame};
 use tonic::Status;
 
-use super::Answer;
+use super::Responder;
 use super::connection::Peer;
 use crate::call::Interrupt;
 use crate::transport::inbox::{Broken, Inbound};
@@ -42,7 +42,7 @@ impl Body for Incoming {
 }
 
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-pub(super) fn serve<A: Answer>(
+pub(super) fn serve<A: Responder>(
     peer: Arc<Peer<A>>,
     mut request: Request<Inbound>,
     mut respond: SendResponse<Bytes>,
@@ -99,7 +99,7 @@ pub(super) fn serve<A: Answer>(
 }
 
 /// Returns what is left to send, if anything.
-fn send_head<A: Answer>(
+fn send_head<A: Responder>(
     peer: &Peer<A>,
     respond: &mut SendResponse<Bytes>,
     response: Result<Response<A::Body>, Status>,

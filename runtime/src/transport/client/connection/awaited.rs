@@ -24,7 +24,7 @@ const READ_PER_ENTRY: usize = FRAME_COST / 8;
 /// So few calls are swept no more often than this many, and their table is not shrunk.
 const FEW: usize = 16;
 
-type Answer = Result<Response<Inbound>, h2::Error>;
+type Opening = Result<Response<Inbound>, h2::Error>;
 
 /// Its lock comes before any inbox's, and before h2's.
 pub(super) struct Awaited {
@@ -48,7 +48,7 @@ enum Left {
         caller: Waker,
         is_stale: bool,
     },
-    Taken(Box<Answer>),
+    Taken(Box<Opening>),
 }
 
 impl Awaited {
@@ -57,7 +57,7 @@ impl Awaited {
     }
 
     #[inline(always)]
-    pub(super) fn poll(&self, expected: &mut Expected, cx: &mut Context<'_>) -> Poll<Answer> {
+    pub(super) fn poll(&self, expected: &mut Expected, cx: &mut Context<'_>) -> Poll<Opening> {
         let mut response = match mem::take(expected) {
             Expected::Held(response) => response,
             Expected::Left(key) => match self.take(key) {
@@ -107,7 +107,7 @@ impl Awaited {
     }
 
     #[inline]
-    fn poll_headers(&self, response: &mut ResponseFuture, cx: &mut Context<'_>) -> Poll<Answer> {
+    fn poll_headers(&self, response: &mut ResponseFuture, cx: &mut Context<'_>) -> Poll<Opening> {
         response.poll_unpin(cx).map_ok(|head| head.map(|rest| Inbound::new(rest, &self.intake)))
     }
 }

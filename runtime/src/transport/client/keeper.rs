@@ -19,9 +19,9 @@ use super::resolve::Resolution;
 use crate::balance::roster::Action;
 use crate::rt::lock;
 
-pub(super) struct Driver {
+pub(super) struct Keeper {
     pool: Arc<Pool>,
-    /// `None` only as the driver is dropped.
+    /// `None` only as the keeper is dropped.
     resolution: Option<Resolution>,
     members: Members,
     /// It has set [`Pool::awaits_call`].
@@ -30,7 +30,7 @@ pub(super) struct Driver {
     fault: Option<&'static str>,
 }
 
-impl Driver {
+impl Keeper {
     pub(super) fn new(pool: Arc<Pool>, resolution: Resolution) -> Self {
         let members = Members::new(Arc::clone(&pool));
         Self { pool, resolution: Some(resolution), members, awaits_call: false, fault: None }
@@ -43,11 +43,11 @@ impl Driver {
 
     pub(super) async fn run(self) {
         // A local is dropped while a panic unwinds, which is how `drop` knows of one.
-        let mut driver = self;
-        let pool = Arc::clone(&driver.pool);
+        let mut keeper = self;
+        let pool = Arc::clone(&keeper.pool);
         // On a runtime with no timer this panics here, and not in each dial.
         drop(sleep_until(Instant::now()));
-        pool.closed.unless_set(driver.drive(&pool)).await;
+        pool.closed.unless_set(keeper.drive(&pool)).await;
     }
 
     async fn drive(&mut self, pool: &Pool) {
@@ -62,7 +62,7 @@ impl Driver {
                 };
                 tokio::select! {
                     biased;
-                    () = pool.wake_driver.notified() => {}
+                    () = pool.wake_keeper.notified() => {}
                     () = timer => {}
                 }
             });
@@ -124,7 +124,7 @@ impl Driver {
     }
 }
 
-impl Drop for Driver {
+impl Drop for Keeper {
     fn drop(&mut self) {
         // This cell is never closed, so the publish cannot be refused.
         _ = self.pool.connected.publish(None);

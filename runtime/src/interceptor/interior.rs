@@ -1,7 +1,7 @@
-//! A *link* owns what is inside one interceptor, or for the driver the whole chain.
+//! An *interior* owns what is inside one interceptor, or for the driver the whole chain.
 //!
-//! `next.run` polls the link, but the stage owns it. So when an interceptor drops or neglects
-//! `next.run`, its stage polls the link instead, and the inner interceptors still unwind.
+//! `next.run` polls the interior, but the stage owns it. So when an interceptor drops or neglects
+//! `next.run`, its stage polls the interior instead, and the inner interceptors still unwind.
 
 use std::task::{Context, Poll, Waker, ready};
 
@@ -11,7 +11,7 @@ use super::stage::{Returned, Stage, Stages};
 use super::{Call, Course, Outcome};
 use crate::rt::{Home, Local};
 
-/// A link without its lifetime, as `next` holds it.
+/// An interior without its lifetime, as `next` holds it.
 pub(super) trait Inward: Sync {
     /// The first poll brings the call.
     fn poll_outcome(&self, call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome>;
@@ -20,7 +20,7 @@ pub(super) trait Inward: Sync {
     fn home(&self) -> &Home;
 }
 
-pub(crate) struct Link<'a> {
+pub(crate) struct Interior<'a> {
     course: &'a Course<'a>,
     stages: Stages<'a>,
     state: Local<State<'a>>,
@@ -46,7 +46,7 @@ enum Progress {
     Ended(Option<Outcome>),
 }
 
-impl<'a> Link<'a> {
+impl<'a> Interior<'a> {
     #[inline]
     pub(crate) fn new(course: &'a Course<'a>, stages: Stages<'a>) -> Self {
         Self { course, stages, state: Local::default() }
@@ -138,7 +138,7 @@ impl<'a> Link<'a> {
     }
 }
 
-impl Inward for Link<'_> {
+impl Inward for Interior<'_> {
     fn poll_outcome(&self, mut call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome> {
         if let Some(call) = call.as_mut().filter(|call| call.has_wishes()) {
             self.course.centre.accept(call);
