@@ -176,12 +176,12 @@ fn an_open_stream_keeps_nothing_of_a_message_that_has_passed_its_checks() {
     let mut heap = Heap::new();
     let (_server, channel) = heap.uncounted(connect(server.add_routes(reads_it_all)));
     channel.control().set_interceptors(Chain::new().with(Inspect)).unwrap();
-    let _call = heap.counted("an open stream, after a checked message of 3 MiB", async {
+    heap.counted("an open stream, after a checked message of 3 MiB", async {
         let message = [&[0, 0, 0x30, 0, 0], &vec![0; 3 << 20][..]].concat();
         let frames = stream::iter([Ok::<_, Infallible>(Frame::data(Bytes::from(message)))]);
         let body = Body::new(StreamBody::new(frames.chain(stream::pending())));
         let request = Request::post("/any.Any/Send").header("content-type", "application/grpc");
-        tokio::spawn(channel.clone().oneshot(request.body(body).unwrap()))
+        tokio::spawn(channel.clone().oneshot(request.body(body).unwrap()));
     });
     // The transport keeps what it has sent until the response's headers, in case of a refusal.
     assert!((3 * MIB..4 * MIB).contains(&heap.held));
