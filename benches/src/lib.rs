@@ -10,6 +10,9 @@ mod stack;
 #[allow(missing_docs)]
 pub mod stubs {
     tonic::include_proto!("echo");
+
+    /// The encoded `FileDescriptorSet`.
+    pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/echo.bin"));
 }
 
 pub use self::stack::{Client, Link, Policy, Running, Stack};

@@ -10,7 +10,6 @@ use retune::tls::{ClientTls, Identity, ServerTls};
 use retune::{
     Call, Chain, Channel, Http2, Interceptor, Methods, Next, Outcome, Retry, RetryOptions, Server,
 };
-use retune_protos::echo::DESCRIPTORS;
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
@@ -20,9 +19,9 @@ use tonic::{Request, Status};
 
 use crate::echo::Echo;
 use crate::hand_built::{Chained, Retrying};
-use crate::stubs::Note;
 use crate::stubs::echo_client::EchoClient;
 use crate::stubs::echo_server::EchoServer;
+use crate::stubs::{DESCRIPTORS, Note};
 
 /// What carries the calls.
 #[derive(Clone, Copy, Debug, PartialEq)]

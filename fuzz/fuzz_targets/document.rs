@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| retune_config_tests::check_document(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| retune_parser_checks::documents::check_document(bytes));

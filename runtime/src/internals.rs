@@ -46,13 +46,24 @@ pub fn serve_without_policy(server: UnboundServer, listener: impl Into<Listener>
 struct Bare(Services);
 
 impl Responder for Bare {
+    /// Always `None`. It takes the same room in a call's task as the real one.
+    type Accepted = Option<<Services as Responder>::Accepted>;
     type Body = <Services as Responder>::Body;
     type Future = <Services as Responder>::Future;
 
     #[inline]
-    fn answer(&self, request: Request<Incoming>) -> Option<Self::Future> {
+    fn accept<B>(&self, _: &Request<B>) -> Option<Self::Accepted> {
+        Some(None)
+    }
+
+    fn deadline(_: &Self::Accepted) -> Option<tokio::time::Instant> {
+        None
+    }
+
+    #[inline]
+    fn answer(&self, _: Self::Accepted, request: Request<Incoming>) -> Self::Future {
         let request = request.map(RequestBody::direct);
-        Some(unadmitted(self.0.handlers.clone().carry(request, Attempt::default())))
+        unadmitted(self.0.handlers.clone().carry(request, Attempt::default()))
     }
 }
 

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use tonic::Status;
 use tonic::body::Body;
 
-use super::{History, Overtaken};
+use super::{History, LostToHedge};
 use crate::policy::Steering;
 use crate::wire::{Buffered, Messages};
 
@@ -58,7 +58,7 @@ pub struct Attempt {
     pub(crate) history: History,
     /// The request already counts against the replay budget.
     pub(crate) prepaid: bool,
-    pub(crate) overtaken: Overtaken,
+    pub(crate) lost_to_hedge: LostToHedge,
     /// Told when the whole request is on a connection.
     pub(crate) written: Option<oneshot::Sender<()>>,
 }

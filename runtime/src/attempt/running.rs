@@ -5,7 +5,7 @@ use std::task::{Context, Poll, ready};
 
 use tonic::Status;
 
-use super::{Admitted, Attempt, Carrier, Head, History, Outgoing, Overtaken};
+use super::{Admitted, Attempt, Carrier, Head, History, LostToHedge, Outgoing};
 use crate::engine::Charge;
 use crate::interceptor::Deadline;
 use crate::rt::{Instant, Reused};
@@ -39,7 +39,7 @@ pub(super) struct Running {
     pub(super) number: u32,
     /// When its own time is up, if that is before the call's.
     pub(super) timeout: Option<Instant>,
-    pub(super) overtaken: Overtaken,
+    pub(super) lost_to_hedge: LostToHedge,
     /// Its headers do not make it final, since it may yet be repeated or timed out.
     awaits_message: bool,
     response: Option<Reused<Head>>,
@@ -68,9 +68,9 @@ impl Running {
     #[inline(always)]
     pub(super) fn of(attempt: &Attempt) -> Self {
         let (number, timeout) = (attempt.number, attempt.deadline.filter(|_| attempt.is_timed));
-        let (overtaken, awaits_message) =
-            (attempt.overtaken.clone(), attempt.prepaid || attempt.is_timed);
-        Self { number, timeout, overtaken, awaits_message, response: None, partial: None }
+        let (lost_to_hedge, awaits_message) =
+            (attempt.lost_to_hedge.clone(), attempt.prepaid || attempt.is_timed);
+        Self { number, timeout, lost_to_hedge, awaits_message, response: None, partial: None }
     }
 
     /// What it finds out goes into `history`.

@@ -15,7 +15,7 @@ use tonic::{Code, Status};
 use super::decide::decide;
 use super::replay::Replay;
 use super::running::{Carried, Failed, Progress, Running};
-use super::{Admitted, Answer, Attempt, Carrier, History, Outgoing, Overtaken};
+use super::{Admitted, Answer, Attempt, Carrier, History, LostToHedge, Outgoing};
 use crate::engine::{Phase, Ticket};
 use crate::interceptor::Call;
 use crate::policy::{Bounds, MaxAttempts, Retry};
@@ -113,7 +113,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             steering: self.ticket.plan().steering,
             history: self.history,
             prepaid: self.replay.is_some(),
-            overtaken: Overtaken::new(matches!(self.retry, Retry::Hedged(_))),
+            lost_to_hedge: LostToHedge::new(matches!(self.retry, Retry::Hedged(_))),
             written: None,
         })
     }
@@ -171,7 +171,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             }
             let next =
                 field.iter().filter_map(|(attempt, _)| attempt.timeout).chain(self.due()).min();
-            if !next.is_some_and(|at| timer.as_mut().poll(at, self.ticket.home(), cx)) {
+            if !next.is_some_and(|at| timer.as_mut().poll(at, self.ticket.runtime(), cx)) {
                 return Poll::Pending;
             }
         }
@@ -210,7 +210,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
     fn note_losers(&self, field: &Field<'_, C::Future>, winner: u32) {
         for (loser, _) in field.iter().filter(|(attempt, _)| attempt.number != winner) {
             if loser.number < winner {
-                loser.overtaken.set();
+                loser.lost_to_hedge.set();
             }
             if let Some(probe) = &self.call.probe {
                 probe.attempt_ended(loser.number, Code::Cancelled);

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::endpoint_stats::EndpointStats;
 use super::health::Health;
 use super::redial::{Pace, Redial};
-use super::standing::Standing;
 use crate::policy::{BreakerState, EndpointReport, EndpointState};
 
 /// How long calls wait for a dial whose predecessor failed. A host that drops packets would
@@ -25,12 +25,12 @@ const MAX_FLAPS: u32 = 3;
 
 pub(super) struct Endpoint {
     address: String,
-    pub(super) standing: Arc<Standing>,
+    pub(super) stats: Arc<EndpointStats>,
     pub(super) connections: u32,
     /// All its connections are at their stream limit, and it may have another.
     pub(super) wants_more: bool,
     /// It has streams free, but a socket that takes no writes.
-    pub(super) is_jammed: bool,
+    pub(super) is_stalled: bool,
     pub(super) health: Health,
     dial: Dial,
     /// Why its last dial failed.
@@ -44,17 +44,17 @@ pub(super) struct Endpoint {
 
 /// The latest dial.
 struct Dial {
-    /// Its place among all the roster's dials.
+    /// Its place among all the subchannel states's dials.
     number: u64,
     began: Instant,
     was_asked: bool,
     /// It began before an outage, so its failure says nothing of the present.
     is_stale: bool,
-    stage: Stage,
+    state: DialState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum DialState {
     /// Calls wait for it.
     Awaited,
     /// Calls wait for it until then.
@@ -68,17 +68,17 @@ impl Endpoint {
     pub(super) fn new(address: String, bit: u64, pace: Pace, health: Health, now: Instant) -> Self {
         Self {
             address,
-            standing: Arc::new(Standing::new(bit, now)),
+            stats: Arc::new(EndpointStats::new(bit, now)),
             connections: 0,
             wants_more: false,
-            is_jammed: false,
+            is_stalled: false,
             health,
             dial: Dial {
                 number: 0,
                 began: now,
                 was_asked: false,
                 is_stale: false,
-                stage: Stage::Over,
+                state: DialState::Over,
             },
             failure: None,
             is_doubted: false,
@@ -89,7 +89,7 @@ impl Endpoint {
     }
 
     pub(super) fn is_dialling(&self) -> bool {
-        self.dial.stage != Stage::Over
+        self.dial.state != DialState::Over
     }
 
     /// From when a call has it dialled.
@@ -100,16 +100,17 @@ impl Endpoint {
 
     /// When it next has something to do by itself.
     pub(super) fn timer(&self) -> Option<Instant> {
-        match self.dial.stage {
-            Stage::Doubted(until) => Some(until),
-            Stage::Over if self.connections == 0 => self.redial.latest,
+        match self.dial.state {
+            DialState::Doubted(until) => Some(until),
+            DialState::Over if self.connections == 0 => self.redial.latest,
             _ => None,
         }
     }
 
     /// The number of its dial, if calls wait for that.
     pub(super) fn awaited_dial(&self) -> Option<u64> {
-        (!matches!(self.dial.stage, Stage::Overdue | Stage::Over)).then_some(self.dial.number)
+        (!matches!(self.dial.state, DialState::Overdue | DialState::Over))
+            .then_some(self.dial.number)
     }
 
     /// It is connected, and healthy or yet to say.
@@ -119,15 +120,15 @@ impl Endpoint {
 
     pub(super) fn begin_dial(&mut self, number: u64, was_asked: bool, now: Instant) {
         self.dial =
-            Dial { number, began: now, was_asked, is_stale: false, stage: self.patience(now) };
+            Dial { number, began: now, was_asked, is_stale: false, state: self.patience(now) };
     }
 
-    fn patience(&self, now: Instant) -> Stage {
-        if self.is_doubted { Stage::Doubted(now + REDIAL_PATIENCE) } else { Stage::Awaited }
+    fn patience(&self, now: Instant) -> DialState {
+        if self.is_doubted { DialState::Doubted(now + REDIAL_PATIENCE) } else { DialState::Awaited }
     }
 
     pub(super) fn lose_patience(&mut self) {
-        self.dial.stage = Stage::Overdue;
+        self.dial.state = DialState::Overdue;
     }
 
     pub(super) fn connected(&mut self, pace: Pace, now: Instant) {
@@ -136,14 +137,14 @@ impl Endpoint {
             self.redial = Redial::new(pace, now);
         }
         self.connections += 1;
-        (self.dial.stage, self.failure, self.is_doubted) = (Stage::Over, None, false);
-        (self.connected_at, self.wants_more, self.is_jammed) = (now, false, false);
+        (self.dial.state, self.failure, self.is_doubted) = (DialState::Over, None, false);
+        (self.connected_at, self.wants_more, self.is_stalled) = (now, false, false);
     }
 
     /// Returns whether the failure counts, which a stale one does not.
     pub(super) fn dial_failed(&mut self, reason: &str, now: Instant) -> bool {
         let counts = !self.dial.is_stale;
-        (self.dial.stage, self.is_doubted) = (Stage::Over, true);
+        (self.dial.state, self.is_doubted) = (DialState::Over, true);
         if counts {
             self.fail(reason);
         } else {
@@ -182,7 +183,7 @@ impl Endpoint {
     pub(super) fn forgive(&mut self, now: Instant) {
         (self.failure, self.redial.earliest) = (None, now);
         if self.is_dialling() {
-            (self.dial.stage, self.dial.is_stale) = (self.patience(now), true);
+            (self.dial.state, self.dial.is_stale) = (self.patience(now), true);
         }
     }
 
@@ -211,7 +212,7 @@ impl Endpoint {
             (_, Health::Serving) => EndpointState::Ready,
             (_, Health::Unwell(_)) => EndpointState::Unhealthy,
         };
-        let Standing { load, breaker, .. } = &*self.standing;
+        let EndpointStats { load, breaker, .. } = &*self.stats;
         EndpointReport {
             address: self.address.clone(),
             state,

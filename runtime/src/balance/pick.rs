@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
-use super::standing::{Claim, Role, Standing};
+use super::endpoint_stats::{EndpointStats, PickGuard, Role};
 use crate::policy::{Balancer, CircuitBreaker};
 
 /// A connected endpoint.
 pub(crate) trait Candidate {
-    fn standing(&self) -> &Standing;
+    fn stats(&self) -> &EndpointStats;
 
     /// It may have a stream free.
     fn has_room(&self) -> bool;
@@ -19,7 +19,7 @@ pub(crate) trait Candidate {
 
 /// What one attempt asks of a pick.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Wish {
+pub(crate) struct PickInfo {
     pub(crate) balancer: Balancer,
     pub(crate) breaker: Option<CircuitBreaker>,
     pub(crate) checks_health: bool,
@@ -27,7 +27,7 @@ pub(crate) struct Wish {
     pub(crate) tried: u64,
 }
 
-/// All that picks share, besides the endpoints' own standing.
+/// All that picks share, besides the endpoints' own stats.
 #[derive(Default)]
 pub(crate) struct Picker {
     /// Whose turn it is in a round robin. Relaxed: it orders nothing.
@@ -42,39 +42,42 @@ impl Picker {
     pub(crate) fn pick<'a, C: Candidate>(
         &self,
         all: &'a [C],
-        wish: &Wish,
+        pick_info: &PickInfo,
         accepts: impl Fn(&C) -> bool,
         now: impl Fn() -> Instant,
-    ) -> Option<(&'a C, Claim)> {
-        let is_usable = |it: &C| (!wish.checks_health || it.standing().is_serving()) && accepts(it);
+    ) -> Option<(&'a C, PickGuard)> {
+        let is_usable =
+            |it: &C| (!pick_info.checks_health || it.stats().is_serving()) && accepts(it);
         let (picked, role) = match all {
-            [only] if wish.breaker.is_none() && !only.standing().load.is_suspect() => {
+            [only] if pick_info.breaker.is_none() && !only.stats().load.is_suspect() => {
                 (is_usable(only) && only.has_room()).then_some((only, Role::Forced))?
             }
-            _ => self.pick_past_breakers(all, wish, is_usable, now)?,
+            _ => self.pick_past_breakers(all, pick_info, is_usable, now)?,
         };
-        let limit = wish.breaker.map(|breaker| breaker.failures);
-        Some((picked, Claim::new(picked.standing(), role, limit)))
+        let limit = pick_info.breaker.map(|breaker| breaker.failures);
+        Some((picked, PickGuard::new(picked.stats(), role, limit)))
     }
 
     #[inline(never)]
     fn pick_past_breakers<'a, C: Candidate>(
         &self,
         all: &'a [C],
-        wish: &Wish,
+        pick_info: &PickInfo,
         is_usable: impl Fn(&C) -> bool,
         now: impl Fn() -> Instant,
     ) -> Option<(&'a C, Role)> {
-        if let Some(CircuitBreaker { cool_down, .. }) = wish.breaker {
-            let is_open = |it: &C| it.standing().breaker.is_open();
+        if let Some(CircuitBreaker { cool_down, .. }) = pick_info.breaker {
+            let is_open = |it: &C| it.stats().breaker.is_open();
             let is_allowed = |it: &C| {
-                is_usable(it) && (!is_open(it) || it.standing().breaker.is_due(cool_down, now()))
+                is_usable(it) && (!is_open(it) || it.stats().breaker.is_due(cool_down, now()))
             };
-            while let Some((picked, role)) = self.prefer_untried(all, wish, is_allowed, is_open) {
+            while let Some((picked, role)) =
+                self.prefer_untried(all, pick_info, is_allowed, is_open)
+            {
                 if !is_open(picked) {
                     return Some((picked, role));
                 }
-                if picked.standing().breaker.take_trial(cool_down, now()) {
+                if picked.stats().breaker.take_trial(cool_down, now()) {
                     return Some((picked, Role::Trial));
                 }
             }
@@ -82,19 +85,19 @@ impl Picker {
                 return None;
             }
         }
-        self.prefer_untried(all, wish, is_usable, |_| false)
+        self.prefer_untried(all, pick_info, is_usable, |_| false)
     }
 
     fn prefer_untried<'a, C: Candidate>(
         &self,
         all: &'a [C],
-        wish: &Wish,
+        pick_info: &PickInfo,
         is_allowed: impl Fn(&C) -> bool,
         is_on_trial: impl Fn(&C) -> bool,
     ) -> Option<(&'a C, Role)> {
         let avoiding = |bits: u64| {
-            let fits = |it: &C| it.has_room() && it.standing().bit & bits == 0 && is_allowed(it);
-            let chosen = match wish.balancer {
+            let fits = |it: &C| it.has_room() && it.stats().bit & bits == 0 && is_allowed(it);
+            let chosen = match pick_info.balancer {
                 Balancer::LeastLoaded => return least_loaded(all, fits, &is_on_trial),
                 Balancer::RoundRobin => {
                     let turns =
@@ -106,7 +109,7 @@ impl Picker {
             };
             chosen.map(|it| (it, Role::Chosen))
         };
-        avoiding(wish.tried).or_else(|| (wish.tried != 0).then(|| avoiding(0))?)
+        avoiding(pick_info.tried).or_else(|| (pick_info.tried != 0).then(|| avoiding(0))?)
     }
 }
 
@@ -123,21 +126,21 @@ fn least_loaded<C: Candidate>(
     if let Some(trial) = [first, second].into_iter().find(|it| is_on_trial(it)) {
         return Some((trial, Role::Chosen));
     }
-    let rank = |it: &C| (it.standing().load.is_suspect(), it.standing().load.calls());
+    let rank = |it: &C| (it.stats().load.is_suspect(), it.stats().load.calls());
     let (better, worse) = match rank(first).cmp(&rank(second)) {
         std::cmp::Ordering::Greater => (second, first),
         std::cmp::Ordering::Equal if !rank(first).0 => return Some((first, Role::Chosen)),
         _ => (first, second),
     };
-    if worse.standing().load.lose_or_probe() {
+    if worse.stats().load.lose_or_probe() {
         return Some((worse, Role::Probe));
     }
-    if !better.standing().load.is_suspect() {
-        better.standing().load.won();
+    if !better.stats().load.is_suspect() {
+        better.stats().load.won();
         return Some((better, Role::Chosen));
     }
-    Some(match draw(all, |it| !it.standing().load.is_suspect() && fits(it)) {
-        Some(_) if better.standing().load.lose_or_probe() => (better, Role::Probe),
+    Some(match draw(all, |it| !it.stats().load.is_suspect() && fits(it)) {
+        Some(_) if better.stats().load.lose_or_probe() => (better, Role::Probe),
         sound => (sound.unwrap_or(better), Role::Chosen),
     })
 }

@@ -14,7 +14,7 @@ use super::seat::Driver;
 use super::terminal::Terminal;
 use crate::attempt::{Answer, Head, Held};
 use crate::interceptor::{Call, Completed, Facts, Outcome, Side};
-use crate::rt::Joint;
+use crate::rt::TaskCell;
 use crate::telemetry::Probe;
 use crate::wire::{End, Framing, Rest, status};
 
@@ -53,13 +53,13 @@ impl Caller {
             Some(_) => Habit::MayLeave,
         };
         let unwinds_in_a_task = attempt == 0 && ticket.plan().has_interceptors();
-        let home = Arc::clone(&ticket.lane().home);
-        home.0.settle();
-        let call = Joint::new(|exchange| {
+        let runtime = Arc::clone(&ticket.lane().runtime);
+        runtime.0.settle();
+        let call = TaskCell::new(|exchange| {
             terminal.connect(&mut call, &exchange);
             drive(Scope::new(ticket, probe, deadline, exchange), call, terminal)
         });
-        Self { driver: Driver { call, home }, habit, unwinds_in_a_task, has_ended: false }
+        Self { driver: Driver { call, runtime }, habit, unwinds_in_a_task, has_ended: false }
     }
 
     /// Waits for the response's headers, with the frames that came with them.

@@ -9,7 +9,7 @@ use super::scope::Scope;
 use super::screen::screen;
 use crate::contain::{contain, contain_poll};
 use crate::interceptor::{Call, Centre, Outcome};
-use crate::rt::{Home, Local};
+use crate::rt::{Local, RuntimeHandle};
 
 const CULPRIT: &str = "the call";
 
@@ -63,8 +63,8 @@ impl<F: Future<Output = Outcome> + Send> Centre for Innermost<'_, F> {
         self.note_end(status.code());
     }
 
-    fn home(&self) -> &Home {
-        self.scope.call.ticket.home()
+    fn runtime(&self) -> &RuntimeHandle {
+        self.scope.call.ticket.runtime()
     }
 
     fn interruption(&self) -> Option<Status> {

@@ -53,7 +53,7 @@ impl Entrance {
             return send_direct(carrier, request, ticket, deadline);
         }
 
-        let one_way = one_way.map(|places| (places, Arc::clone(&ticket.lane().home)));
+        let one_way = one_way.map(|places| (places, Arc::clone(&ticket.lane().runtime)));
         let call = Call::new(request, ticket.facts(0, deadline));
         let start = |one_way| {
             let carrier = carrier.clone();
@@ -70,7 +70,7 @@ impl Entrance {
             Caller::start(Held::Shared(ticket), probe, call, Sender { carrier, one_way })
         };
         match one_way {
-            Some((places, home)) => one_way::send(places, home, start),
+            Some((places, runtime)) => one_way::send(places, runtime, start),
             None => ResponseFuture::driven(start(None)),
         }
     }

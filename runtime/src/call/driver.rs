@@ -60,7 +60,7 @@ pub(super) fn drive(scope: Scope, call: Call, terminal: impl Terminal) -> impl F
                     _ = chain.tend(cx);
                     chain.is_busy()
                 } {
-                    if !timer.as_mut().poll(unwind_by, ticket.home(), cx) {
+                    if !timer.as_mut().poll(unwind_by, ticket.runtime(), cx) {
                         return Poll::Pending;
                     }
                     // Relaxed: only the driver uses it.
@@ -84,7 +84,7 @@ fn poll_interruption(
     let (ticket, mut notes) = (&*call.ticket, call.notes.borrow());
     // Listening for the cut takes the lane's lock. Our own transport wakes its calls anyway.
     let hears_cut = mem::take(&mut notes.hears_cut) && ticket.shared().carrier.is_own;
-    if notes.deadline.current.is_some_and(|at| timer.poll(at, ticket.home(), cx)) {
+    if notes.deadline.current.is_some_and(|at| timer.poll(at, ticket.runtime(), cx)) {
         exchange.completion.settle(Ending::Deadline);
     } else if !hears_cut && cut.poll(cx).is_ready() {
         exchange.completion.settle(Ending::Stopped);

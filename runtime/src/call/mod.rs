@@ -28,6 +28,7 @@ use tokio::sync::Semaphore;
 pub use self::request::RequestBody;
 pub(crate) use self::response::Interrupt;
 pub use self::response::{ResponseBody, ResponseFuture};
+pub(crate) use self::server::Accepted;
 use crate::engine::{Engine, Ticket};
 use crate::telemetry::Telemetry;
 use crate::wire::timeout;

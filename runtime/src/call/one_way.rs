@@ -13,7 +13,7 @@ use tonic::body::Body;
 use super::caller::Caller;
 use super::{ResponseBody, ResponseFuture};
 use crate::attempt::Head;
-use crate::engine::LaneHome;
+use crate::engine::LaneRuntime;
 use crate::interceptor::Call;
 use crate::rt::{self, Origin};
 use crate::wire::{Buffered, Item, Rest, poll_item, status};
@@ -55,7 +55,7 @@ async fn unless_cancelled<T>(call: &mut Call, work: impl Future<Output = T>) -> 
 
 pub(super) fn send<F>(
     places: &Arc<Semaphore>,
-    home: Arc<LaneHome>,
+    runtime: Arc<LaneRuntime>,
     start: impl FnOnce(Option<Box<OneWay>>) -> Caller,
 ) -> ResponseFuture<F> {
     let ((keep, place), (tell, mut written)) = (oneshot::channel(), oneshot::channel());
@@ -71,7 +71,7 @@ pub(super) fn send<F>(
         });
         match ended.await {
             Some(result) => result?,
-            None => home.0.spawn(&Origin::here(), async move { _ = call.await }),
+            None => runtime.0.spawn(&Origin::here(), async move { _ = call.await }),
         }
         Head::of_one(&[])
     })

@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 
 use super::exchange::Exchange;
 use crate::error::BoxError;
-use crate::rt::Joint;
+use crate::rt::TaskCell;
 
 /// A request's body, as a server's transport gives it.
 pub(crate) trait Received:
@@ -35,7 +35,7 @@ pin_project! {
     #[project = SourceProjection]
     enum Source<B> {
         // With the exchange of a chain, which may end the call while a handler's task still reads.
-        Transport { #[pin] body: B, exchange: Option<Joint<Exchange>> },
+        Transport { #[pin] body: B, exchange: Option<TaskCell<Exchange>> },
         Chain { body: Boxed },
     }
 }
@@ -46,7 +46,7 @@ impl<B> RequestBody<B> {
     }
 
     /// As it enters a chain.
-    pub(super) fn watched(body: B, exchange: &Joint<Exchange>) -> Boxed
+    pub(super) fn watched(body: B, exchange: &TaskCell<Exchange>) -> Boxed
     where
         B: Received,
     {

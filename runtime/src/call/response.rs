@@ -97,7 +97,7 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                     _ if is_cut(ticket) => status::stopped(),
                     Poll::Ready(Err(status)) => deadline.explain(status),
                     Poll::Pending => match deadline.current.zip(ticket.as_ref()) {
-                        Some((at, ticket)) if timer.poll(at, ticket.home(), cx) => {
+                        Some((at, ticket)) if timer.poll(at, ticket.runtime(), cx) => {
                             exceeded_while(why_waiting(&reply).as_deref())
                         }
                         _ => return Poll::Pending,

@@ -10,12 +10,12 @@ use super::exchange::Exchange;
 use crate::attempt::{Admitted, Held, Notes};
 use crate::contain::contain;
 use crate::interceptor::{Completed, Deadline, Outcome, ResponseHooks, exceeded_while};
-use crate::rt::{Joint, Local};
+use crate::rt::{Local, TaskCell};
 use crate::telemetry::Probe;
 use crate::wire::status;
 
 pub(super) struct Scope {
-    pub(super) exchange: Joint<Exchange>,
+    pub(super) exchange: TaskCell<Exchange>,
     pub(super) state: Local<State>,
     pub(super) call: Admitted,
     /// Declared last, so that stop returns only once the call has left the gate.
@@ -36,7 +36,7 @@ impl Scope {
         ticket: Held,
         probe: Option<Box<Probe>>,
         deadline: Deadline,
-        exchange: Joint<Exchange>,
+        exchange: TaskCell<Exchange>,
     ) -> Self {
         let _driver = ticket.shared().drivers.enter();
         let call =

@@ -12,11 +12,11 @@ use tonic::body::Body;
 use super::exchange::Exchange;
 use super::request::never_clean;
 use crate::interceptor::{Call, Checks, Taps};
-use crate::rt::Joint;
+use crate::rt::TaskCell;
 use crate::wire::Decoding;
 
 /// Puts them between the request and whatever reads it next.
-pub(super) fn screen(call: &mut Call, checks: Checks, taps: Taps, exchange: &Joint<Exchange>) {
+pub(super) fn screen(call: &mut Call, checks: Checks, taps: Taps, exchange: &TaskCell<Exchange>) {
     if !checks.is_empty() || !taps.is_empty() {
         let (decoding, exchange) = (call.decoding(), exchange.clone());
         let body = mem::take(call.body_mut());
@@ -30,7 +30,7 @@ struct Screened {
     checks: Checks,
     taps: Taps,
     decoding: Decoding,
-    exchange: Joint<Exchange>,
+    exchange: TaskCell<Exchange>,
     /// Nothing follows a refused message, however often the reader asks.
     refusal: Option<Status>,
 }

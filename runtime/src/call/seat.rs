@@ -8,9 +8,9 @@ use retune_core::completion::Ending;
 
 use self::Seat::{Caller, Done, Parked, Parking, Summoned, Task, WokenParking};
 use super::exchange::{Exchange, Waiter};
-use crate::engine::LaneHome;
+use crate::engine::LaneRuntime;
 use crate::rt::atomic::{AtomicU8, Ordering};
-use crate::rt::{Joint, Origin};
+use crate::rt::{Origin, TaskCell};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Seat {
@@ -58,8 +58,8 @@ impl SharedSeat {
 /// The caller's hold on a driver.
 #[derive(Clone)]
 pub(super) struct Driver {
-    pub(super) call: Joint<Exchange>,
-    pub(super) home: Arc<LaneHome>,
+    pub(super) call: TaskCell<Exchange>,
+    pub(super) runtime: Arc<LaneRuntime>,
 }
 
 impl Driver {
@@ -110,13 +110,15 @@ impl Driver {
             self.attend(&mut Context::from_waker(Waker::noop()));
         }
         if self.call.seat.take(Task) {
-            self.home.0.spawn(&Origin::here(), InTask { call: self.call.clone(), is_seated: true });
+            self.runtime
+                .0
+                .spawn(&Origin::here(), InTask { call: self.call.clone(), is_seated: true });
         }
     }
 }
 
 #[inline]
-fn advance(call: &Joint<Exchange>, cx: Option<&mut Context<'_>>) -> Poll<()> {
+fn advance(call: &TaskCell<Exchange>, cx: Option<&mut Context<'_>>) -> Poll<()> {
     call.advance(cx).map(|()| _ = call.seat.change(|_| Some(Done)))
 }
 
@@ -128,7 +130,7 @@ struct Summons {
 
 impl Wake for Summons {
     fn wake(self: Arc<Self>) {
-        let Driver { call, home } = &self.driver;
+        let Driver { call, runtime } = &self.driver;
         let was = call.seat.change(|seat| match seat {
             Parking => Some(WokenParking),
             Parked => Some(Summoned),
@@ -136,14 +138,14 @@ impl Wake for Summons {
         });
         if was == Some(Parked) {
             // This may run under anyone's lock, so the driver is not the task's to drop until it runs.
-            home.0.spawn(&self.origin, InTask { call: call.clone(), is_seated: false });
+            runtime.0.spawn(&self.origin, InTask { call: call.clone(), is_seated: false });
         }
     }
 }
 
 /// A task for a driver. A runtime that ends drops it, perhaps before it has run.
 struct InTask {
-    call: Joint<Exchange>,
+    call: TaskCell<Exchange>,
     is_seated: bool,
 }
 

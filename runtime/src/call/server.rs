@@ -13,40 +13,57 @@ use super::request::Received;
 use super::terminal::Terminal;
 use super::{Entrance, RequestBody, ResponseFuture};
 use crate::attempt::{Admitted, Answer, Attempt, Carrier, Head, Held};
-use crate::engine::Ticket;
+use crate::engine::{Refusal, Ticket};
 use crate::interceptor::{Call, Deadline};
-use crate::rt::Joint;
+use crate::rt::{Instant, TaskCell};
 use crate::telemetry::Probe;
 use crate::wire::{reply, status};
 
+/// A request that has passed the stop gate, and has its generation and its deadline.
+pub(crate) struct Accepted {
+    ticket: Ticket,
+    deadline: Result<Deadline, Refusal>,
+    is_bare: bool,
+}
+
+impl Accepted {
+    /// When the whole call's time runs out, unless an interceptor shortens that.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.deadline.as_ref().ok()?.whole
+    }
+}
+
 impl Entrance {
+    /// The first step of a server's call. It runs no user's code, so a transport takes it as it
+    /// reads the request. The time that the call then waits for a thread counts against its
+    /// deadline and its limits.
+    #[inline]
+    pub(crate) fn accept<B>(&self, request: &Request<B>) -> Result<Accepted, Refusal> {
+        let mut ticket = self.engine.admit()?;
+        if self.is_bare(&ticket, request) {
+            return Ok(Accepted { ticket, deadline: Ok(Deadline::default()), is_bare: true });
+        }
+        let deadline = ticket.choose_plan(request);
+        if deadline.as_ref().is_ok_and(|deadline| !deadline.has_passed()) {
+            ticket.try_limits();
+        }
+        Ok(Accepted { ticket, deadline, is_bare: false })
+    }
+
     #[inline]
     pub(crate) fn serve<B: Received, C: Carrier<RequestBody<B>>>(
         &self,
-        ticket: Ticket,
+        Accepted { ticket, deadline, is_bare }: Accepted,
         handlers: &mut C,
         request: Request<B>,
     ) -> ResponseFuture<C::Future> {
-        if self.is_bare(&ticket, &request) {
+        if is_bare {
             return serve_direct(handlers, request, ticket, Deadline::default());
         }
-        self.serve_by_plan(handlers, request, ticket)
-    }
-
-    fn serve_by_plan<B: Received, C: Carrier<RequestBody<B>>>(
-        &self,
-        handlers: &mut C,
-        request: Request<B>,
-        mut ticket: Ticket,
-    ) -> ResponseFuture<C::Future> {
-        let deadline = match ticket.choose_plan(&request) {
+        let deadline = match deadline {
             Ok(deadline) => deadline,
             Err(refusal) => return ResponseFuture::failed(refusal.into()),
         };
-        let is_late = deadline.has_passed();
-        if !is_late {
-            ticket.try_limits();
-        }
         let probe = Probe::start(self.telemetry.as_ref(), &ticket, &request);
         if probe.is_some() || !ticket.stages().is_empty() {
             let (parts, body) = request.into_parts();
@@ -62,7 +79,7 @@ impl Entrance {
                 handler,
             ));
         }
-        if is_late {
+        if deadline.has_passed() {
             return ResponseFuture::failed(status::deadline_exceeded());
         }
         serve_direct(handlers, request, ticket, deadline)
@@ -89,7 +106,7 @@ struct Handler<C, B> {
 
 impl<B: Received, C: Carrier<RequestBody<B>>> Terminal for Handler<C, B> {
     #[inline(always)]
-    fn connect(&mut self, call: &mut Call, exchange: &Joint<Exchange>) {
+    fn connect(&mut self, call: &mut Call, exchange: &TaskCell<Exchange>) {
         *call.body_mut() =
             self.body.take().map(|it| RequestBody::watched(it, exchange)).unwrap_or_default();
     }

@@ -14,14 +14,14 @@ use super::scope::Scope;
 use super::screen::screen;
 use crate::attempt::{Admitted, Answer, Head};
 use crate::interceptor::{Call, Completed, Outcome, ResponseHooks, Side};
-use crate::rt::{Joint, Local, Reused};
+use crate::rt::{Local, Reused, TaskCell};
 use crate::telemetry::Surroundings;
 use crate::wire::{Decoding, End, Framing, Item, Rest, poll_item, reply, status};
 
 /// A client's attempts, a server's handler, or a response that has already arrived.
 pub(super) trait Terminal: Send + 'static {
     /// May give the call a body that reports to its exchange.
-    fn connect(&mut self, _call: &mut Call, _exchange: &Joint<Exchange>) {}
+    fn connect(&mut self, _call: &mut Call, _exchange: &TaskCell<Exchange>) {}
 
     fn answer(self, admitted: &Admitted, call: Call) -> impl Future<Output = Answer> + Send;
 }

@@ -44,8 +44,8 @@ impl ChannelBuilder {
         self.setup.one_way_calls = Some(self.max_one_way_calls as usize);
         let target = self.target.canonical_name();
         let mut facts = CarrierFacts { is_own: true, target, ..CarrierFacts::default() };
-        let (replay, home) = (Arc::clone(&facts.replay), Arc::clone(&facts.home));
-        let transport = Transport::new(self.target, self.settings, replay, home)?;
+        let (replay, runtime) = (Arc::clone(&facts.replay), Arc::clone(&facts.runtime));
+        let transport = Transport::new(self.target, self.settings, replay, runtime)?;
         facts.endpoints = Some(transport.endpoints());
         Ok(Channel { entrance: self.setup.build(Side::Client, facts)?, transport })
     }

@@ -29,7 +29,7 @@ use self::counts::SourceCounts;
 pub(crate) use self::counts::SourceEntry;
 pub use self::handles::{Subscription, WeakControl};
 use self::publish::{Generation, Ledger};
-use self::refusal::Refusal;
+pub(crate) use self::refusal::Refusal;
 pub(crate) use self::replay::{Charge, PER_CALL, ReplayBudget};
 pub use self::report::{LimitReport, Report, ScopeReport};
 use self::shutdown::Shutdown;
@@ -39,7 +39,7 @@ pub(crate) use self::waiting::before;
 use crate::error::Error;
 use crate::interceptor::Side;
 use crate::policy::{EndpointReport, Methods, Policy};
-use crate::rt::{self, Home, Instant, Mutex};
+use crate::rt::{self, Instant, Mutex, RuntimeHandle};
 
 pub(crate) struct Engine {
     cell: Cell<Generation>,
@@ -70,7 +70,7 @@ pub(crate) struct Shared {
 
 /// What an engine shares with its carrier. The default is for someone else's transport.
 pub(crate) struct CarrierFacts {
-    pub(crate) home: Arc<Home>,
+    pub(crate) runtime: Arc<RuntimeHandle>,
     /// It is our own transport, which fails every call that it has when stop cuts it.
     pub(crate) is_own: bool,
     pub(crate) replay: Arc<ReplayBudget>,
@@ -83,7 +83,7 @@ pub(crate) struct CarrierFacts {
 impl Default for CarrierFacts {
     fn default() -> Self {
         let (is_own, replay, target, endpoints) = Default::default();
-        Self { home: Arc::new(Home::here()), is_own, replay, target, endpoints }
+        Self { runtime: Arc::new(RuntimeHandle::here()), is_own, replay, target, endpoints }
     }
 }
 
@@ -97,12 +97,12 @@ pub(crate) trait Endpoints: Send + Sync {
 pub(crate) struct Lane {
     shared: Arc<Shared>,
     pub(crate) shutdown: Shutdown,
-    pub(crate) home: Arc<LaneHome>,
+    pub(crate) runtime: Arc<LaneRuntime>,
 }
 
 /// A reference to the home whose count no other lane touches.
 #[repr(align(128))]
-pub(crate) struct LaneHome(pub(crate) Arc<Home>);
+pub(crate) struct LaneRuntime(pub(crate) Arc<RuntimeHandle>);
 
 impl Engine {
     pub(crate) fn new(
@@ -126,7 +126,7 @@ impl Engine {
         let lane = || Lane {
             shared: Arc::clone(&shared),
             shutdown: Shutdown::default(),
-            home: Arc::new(LaneHome(Arc::clone(&shared.carrier.home))),
+            runtime: Arc::new(LaneRuntime(Arc::clone(&shared.carrier.runtime))),
         };
         shared.warn_of_idle_retries(&policy);
         let mut ledger = Ledger::default();

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::limits::{Admission, Limit, Limiters, TOP};
+use super::limits::{Admission, Limiters, ScopeLimit, TOP};
 use super::timeouts::{Timeout, Timeouts};
 use crate::interceptor::Erased;
 use crate::policy::{
     HEALTH_SERVICE, Pattern, Policy, Retry, Rule, Steering, service_pattern, split_path,
 };
-use crate::rt::Home;
+use crate::rt::RuntimeHandle;
 
 #[derive(Clone)]
 pub(crate) struct Plan {
@@ -79,9 +79,9 @@ impl Plan {
         self.steering.wait_for_ready = rule.wait_for_ready.or(self.steering.wait_for_ready);
     }
 
-    fn limited(mut self, narrowest_first: Vec<Limit>, home: &Arc<Home>) -> Self {
+    fn limited(mut self, narrowest_first: Vec<ScopeLimit>, runtime: &Arc<RuntimeHandle>) -> Self {
         if !narrowest_first.is_empty() {
-            let admission = Arc::new(Admission::new(narrowest_first, home));
+            let admission = Arc::new(Admission::new(narrowest_first, runtime));
             self.stages.insert(0, admission.clone());
             self.admission = Some(admission);
         }
@@ -98,8 +98,8 @@ pub(super) struct Plans {
 }
 
 impl Plans {
-    pub(super) fn new(policy: &Policy, limiters: &Limiters, home: &Arc<Home>) -> Self {
-        let top = Plan::top(policy).limited(limiters.get(TOP).into_iter().collect(), home);
+    pub(super) fn new(policy: &Policy, limiters: &Limiters, runtime: &Arc<RuntimeHandle>) -> Self {
+        let top = Plan::top(policy).limited(limiters.get(TOP).into_iter().collect(), runtime);
         let (by_method, by_service) = Default::default();
         let mut plans = Self { all: vec![top], by_method, by_service };
         // The top's limits spare the health service, so that needs a plan of its own.
@@ -119,7 +119,7 @@ impl Plans {
             }
             scopes.extend((service != HEALTH_SERVICE).then_some(TOP));
             let limits = scopes.into_iter().filter_map(|scope| limiters.get(scope));
-            plans.all.push(plan.limited(limits.collect(), home));
+            plans.all.push(plan.limited(limits.collect(), runtime));
         }
         plans
     }

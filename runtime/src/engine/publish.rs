@@ -49,7 +49,7 @@ impl Ledger {
         }
         let alive = Arc::new(());
         self.generations.push((number, Arc::downgrade(&alive)));
-        let plans = Plans::new(&policy, &self.limiters, &shared.carrier.home);
+        let plans = Plans::new(&policy, &self.limiters, &shared.carrier.runtime);
         Some(Generation { policy, plans, _alive: alive })
     }
 }

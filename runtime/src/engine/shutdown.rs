@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::{Engine, before};
-use crate::rt::{self, Home, Latch, Origin};
+use crate::rt::{self, Latch, Origin, RuntimeHandle};
 
 /// How long interceptors get to unwind after their call has ended.
 pub(crate) const UNWINDING: Duration = Duration::from_secs(5);
@@ -62,12 +62,12 @@ impl Engine {
         self.begin_stop();
         let (engine, cut_by) = (Arc::clone(self), rt::now().checked_add(grace));
         let stop = async move {
-            let (shared, home) = (&engine.shared, &engine.shared.carrier.home);
+            let (shared, runtime) = (&engine.shared, &engine.shared.carrier.runtime);
             let drained = async {
                 poll_fn(|cx| engine.gate.poll_drained(cx)).await;
                 drain.await;
             };
-            if before(cut_by, home, drained).await.is_none() {
+            if before(cut_by, runtime, drained).await.is_none() {
                 tracing::debug!(calls = engine.in_flight(), "the grace ran out");
             }
 
@@ -76,10 +76,10 @@ impl Engine {
             engine.enter(Phase::Cut);
             shared.drivers.close();
             cut.await;
-            before(Some(unwind_by), home, poll_fn(|cx| shared.drivers.poll_drained(cx))).await;
+            before(Some(unwind_by), runtime, poll_fn(|cx| shared.drivers.poll_drained(cx))).await;
         };
-        let home = Arc::clone(&self.shared.carrier.home);
-        Unstoppable { rest: Some(Box::pin(stop)), home, origin: Origin::here() }
+        let runtime = Arc::clone(&self.shared.carrier.runtime);
+        Unstoppable { rest: Some(Box::pin(stop)), runtime, origin: Origin::here() }
     }
 
     fn enter(&self, phase: Phase) {
@@ -89,7 +89,7 @@ impl Engine {
 
 struct Unstoppable {
     rest: Option<BoxFuture<'static, ()>>,
-    home: Arc<Home>,
+    runtime: Arc<RuntimeHandle>,
     origin: Origin,
 }
 
@@ -108,7 +108,7 @@ impl Future for Unstoppable {
 impl Drop for Unstoppable {
     fn drop(&mut self) {
         if let Some(rest) = self.rest.take() {
-            self.home.spawn(&self.origin, rest);
+            self.runtime.spawn(&self.origin, rest);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::plan::{self, Plan};
 use super::{Engine, Generation, Lane, Phase, Refusal, Shared};
 use crate::interceptor::{Deadline, Facts, Side, Stages, Traits};
 use crate::policy::Retry;
-use crate::rt::Home;
+use crate::rt::RuntimeHandle;
 use crate::wire::timeout;
 
 /// A call's generation, its plan in that, and its place in the counts.
@@ -106,8 +106,8 @@ impl Ticket {
     }
 
     #[inline]
-    pub(crate) fn home(&self) -> &Home {
-        &self.pass.home.0
+    pub(crate) fn runtime(&self) -> &RuntimeHandle {
+        &self.pass.runtime.0
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use retune_core::completion::Completion;
 use tonic::Status;
 
 use super::{Call, Outcome};
-use crate::rt::Home;
+use crate::rt::RuntimeHandle;
 
 /// The call that a chain runs around.
 pub(crate) trait Centre: Sync {
@@ -17,7 +17,7 @@ pub(crate) trait Centre: Sync {
     fn poll(&self, call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome>;
     /// Drops the call before it has ended.
     fn abort(&self, status: &Status);
-    fn home(&self) -> &Home;
+    fn runtime(&self) -> &RuntimeHandle;
     /// The status of a call that something other than its reply has ended.
     fn interruption(&self) -> Option<Status>;
 }

@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::stage::{Returned, Stage, Stages};
 use super::{Call, Course, Outcome};
-use crate::rt::{Home, Local};
+use crate::rt::{Local, RuntimeHandle};
 
 /// An interior without its lifetime, as `next` holds it.
 pub(super) trait Inward: Sync {
@@ -17,7 +17,7 @@ pub(super) trait Inward: Sync {
     fn poll_outcome(&self, call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome>;
     /// `next.run` was dropped before it had its outcome.
     fn abandon(&self);
-    fn home(&self) -> &Home;
+    fn runtime(&self) -> &RuntimeHandle;
 }
 
 pub(crate) struct Interior<'a> {
@@ -158,8 +158,8 @@ impl Inward for Interior<'_> {
         progress
     }
 
-    fn home(&self) -> &Home {
-        self.course.centre.home()
+    fn runtime(&self) -> &RuntimeHandle {
+        self.course.centre.runtime()
     }
 
     fn abandon(&self) {

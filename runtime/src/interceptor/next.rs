@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 
 use super::{Call, Inward, Outcome};
-use crate::rt::Home;
+use crate::rt::RuntimeHandle;
 
 /// Continues a call. Using it consumes it, so it cannot run twice:
 ///
@@ -64,8 +64,8 @@ impl<'a> Next<'a> {
     }
 
     /// Where a stock interceptor's timer runs, if the call is polled outside any runtime.
-    pub(crate) fn home(&self) -> &'a Home {
-        self.0.home()
+    pub(crate) fn runtime(&self) -> &'a RuntimeHandle {
+        self.0.runtime()
     }
 }
 

@@ -1,20 +1,22 @@
 //! Someone else's transport as the inside of a client's policy code. Its responses get the same
 //! checks as those of Retune's own.
 
-use std::fmt;
+use std::error::Error;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::{fmt, io, iter};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body::{Body, Frame};
 use pin_project_lite::pin_project;
-use tonic::Status;
+use tonic::{Code, Status, TimeoutExpired};
 use tower::Service;
 
 use super::ready::Called;
 use crate::BoxError;
 use crate::attempt::{Attempt, Carrier, Outgoing};
+use crate::transport::http2;
 use crate::wire::{headers, reply, status, timeout};
 
 type StubBody = tonic::body::Body;
@@ -60,7 +62,7 @@ impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E: Into<BoxError>> Fut
     type Output = Result<Response<Checked<B>>, Status>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut response = ready!(self.project().reply.poll(cx)).map_err(status::from_transport)?;
+        let mut response = ready!(self.project().reply.poll(cx)).map_err(status_of)?;
         reply::check_opening(&mut response, B::is_end_stream)?;
         let (http, has_body) = (response.status(), status::code(response.headers()).is_none());
         Poll::Ready(Ok(response.map(|body| Checked { http, body: has_body.then_some(body) })))
@@ -85,7 +87,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Checked<B> {
         let last = match ready!(Pin::new(body).poll_frame(cx)).transpose() {
             Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
             Ok(last) => Ok(reply::check_closing(self.http, last)),
-            Err(error) => Err(status::from_transport(error.into())),
+            Err(error) => Err(status_of(error.into())),
         };
         self.body = None;
         Poll::Ready(Some(last))
@@ -93,6 +95,34 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Checked<B> {
 
     fn is_end_stream(&self) -> bool {
         self.body.is_none()
+    }
+}
+
+/// The status for an error from someone else's transport. tonic calls a lost connection UNKNOWN
+/// or INTERNAL; here it is UNAVAILABLE, so that it can be retried.
+fn status_of(error: BoxError) -> Status {
+    let first: &(dyn Error + 'static) = &*error;
+    let causes = || iter::successors(Some(first), |error| (*error).source());
+    let lost = causes().find(|cause| {
+        cause.is::<io::Error>() || http2::Error::code_of(*cause) == Some(Code::Unavailable)
+    });
+    match lost {
+        Some(cause) => Status::unavailable(format!("{error}: {cause}")),
+        None => {
+            let is_deliberate = causes().any(|it| {
+                it.is::<Status>()
+                    || it.is::<TimeoutExpired>()
+                    || http2::Error::code_of(it).is_some()
+            });
+            let last = causes().last().map(ToString::to_string).unwrap_or_default();
+            match Status::from_error(error) {
+                // hyper says so of the requests that it still held when their connection closed.
+                status if status.code() == Code::Cancelled && !is_deliberate => {
+                    Status::unavailable(format!("the request was not sent: {last}"))
+                }
+                status => status,
+            }
+        }
     }
 }
 

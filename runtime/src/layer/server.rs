@@ -121,8 +121,8 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let response = match self.entrance.engine.admit() {
-            Ok(ticket) => self.entrance.serve(ticket, &mut self.handlers, request),
+        let response = match self.entrance.accept(&request) {
+            Ok(accepted) => self.entrance.serve(accepted, &mut self.handlers, request),
             Err(refusal) => ResponseFuture::failed(refusal.into()),
         };
         ServerFuture { response }

@@ -8,9 +8,12 @@ use prost_types::method_options::IdempotencyLevel;
 use prost_types::{DescriptorProto, FileDescriptorSet, MethodDescriptorProto};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{HEALTH_SERVICE, Pattern};
+use super::Pattern;
 use crate::error::Error;
 use crate::interceptor::{Method, Shape, Traits};
+
+/// Descriptors seldom include this service, and a rule may name it all the same.
+pub(crate) const HEALTH_SERVICE: &str = "grpc.health.v1.Health";
 
 /// Declares the shape and idempotency of methods. It is fixed when a channel or server is built,
 /// so no update can make a method retryable.

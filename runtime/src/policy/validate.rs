@@ -9,9 +9,6 @@ use crate::interceptor::Chain;
 /// Each interceptor adds to the depth of the stack.
 pub(crate) const MAX_INTERCEPTORS: usize = 64;
 
-/// Descriptors seldom include it, and a rule may name it all the same.
-pub(crate) const HEALTH_SERVICE: &str = "grpc.health.v1.Health";
-
 /// A policy that has passed every check. Nothing else can be published.
 pub(crate) struct Valid(Policy);
 

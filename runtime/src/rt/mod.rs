@@ -1,10 +1,10 @@
 //! Locks, wakers, the clock, tasks and randomness. The models replace this module and no other.
 
-mod home;
-mod joint;
 mod latch;
 mod local;
 mod reused;
+mod runtime_handle;
+mod task_cell;
 mod timer;
 
 use std::any::Any;
@@ -16,11 +16,11 @@ pub(crate) use fastrand::f64 as random;
 use futures_util::FutureExt;
 pub(crate) use tokio::time::Instant;
 
-pub(crate) use self::home::{Home, Origin};
-pub(crate) use self::joint::Joint;
 pub(crate) use self::latch::Latch;
 pub(crate) use self::local::Local;
 pub(crate) use self::reused::{Reused, Spare};
+pub(crate) use self::runtime_handle::{Origin, RuntimeHandle};
+pub(crate) use self::task_cell::TaskCell;
 pub(crate) use self::timer::Timer;
 
 /// Locks past poison: users' panics are contained before they can leave our state half changed.

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
-use super::Home;
+use super::RuntimeHandle;
 
 pin_project! {
     #[derive(Default)]
@@ -23,7 +23,7 @@ impl Timer {
     pub(crate) fn poll(
         self: Pin<&mut Self>,
         at: Instant,
-        home: &Home,
+        runtime: &RuntimeHandle,
         cx: &mut Context<'_>,
     ) -> bool {
         let mut slot = self.project().sleep;
@@ -33,7 +33,7 @@ impl Timer {
             if Instant::now() >= at {
                 return true;
             }
-            let Some(runtime) = Handle::try_current().ok().or_else(|| home.runtime()) else {
+            let Some(runtime) = Handle::try_current().ok().or_else(|| runtime.get()) else {
                 return false;
             };
             let _entered = Handle::try_current().is_err().then(|| runtime.enter());

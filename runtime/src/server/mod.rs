@@ -10,11 +10,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Request;
+use tokio::time::Instant;
 use tonic::body::Body;
 
 pub use self::builder::ServerBuilder;
 pub use self::route::{GrpcServer, Route};
-use crate::call::{Entrance, ResponseBody, ResponseFuture};
+use crate::call::{Accepted, Entrance, ResponseBody, ResponseFuture};
 use crate::contain::Contained;
 use crate::engine::Engine;
 use crate::layer::handlers::{Handlers, Handling};
@@ -158,12 +159,21 @@ pub(crate) struct Services {
 }
 
 impl Responder for Services {
+    type Accepted = Accepted;
     type Body = ResponseBody<Contained<Body>>;
     type Future = ResponseFuture<Handling<route::Routed, Body>>;
 
     #[inline]
-    fn answer(&self, request: Request<Incoming>) -> Option<Self::Future> {
-        let ticket = self.entrance.engine.admit().ok()?;
-        Some(self.entrance.serve(ticket, &mut self.handlers.clone(), request))
+    fn accept<B>(&self, request: &Request<B>) -> Option<Accepted> {
+        self.entrance.accept(request).ok()
+    }
+
+    fn deadline(accepted: &Accepted) -> Option<Instant> {
+        accepted.deadline()
+    }
+
+    #[inline]
+    fn answer(&self, accepted: Accepted, request: Request<Incoming>) -> Self::Future {
+        self.entrance.serve(accepted, &mut self.handlers.clone(), request)
     }
 }

@@ -75,7 +75,7 @@ impl Interceptor for Fault {
     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
         if rt::random() < self.0.share {
             if let Some(delay) = self.0.delay {
-                before(rt::now().checked_add(delay), next.home(), pending::<()>()).await;
+                before(rt::now().checked_add(delay), next.runtime(), pending::<()>()).await;
             }
             if let Some(Failure(code)) = self.0.status {
                 return Err(Status::new(code, "injected by the `fault` interceptor"));

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use h2::{Ping, PingPong};
 use tokio::sync::Notify;
 use tokio::task::yield_now;
 use tokio::time::{sleep, timeout};
 
-use super::outbox::Pulse;
+use super::http2::Pings;
+use super::outbox::Liveness;
 use crate::error::{Error, positive};
 
 /// When to ping a connection, and when to give it up. Its calls then fail with UNAVAILABLE.
@@ -52,8 +52,8 @@ impl Keepalive {
     /// Returns when a ping has met with silence. `until_busy` returns once a call is open.
     pub(super) async fn until_dead<F: Future>(
         self,
-        mut pings: PingPong,
-        mut pulse: Pulse,
+        mut pings: Pings,
+        mut liveness: Liveness,
         until_busy: impl Fn() -> F,
     ) {
         loop {
@@ -62,17 +62,17 @@ impl Keepalive {
                 until_busy().await;
             }
             // Boxed, since a connection spends its life asleep above.
-            if !Box::pin(self.is_answered(&mut pings, &mut pulse)).await {
+            if !Box::pin(self.is_answered(&mut pings, &mut liveness)).await {
                 return;
             }
         }
     }
 
-    /// On a slow link the answer queues behind data, so this waits for as long as there is a pulse.
+    /// On a slow link the answer queues behind data, so this waits for as long as there is a liveness.
     /// It feels for one in steps, which spares each read a look at the clock.
-    async fn is_answered(&self, pings: &mut PingPong, pulse: &mut Pulse) -> bool {
-        let mut answer = pin!(pings.ping(Ping::opaque()));
-        pulse.has_beaten();
+    async fn is_answered(&self, pings: &mut Pings, liveness: &mut Liveness) -> bool {
+        let mut answer = pin!(pings.ping());
+        liveness.has_progressed();
         let mut left = self.timeout;
         while !left.is_zero() {
             let step = left.min(self.interval);
@@ -81,7 +81,7 @@ impl Keepalive {
             }
             // If it was this process that stood still, the answer is waiting to be read.
             yield_now().await;
-            left = if pulse.has_beaten() { self.timeout } else { left - step };
+            left = if liveness.has_progressed() { self.timeout } else { left - step };
         }
         false
     }

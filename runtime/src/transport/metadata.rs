@@ -19,7 +19,7 @@ pub(super) fn server_ceiling(limit: u32) -> u32 {
 
 /// Whose limit it is.
 #[derive(Clone, Copy)]
-pub(super) enum Limit {
+pub(super) enum HeaderLimit {
     Own(usize),
     Peer(usize),
 }
@@ -27,10 +27,10 @@ pub(super) enum Limit {
 /// A block that is over a limit.
 pub(super) struct Excess {
     size: usize,
-    limit: Limit,
+    limit: HeaderLimit,
 }
 
-impl Limit {
+impl HeaderLimit {
     /// `besides` is the size of the fields that are not in the map.
     #[inline]
     pub(super) fn check(self, fields: &HeaderMap, besides: usize) -> Result<(), Excess> {
@@ -64,8 +64,10 @@ impl Excess {
 
     fn describe(&self, whose: &str) -> String {
         let limit = match self.limit {
-            Limit::Own(limit) => format!("`max_header_list_size` ({limit} bytes)"),
-            Limit::Peer(limit) => format!("the limit that the peer announced ({limit} bytes)"),
+            HeaderLimit::Own(limit) => format!("`max_header_list_size` ({limit} bytes)"),
+            HeaderLimit::Peer(limit) => {
+                format!("the limit that the peer announced ({limit} bytes)")
+            }
         };
         format!("the {whose}'s metadata is over {limit}, at {} bytes", self.size)
     }

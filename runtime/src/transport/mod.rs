@@ -2,7 +2,8 @@
 
 mod alarms;
 pub(crate) mod client;
-mod http2;
+mod frame_observer;
+pub(crate) mod http2;
 mod inbox;
 mod keepalive;
 pub mod memory;
@@ -10,7 +11,7 @@ mod metadata;
 mod outbox;
 mod pump;
 pub(crate) mod server;
-mod tap;
+mod settings;
 mod tcp;
 #[cfg(feature = "tls")]
 pub mod tls;
@@ -19,8 +20,8 @@ use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use self::http2::Http2;
 pub use self::keepalive::Keepalive;
+pub use self::settings::Http2;
 use self::tcp::Tcp;
 
 /// Any byte stream that can carry a connection.

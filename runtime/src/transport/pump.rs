@@ -5,11 +5,11 @@ use std::mem;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
-use h2::{Reason, SendStream};
 use http::HeaderMap;
 use tokio::task::coop;
 use tonic::Status;
 
+use super::http2::{Reason, SendStream};
 use crate::contain::contain;
 use crate::wire::headers::drop_http_framing;
 use crate::wire::{End, Item, Messages, poll_item};
@@ -20,9 +20,6 @@ const BURST: usize = 128 << 10;
 
 /// The least that a frame counts for. h2 spends some 300 bytes to queue one, and never frees them.
 const FRAME_OVERHEAD: usize = BURST / 128;
-
-/// h2's `max_send_buffer_size`. With this, a stream has capacity only while its queue is empty.
-pub(super) const SEND_BUFFER: usize = 1;
 
 /// tonic encodes each message into a buffer of this size.
 const ENCODE_BUFFER: usize = 8 << 10;
@@ -47,7 +44,7 @@ fn compact(data: Bytes) -> Bytes {
 }
 
 pub(super) struct Pump {
-    stream: SendStream<Bytes>,
+    stream: SendStream,
     burst: usize,
     /// Later messages of a stream share one buffer already.
     is_first: bool,
@@ -68,7 +65,7 @@ pub(super) enum Pumped {
 }
 
 impl Pump {
-    pub(super) fn new(stream: SendStream<Bytes>) -> Self {
+    pub(super) fn new(stream: SendStream) -> Self {
         Self { stream, burst: 0, is_first: true, waiting: None }
     }
 
@@ -89,7 +86,9 @@ impl Pump {
                         data
                     }
                     Ok(Poll::Ready(Item::End(end))) => return Poll::Ready(self.end(end)),
-                    Ok(Poll::Pending) => return self.stream.poll_reset(cx).map(|_| Pumped::Closed),
+                    Ok(Poll::Pending) => {
+                        return self.stream.poll_reset(cx).map(|()| Pumped::Closed);
+                    }
                     Err(panic) => return Poll::Ready(Pumped::Failed(panic)),
                 },
             };
@@ -128,17 +127,24 @@ impl Pump {
     /// stream has closed.
     fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<bool> {
         let turn = ready!(coop::poll_proceed(cx));
-        self.stream.reserve_capacity(1);
-        while self.stream.capacity() == 0 {
-            if !matches!(ready!(self.stream.poll_capacity(cx)), Some(Ok(_))) {
-                return Poll::Ready(false);
-            }
-        }
-        // An idle stream must not sit on any of the connection's window.
-        self.stream.reserve_capacity(0);
+        let is_open = ready!(self.stream.poll_drained(cx));
         self.burst = 0;
         turn.made_progress();
-        Poll::Ready(true)
+        Poll::Ready(is_open)
+    }
+
+    /// Closes a request's side of the stream. A failed upload is reset, so that it cannot look whole.
+    pub(super) fn end_upload(&mut self, pumped: Pumped) -> Result<(), Status> {
+        match pumped {
+            // The response says why a stream closed, and may be a good one.
+            Pumped::Everything | Pumped::Closed => {}
+            Pumped::Trailers(trailers) => self.send_trailers(trailers),
+            Pumped::Failed(status) => {
+                self.reset(Reason::CANCEL);
+                return Err(status);
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn send_trailers(&mut self, mut trailers: HeaderMap) {

@@ -1,20 +1,15 @@
 //! Reading, writing and inferring a call's final status.
 
-use std::error::Error;
-use std::{io, iter};
-
 use base64::Engine as _;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use h2::Reason;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tonic::metadata::MetadataMap;
-use tonic::{Code, Status, TimeoutExpired};
+use tonic::{Code, Status};
 
 use super::buffered::End;
 use super::headers::{GRPC, drop_http_framing, find};
 use super::spelling::is_spelt;
-use crate::BoxError;
 
 static STATUS: HeaderName = HeaderName::from_static("grpc-status");
 static MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
@@ -152,47 +147,6 @@ pub(crate) fn from_http(http: StatusCode, mut headers: HeaderMap) -> Status {
     drop_http_framing(&mut headers);
     headers.remove(&DETAILS);
     Status::with_metadata(code, message, MetadataMap::from_headers(headers))
-}
-
-/// The code for a failed HTTP/2 stream, by the protocol's table of RST_STREAM codes.
-pub(crate) fn code_of_h2(error: &h2::Error) -> Code {
-    // A stream that GOAWAY cut off carries the connection's reason, which is often NO_ERROR.
-    if error.is_io() || error.is_go_away() {
-        return Code::Unavailable;
-    }
-    match error.reason() {
-        Some(Reason::REFUSED_STREAM) => Code::Unavailable,
-        Some(Reason::CANCEL) => Code::Cancelled,
-        Some(Reason::ENHANCE_YOUR_CALM) => Code::ResourceExhausted,
-        Some(Reason::INADEQUATE_SECURITY) => Code::PermissionDenied,
-        _ => Code::Internal,
-    }
-}
-
-/// The status for an error from someone else's transport. tonic calls a lost connection UNKNOWN
-/// or INTERNAL; here it is UNAVAILABLE, so that it can be retried.
-pub(crate) fn from_transport(error: BoxError) -> Status {
-    let first: &(dyn Error + 'static) = &*error;
-    let causes = || iter::successors(Some(first), |error| (*error).source());
-    let lost = causes().find(|cause| {
-        let stream = cause.downcast_ref::<h2::Error>();
-        cause.is::<io::Error>() || stream.is_some_and(|h2| code_of_h2(h2) == Code::Unavailable)
-    });
-    match lost {
-        Some(cause) => Status::unavailable(format!("{error}: {cause}")),
-        None => {
-            let is_deliberate = causes()
-                .any(|it| it.is::<Status>() || it.is::<TimeoutExpired>() || it.is::<h2::Error>());
-            let last = causes().last().map(ToString::to_string).unwrap_or_default();
-            match Status::from_error(error) {
-                // hyper says so of the requests that it still held when their connection closed.
-                status if status.code() == Code::Cancelled && !is_deliberate => {
-                    Status::unavailable(format!("the request was not sent: {last}"))
-                }
-                status => status,
-            }
-        }
-    }
 }
 
 /// The name that gRPC's documents give a code.

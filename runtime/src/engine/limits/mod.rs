@@ -1,7 +1,7 @@
 //! A server's limits. The counts belong to a *limiter*, which outlives generations.
 
 mod admission;
-mod places;
+mod permits;
 mod rate;
 
 use std::collections::BTreeMap;
@@ -9,7 +9,7 @@ use std::mem;
 use std::sync::Arc;
 
 pub(super) use self::admission::Admission;
-use self::places::Places;
+use self::permits::Permits;
 use self::rate::{Earnings, Spending};
 use super::report::LimitReport;
 use crate::policy::{Limits, Policy};
@@ -22,14 +22,14 @@ pub(super) const TOP: &str = "*";
 /// The counts of one scope: the top, or a rule.
 pub(super) struct Limiter {
     scope: Arc<str>,
-    places: Places,
+    permits: Permits,
     spending: Spending,
     refused: AtomicU64,
 }
 
 impl Limiter {
     pub(super) fn admit_waiters(&self) {
-        self.places.admit_waiters();
+        self.permits.admit_waiters();
     }
 
     fn refused(&self) -> u64 {
@@ -40,14 +40,14 @@ impl Limiter {
 
 /// A limiter, with one generation's settings for it.
 #[derive(Clone)]
-pub(super) struct Limit {
+pub(super) struct ScopeLimit {
     limiter: Arc<Limiter>,
     settings: Limits,
     /// They go on while a generation has no rate, in case a later one has.
     earnings: Option<Earnings>,
 }
 
-impl Limit {
+impl ScopeLimit {
     fn burst(&self) -> Option<u32> {
         self.settings.burst.or_else(|| Some(self.settings.rate?.ceil() as u32))
     }
@@ -70,7 +70,7 @@ impl super::Engine {
     /// How many calls each scope has refused, even if its limits have been lifted since.
     pub(crate) fn refusals(&self) -> Vec<(Arc<str>, u64)> {
         let count =
-            |(scope, limit): (&Arc<str>, &Limit)| (Arc::clone(scope), limit.limiter.refused());
+            |(scope, limit): (&Arc<str>, &ScopeLimit)| (Arc::clone(scope), limit.limiter.refused());
         rt::lock(&self.ledger).limiters.by_scope.iter().map(count).collect()
     }
 }
@@ -78,7 +78,7 @@ impl super::Engine {
 /// Every scope's limiter, with the latest settings.
 #[derive(Default)]
 pub(super) struct Limiters {
-    by_scope: BTreeMap<Arc<str>, Limit>,
+    by_scope: BTreeMap<Arc<str>, ScopeLimit>,
     changed: Vec<Arc<Limiter>>,
 }
 
@@ -89,15 +89,19 @@ impl Limiters {
         let wanted: BTreeMap<_, _> = wanted.collect();
         for scope in wanted.keys().map(|scope| Arc::<str>::from(*scope)) {
             self.by_scope.entry(scope).or_insert_with_key(|scope| {
-                let (places, spending, refused) = Default::default();
-                let limiter = Limiter { scope: Arc::clone(scope), places, spending, refused };
-                Limit { limiter: Arc::new(limiter), settings: Limits::default(), earnings: None }
+                let (permits, spending, refused) = Default::default();
+                let limiter = Limiter { scope: Arc::clone(scope), permits, spending, refused };
+                ScopeLimit {
+                    limiter: Arc::new(limiter),
+                    settings: Limits::default(),
+                    earnings: None,
+                }
             });
         }
         for (scope, limit) in &mut self.by_scope {
             let settings = wanted.get(&**scope).copied().unwrap_or_default();
             if mem::replace(&mut limit.settings, settings).concurrency != settings.concurrency {
-                limit.limiter.places.set_limit(settings.concurrency);
+                limit.limiter.permits.set_limit(settings.concurrency);
                 self.changed.push(Arc::clone(&limit.limiter));
             }
             if let Some((rate, burst)) = settings.rate.zip(limit.burst()) {
@@ -115,13 +119,14 @@ impl Limiters {
         mem::take(&mut self.changed)
     }
 
-    pub(super) fn get(&self, scope: &str) -> Option<Limit> {
+    pub(super) fn get(&self, scope: &str) -> Option<ScopeLimit> {
         self.by_scope.get(scope).filter(|limit| !limit.settings.is_none()).cloned()
     }
 
     pub(super) fn report(&self) -> Vec<LimitReport> {
-        let report = |limit: &Limit| {
-            let (Limit { limiter, settings, .. }, usage) = (limit, limit.limiter.places.usage());
+        let report = |limit: &ScopeLimit| {
+            let (ScopeLimit { limiter, settings, .. }, usage) =
+                (limit, limit.limiter.permits.usage());
             LimitReport {
                 scope: limiter.scope.to_string(),
                 concurrency: settings.concurrency,

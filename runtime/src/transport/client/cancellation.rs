@@ -15,7 +15,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use crate::contain::contain;
-use crate::rt::{Home, Instant, Timer};
+use crate::rt::{Instant, RuntimeHandle, Timer};
 use crate::wire::{Buffered, Handle, Rest};
 
 /// After this many frames, the wake that offers the next is put off, which keeps the back-pressure
@@ -61,11 +61,11 @@ impl Cancellation {
         &mut self,
         body: &mut Buffered<Body>,
         handle: &mut Handle,
-        home: &Home,
+        runtime: &RuntimeHandle,
         cx: &mut Context<'_>,
     ) -> Result<(), Status> {
         self.wakes.task.register(cx.waker());
-        if self.is_due(home, cx) {
+        if self.is_due(runtime, cx) {
             self.wakes.count.swap(0, Ordering::Relaxed);
             self.put_off = None;
             let waker = Waker::from(Arc::clone(&self.wakes));
@@ -81,14 +81,14 @@ impl Cancellation {
         }
     }
 
-    fn is_due(&mut self, home: &Home, cx: &mut Context<'_>) -> bool {
+    fn is_due(&mut self, runtime: &RuntimeHandle, cx: &mut Context<'_>) -> bool {
         match (self.wakes.count.load(Ordering::Relaxed), self.frames.checked_sub(MAX_FRAMES)) {
             (1, Some(extra)) => {
                 let pause = FIRST_PAUSE * (1 << extra.min(20));
                 let (until, timer) = self
                     .put_off
                     .get_or_insert_with(|| (Instant::now() + pause, Box::pin(Timer::default())));
-                timer.as_mut().poll(*until, home, cx)
+                timer.as_mut().poll(*until, runtime, cx)
             }
             (wakes, _) => wakes > 0,
         }

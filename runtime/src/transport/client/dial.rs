@@ -4,25 +4,21 @@ use std::future::pending;
 use std::io;
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use http::Uri;
 use http::uri::Scheme;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use super::Settings;
-use super::connection::{Connection, Opener, Remote};
+use super::connection::{Connection, Connector, Remote};
 use super::target::{Endpoint, Place};
 use crate::contain::contain_io;
 use crate::transport::BoxIo;
 
-pub(crate) type Connecting = BoxFuture<'static, io::Result<BoxIo>>;
-pub(crate) type Connector = Arc<dyn Fn(Uri) -> Connecting + Send + Sync>;
-
 pub(super) async fn open(
     endpoint: &Endpoint,
     settings: &Settings,
-    opener: &Arc<Opener>,
+    connector: &Arc<Connector>,
 ) -> Result<Arc<Connection>, String> {
     let remote = Remote {
         name: endpoint.place.to_string(),
@@ -30,7 +26,7 @@ pub(super) async fn open(
         authority: settings.authority.as_ref().unwrap_or(&endpoint.authority).clone(),
     };
     let io = contain_io("the connector", dial(endpoint, settings));
-    opener.open(io, remote).await.map_err(|error| error.to_string())
+    connector.open(io, remote).await.map_err(|error| error.to_string())
 }
 
 fn scheme(settings: &Settings) -> Scheme {

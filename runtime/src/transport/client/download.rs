@@ -1,4 +1,4 @@
-//! A response's body. It holds the call's lease until the trailers, and its upload until then too.
+//! A response's body. It holds the call's picked stream until the trailers, and its upload until then too.
 
 use std::fmt;
 use std::future::poll_fn;
@@ -12,8 +12,7 @@ use http_body::{Body, Frame};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 
-use super::lease::Lease;
-use super::send::end_upload;
+use super::picked_stream::PickedStream;
 use crate::transport::inbox::{Broken, Inbound};
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::{Buffered, reply, status};
@@ -25,7 +24,7 @@ struct Open {
     http: StatusCode,
     stream: Inbound,
     upload: Option<Box<Upload>>,
-    lease: Lease,
+    picked: PickedStream,
 }
 
 /// The rest of a request that was still open at the response's headers.
@@ -39,27 +38,27 @@ impl Download {
     #[inline]
     pub(super) fn start(
         response: Response<Inbound>,
-        lease: Lease,
+        picked: PickedStream,
         upload: Option<(Pump, Buffered<tonic::body::Body>)>,
     ) -> Response<Self> {
         if let Some(code) = status::code(response.headers()) {
-            lease.report(|| code);
+            picked.report(|| code);
             return response.map(|_| Self(None));
         }
         let upload = upload.map(|(mut pump, mut body)| {
             let failure = Arc::new(OnceLock::new());
             let report = Arc::clone(&failure);
-            let task = lease.slot().spawn(async move {
+            let task = picked.permit().spawn(async move {
                 let pumped = poll_fn(|cx| pump.poll(cx, &mut body, |_| ())).await;
                 if let Pumped::Failed(status) = &pumped {
                     _ = report.set(status.clone());
                 }
-                _ = end_upload(&mut pump, pumped);
+                _ = pump.end_upload(pumped);
             });
             Box::new(Upload { _task: AbortOnDropHandle::new(task), failure })
         });
         let http = response.status();
-        response.map(|stream| Self(Some(Open { http, stream, upload, lease })))
+        response.map(|stream| Self(Some(Open { http, stream, upload, picked })))
     }
 }
 
@@ -71,17 +70,17 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Some(Open { http, stream, upload, lease }) = &mut self.0 else {
+        let Some(Open { http, stream, upload, picked }) = &mut self.0 else {
             return Poll::Ready(None);
         };
         let last = match ready!(stream.poll_frame(cx)) {
             Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
             Ok(mut last) => {
                 if let Some(trailers) = last.as_mut().and_then(Frame::trailers_mut) {
-                    lease.slot().fit_metadata(trailers);
+                    picked.permit().fit_metadata(trailers);
                 }
                 let last = reply::check_closing(*http, last);
-                lease
+                picked
                     .report(|| last.trailers_ref().and_then(status::code).unwrap_or(Code::Unknown));
                 Ok(last)
             }
@@ -90,8 +89,8 @@ impl Body for Download {
             Err(Broken::Stream(error)) => {
                 let own_fault = upload.as_ref().and_then(|upload| upload.failure.get().cloned());
                 Err(own_fault.unwrap_or_else(|| {
-                    let status = lease.slot().status_of(&error);
-                    lease.report(|| status.code());
+                    let status = picked.permit().status_of(&error);
+                    picked.report(|| status.code());
                     status
                 }))
             }

@@ -13,15 +13,14 @@ use tonic::body::Body;
 use tonic::{Code, Status};
 
 use super::Settings;
-use super::connection::{Slot, Unopened};
+use super::connection::{StreamPermit, Unopened};
 use super::download::Download;
-use super::lease::Lease;
 use super::link::Link;
+use super::picked_stream::PickedStream;
 use super::pool::Pool;
-use super::send::end_upload;
 use crate::balance::health::{self, Health};
 use crate::balance::redial::Backoff;
-use crate::balance::roster::EndpointId;
+use crate::balance::subchannel_states::EndpointId;
 use crate::wire::framing::{self, Reassembler};
 use crate::wire::{Buffered, End, Frames, Item, headers, poll_item, reply, status};
 
@@ -30,7 +29,7 @@ const REWATCH: Backoff = Backoff::new(Duration::from_millis(100), Duration::from
 /// The server's messages have two bytes. It may not make the channel hold more than this of one.
 const MAX_MESSAGE: usize = 4 << 10;
 
-/// Tells the roster each change. Its owner drops it when the connection retires, so that it never
+/// Tells the subchannel states each change. Its owner drops it when the connection retires, so that it never
 /// holds up a server's stop.
 pub(super) async fn watch(
     link: &Arc<Link>,
@@ -38,19 +37,19 @@ pub(super) async fn watch(
     pool: &Pool,
     id: EndpointId,
 ) -> Infallible {
-    let tell = |health| pool.tell(|roster| roster.set_health(id, service, health));
+    let tell = |health| pool.tell(|states| states.set_health(id, service, health));
     let settings = &pool.settings;
     let mut backoff = REWATCH;
     loop {
-        let mut slot = link.connection.try_slot();
-        if slot.is_none() && !link.connection.is_retired() {
-            pool.tell(|roster| _ = roster.presume_health(id, service));
-            slot = link.connection.slot().await;
+        let mut permit = link.connection.try_acquire();
+        if permit.is_none() && !link.connection.is_retired() {
+            pool.tell(|states| _ = states.presume_health(id, service));
+            permit = link.connection.acquire().await;
         }
-        let Some(slot) = slot else { break };
+        let Some(permit) = permit else { break };
         let limit = settings.connect_timeout;
         let silent = |_| Err(Status::deadline_exceeded(format!("no answer within {limit:?}")));
-        match timeout(limit, start(link, slot, service, settings)).await.unwrap_or_else(silent) {
+        match timeout(limit, start(link, permit, service, settings)).await.unwrap_or_else(silent) {
             Ok((mut replies, first)) => {
                 tell(first);
                 // When it ends, its last word stands until the next watch has spoken.
@@ -78,7 +77,7 @@ pub(super) async fn watch(
 /// Starts a watch, and waits for its first word.
 async fn start(
     link: &Arc<Link>,
-    mut slot: Slot,
+    mut permit: StreamPermit,
     service: &str,
     settings: &Settings,
 ) -> Result<(Replies, Health), Status> {
@@ -88,7 +87,7 @@ async fn start(
         (USER_AGENT, settings.user_agent.clone()),
     ];
     let path = PathAndQuery::from_static(health::WATCH_PATH);
-    let mut pump = match slot.open(path, HeaderMap::from_iter(fields)) {
+    let mut pump = match permit.open(path, HeaderMap::from_iter(fields)) {
         Ok(opened) => opened,
         Err(Unopened::Retired) => return Err(Status::unavailable("the connection has closed")),
         Err(Unopened::Invalid(status)) => return Err(status),
@@ -96,15 +95,15 @@ async fn start(
     let request = Frames::one(framing::frame(&health::request(service), false)?);
     let mut request = Buffered::<Body>::ended(request, Ok(None));
     let pumped = poll_fn(|cx| pump.poll(cx, &mut request, |_| ())).await;
-    end_upload(&mut pump, pumped)?;
+    pump.end_upload(pumped)?;
 
-    let response = poll_fn(|cx| slot.poll_response(cx)).await;
-    let mut response = response.map_err(|error| slot.status_of(&error))?;
+    let response = poll_fn(|cx| permit.poll_response(cx)).await;
+    let mut response = response.map_err(|error| permit.status_of(&error))?;
     reply::check_opening(&mut response, |_| true)?;
     if status::code(response.headers()).is_some() {
         return Err(end_of_watch(Ok(Some(response.headers().clone()))));
     }
-    let body = Download::start(response, Lease::new(link, slot, None), None).into_body();
+    let body = Download::start(response, PickedStream::new(link, permit, None), None).into_body();
     let mut replies = Replies { body, messages: Reassembler::default() };
     let first = replies.next().await?;
     Ok((replies, first))

@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::connection::Connection;
+use crate::balance::endpoint_stats::EndpointStats;
 use crate::balance::pick::Candidate;
-use crate::balance::roster::EndpointId;
-use crate::balance::standing::Standing;
+use crate::balance::subchannel_states::EndpointId;
 
 /// A connection, and whose it is.
 pub(super) struct Link {
     /// Tells it from every other connection that the channel has or has had.
     pub(super) number: u64,
     pub(super) connection: Arc<Connection>,
-    pub(super) standing: Arc<Standing>,
+    pub(super) stats: Arc<EndpointStats>,
     // Relaxed, all: they only pace its redial and its closing.
     was_sent_to: AtomicBool,
     has_answered: AtomicBool,
@@ -22,9 +22,9 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(number: u64, connection: Arc<Connection>, standing: Arc<Standing>) -> Self {
+    pub(super) fn new(number: u64, connection: Arc<Connection>, stats: Arc<EndpointStats>) -> Self {
         let (was_sent_to, has_answered, is_recent) = Default::default();
-        Self { number, connection, standing, was_sent_to, has_answered, is_recent }
+        Self { number, connection, stats, was_sent_to, has_answered, is_recent }
     }
 
     #[inline]
@@ -58,19 +58,19 @@ impl Link {
 #[derive(Clone)]
 pub(super) struct Connected {
     pub(super) id: EndpointId,
-    pub(super) standing: Arc<Standing>,
+    pub(super) stats: Arc<EndpointStats>,
     pub(super) links: Vec<Arc<Link>>,
-    /// A pick found no stream free here. That pick tells the keeper, which clears this when one is.
+    /// A pick found no stream free here. That pick tells the channel task, which clears this when one is.
     ///
-    /// Relaxed: the keeper clears it before it serves the queue, and hears of each setting through
+    /// Relaxed: the channel task clears it before it serves the queue, and hears of each setting through
     /// a lock. A call that reads a stale `true` joins that queue.
     pub(super) is_crowded: Arc<AtomicBool>,
 }
 
 impl Candidate for Connected {
     #[inline]
-    fn standing(&self) -> &Standing {
-        &self.standing
+    fn stats(&self) -> &EndpointStats {
+        &self.stats
     }
 
     #[inline]

@@ -1,24 +1,24 @@
 //! The client's transport: a pool of connections to the addresses of a target.
 //!
-//! A call picks a connection and sends its request from its own future. One [`keeper`] task
+//! A call picks a connection and sends its request from its own future. One [`channel_task`] task
 //! follows the target, has endpoints dialled and answers the calls that must wait. Other tasks
 //! only dial, run a connection's socket, or carry on a request stream past its response's headers.
 
 mod cancellation;
+mod channel_task;
 mod connection;
 mod dial;
 mod download;
 mod health;
-mod keeper;
-mod lease;
 mod link;
-mod members;
+mod picked_stream;
 mod pool;
 mod queue;
 mod resend;
 mod resolve;
 mod send;
 mod settings;
+mod subchannels;
 pub(crate) mod target;
 mod watches;
 
@@ -36,7 +36,7 @@ use crate::attempt::{Attempt, Carrier, History, HoldUp};
 use crate::engine::{Endpoints, ReplayBudget};
 use crate::error::Error;
 use crate::policy::Steering;
-use crate::rt::Home;
+use crate::rt::RuntimeHandle;
 use crate::wire::Buffered;
 
 /// A request extension that overrides [`wait_for_ready`](crate::ChannelBuilder::wait_for_ready)
@@ -59,12 +59,12 @@ impl Transport {
         target: Target,
         mut settings: Settings,
         replay: Arc<ReplayBudget>,
-        home: Arc<Home>,
+        runtime: Arc<RuntimeHandle>,
     ) -> Result<Self, Error> {
         settings.validate()?;
         settings.connector = settings.connector.or_else(|| target.connector());
         let source = target.into_source(settings.uses_tls())?;
-        Ok(Self(Arc::new(CloseOnDrop(Arc::new(Pool::new(source, settings, replay, home))))))
+        Ok(Self(Arc::new(CloseOnDrop(Arc::new(Pool::new(source, settings, replay, runtime))))))
     }
 
     fn pool(&self) -> &Arc<Pool> {
@@ -74,9 +74,10 @@ impl Transport {
     /// Waits for a connection, as a call would.
     pub(crate) async fn connect(&self) -> Result<(), tonic::Status> {
         let pool = self.pool();
-        let checks_health = pool.state().roster.health_check().is_some();
-        let wish = pool.settings.wish(&Steering { checks_health, ..Steering::default() }, 0);
-        Arc::clone(pool).lease(wish, pool.settings.wait_for_ready).await.map(drop)
+        let checks_health = pool.state().states.health_check().is_some();
+        let pick_info =
+            pool.settings.pick_info(&Steering { checks_health, ..Steering::default() }, 0);
+        Arc::clone(pool).wait_for_stream(pick_info, pool.settings.wait_for_ready).await.map(drop)
     }
 
     /// What updates and reports use. It keeps no connection open.

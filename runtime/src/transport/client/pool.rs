@@ -1,5 +1,5 @@
-//! What a channel's calls share with its keeper. A call that finds a stream free takes no lock
-//! here. Any other joins the queue, and the keeper answers it.
+//! What a channel's calls share with its channel task. A call that finds a stream free takes no lock
+//! here. Any other joins the queue, and the channel task answers it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,45 +14,45 @@ use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use super::Settings;
-use super::connection::Opener;
-use super::keeper::Keeper;
-use super::lease::Lease;
+use super::channel_task::ChannelTask;
+use super::connection::Connector;
 use super::link::{Connected, Link};
+use super::picked_stream::PickedStream;
 use super::queue::{Grant, Position, Queue, Waiter};
 use super::resolve::Resolution;
 use super::target::Source;
 use crate::attempt::HoldUp;
-use crate::balance::pick::{Picker, Wish};
-use crate::balance::roster::{EndpointId, Roster};
+use crate::balance::pick::{PickInfo, Picker};
+use crate::balance::subchannel_states::{EndpointId, SubchannelStates};
 use crate::engine::{Endpoints, ReplayBudget};
 use crate::policy::EndpointReport;
-use crate::rt::{Home, Latch, Mutex, MutexGuard, lock};
+use crate::rt::{Latch, Mutex, MutexGuard, RuntimeHandle, lock};
 use crate::wire::status;
 
 pub(super) struct Pool {
     pub(super) settings: Arc<Settings>,
     pub(super) replay: Arc<ReplayBudget>,
-    pub(super) opener: Arc<Opener>,
+    pub(super) connector: Arc<Connector>,
     pub(super) tasks: TaskTracker,
-    /// In the target's order. Only the keeper publishes it.
+    /// In the target's order. Only the channel task publishes it.
     pub(super) connected: Cell<Vec<Connected>>,
     picker: Picker,
-    /// The keeper sets this when an endpoint would be dialled for a call. The next pick clears it
-    /// and wakes the keeper. Relaxed: that wake orders the rest.
+    /// The channel task sets this when an endpoint would be dialled for a call. The next pick clears it
+    /// and wakes the channel task. Relaxed: that wake orders the rest.
     pub(super) awaits_call: AtomicBool,
-    /// Endpoints that picks have marked as crowded, each at most once, for the keeper to watch.
+    /// Endpoints that picks have marked as crowded, each at most once, for the channel task to watch.
     pub(super) crowded: Mutex<Vec<EndpointId>>,
     state: Mutex<State>,
-    pub(super) wake_keeper: Notify,
+    pub(super) wake_task: Notify,
     /// No more calls will come.
     pub(super) closed: Latch,
-    pub(super) home: Arc<Home>,
+    pub(super) runtime: Arc<RuntimeHandle>,
 }
 
 pub(super) struct State {
-    pub(super) roster: Roster,
+    pub(super) states: SubchannelStates,
     pub(super) queue: Queue,
-    /// The target, while no keeper follows it: until the first call, and after its runtime ends.
+    /// The target, while no channel task follows it: until the first call, and after its runtime ends.
     pub(super) unfollowed: Option<Resolution>,
 }
 
@@ -61,28 +61,34 @@ impl Pool {
         source: Source,
         settings: Settings,
         replay: Arc<ReplayBudget>,
-        home: Arc<Home>,
+        runtime: Arc<RuntimeHandle>,
     ) -> Self {
         let (settings, tasks) = (Arc::new(settings), TaskTracker::new());
         let Settings { http2, keepalive, connect_timeout, max_unread_bytes, .. } = *settings;
         let state = State {
-            roster: Roster::new(settings.pace(), settings.max_connections_per_endpoint),
+            states: SubchannelStates::new(settings.pace(), settings.max_connections_per_endpoint),
             queue: Queue::default(),
             unfollowed: Some(Resolution::new(source, Arc::clone(&settings))),
         };
         Self {
             settings,
             replay,
-            opener: Opener::new(http2, keepalive, connect_timeout, max_unread_bytes, tasks.clone()),
+            connector: Connector::new(
+                http2,
+                keepalive,
+                connect_timeout,
+                max_unread_bytes,
+                tasks.clone(),
+            ),
             tasks,
             connected: Cell::new(Lanes::at_least(8), None),
             picker: Picker::default(),
             awaits_call: AtomicBool::new(false),
             crowded: Mutex::default(),
             state: Mutex::new(state),
-            wake_keeper: Notify::new(),
+            wake_task: Notify::new(),
             closed: Latch::default(),
-            home,
+            runtime,
         }
     }
 
@@ -90,30 +96,34 @@ impl Pool {
         lock(&self.state)
     }
 
-    /// Tells the roster something, and has the keeper act on it.
-    pub(super) fn tell(&self, event: impl FnOnce(&mut Roster)) {
-        event(&mut self.state().roster);
-        self.wake_keeper.notify_one();
+    /// Tells the subchannel states something, and has the channel task act on it.
+    pub(super) fn tell(&self, event: impl FnOnce(&mut SubchannelStates)) {
+        event(&mut self.state().states);
+        self.wake_task.notify_one();
     }
 
     /// Takes a stream that is free now, on a connection that `accepts`.
     #[inline]
-    pub(super) fn pick(&self, wish: &Wish, accepts: impl Fn(&Link) -> bool) -> Option<Lease> {
+    pub(super) fn pick(
+        &self,
+        pick_info: &PickInfo,
+        accepts: impl Fn(&Link) -> bool,
+    ) -> Option<PickedStream> {
         if self.awaits_call.load(Ordering::Relaxed) {
             self.awaits_call.store(false, Ordering::Relaxed);
-            self.wake_keeper.notify_one();
+            self.wake_task.notify_one();
         }
         let connected = self.connected.capture();
         let accepts_any = |endpoint: &Connected| endpoint.links.iter().any(|link| accepts(link));
         loop {
-            let (endpoint, claim) =
-                self.picker.pick(connected.get()?, wish, accepts_any, Instant::now)?;
+            let (endpoint, guard) =
+                self.picker.pick(connected.get()?, pick_info, accepts_any, Instant::now)?;
             for link in endpoint.links.iter().filter(|link| accepts(link)) {
-                if let Some(slot) = link.connection.try_slot() {
-                    return Some(Lease::new(link, slot, Some(claim)));
+                if let Some(permit) = link.connection.try_acquire() {
+                    return Some(PickedStream::new(link, permit, Some(guard)));
                 }
             }
-            claim.release(&endpoint.standing, || false);
+            guard.release(&endpoint.stats, || false);
             self.note_crowded(endpoint);
         }
     }
@@ -122,21 +132,25 @@ impl Pool {
     fn note_crowded(&self, endpoint: &Connected) {
         if !endpoint.is_crowded.swap(true, Ordering::Relaxed) {
             lock(&self.crowded).push(endpoint.id);
-            self.wake_keeper.notify_one();
+            self.wake_task.notify_one();
         }
     }
 
     /// Waits for a stream. Unless `waits_for_ready`, it fails once every endpoint has.
-    pub(super) async fn lease(self: Arc<Self>, wish: Wish, waits_for_ready: bool) -> Grant {
+    pub(super) async fn wait_for_stream(
+        self: Arc<Self>,
+        pick_info: PickInfo,
+        waits_for_ready: bool,
+    ) -> Grant {
         loop {
             let (answer, answered) = oneshot::channel();
-            let (position, unfollowed) = self.join(wish, waits_for_ready, answer)?;
+            let (position, unfollowed) = self.join(pick_info, waits_for_ready, answer)?;
             let _queued = Queued { pool: &self, position };
             match unfollowed {
                 Some(resolution) => self.start(resolution),
-                None => self.wake_keeper.notify_one(),
+                None => self.wake_task.notify_one(),
             }
-            // No answer means that the keeper has ended, perhaps with its runtime.
+            // No answer means that the channel task has ended, perhaps with its runtime.
             if let Ok(answer) = answered.await {
                 return answer;
             }
@@ -147,10 +161,10 @@ impl Pool {
         Arc::new(CurrentHoldUp { pool: Arc::clone(self), checks_health })
     }
 
-    /// Queues a call. If there is no keeper, the caller gets the target and must start one.
+    /// Queues a call. If there is no channel task, the caller gets the target and must start one.
     fn join(
         &self,
-        wish: Wish,
+        pick_info: PickInfo,
         waits_for_ready: bool,
         answer: oneshot::Sender<Grant>,
     ) -> Result<(Position, Option<Resolution>), Status> {
@@ -162,15 +176,15 @@ impl Pool {
         if state.queue.len() >= limit as usize {
             return Err(Status::resource_exhausted(format!(
                 "`max_waiting_calls` ({limit}) are already {}",
-                state.roster.hold_up(wish.checks_health)
+                state.states.hold_up(pick_info.checks_health)
             )));
         }
-        let arrival = state.roster.demand(Instant::now());
-        let position = state.queue.join(Waiter { wish, waits_for_ready, arrival, answer });
+        let arrival = state.states.demand(Instant::now());
+        let position = state.queue.join(Waiter { pick_info, waits_for_ready, arrival, answer });
         Ok((position, state.unfollowed.take()))
     }
 
-    /// Starts a keeper at home. The caller's own runtime stands in for one that is just ending.
+    /// Starts a channel task at home. The caller's own runtime stands in for one that is just ending.
     fn start(self: &Arc<Self>, resolution: Resolution) {
         let is_alive = |runtime: &Handle| {
             let probe = runtime.spawn(std::future::pending::<()>());
@@ -178,18 +192,18 @@ impl Pool {
             probe.abort();
             is_alive
         };
-        let runtime = self.home.runtime().into_iter().chain(Handle::try_current()).find(is_alive);
-        let keeper = Keeper::new(Arc::clone(self), resolution);
+        let runtime = self.runtime.get().into_iter().chain(Handle::try_current()).find(is_alive);
+        let task = ChannelTask::new(Arc::clone(self), resolution);
         match runtime {
-            Some(runtime) => _ = self.tasks.spawn_on(keeper.run(), &runtime),
-            None => keeper.fail("a channel needs a tokio runtime, and none is running"),
+            Some(runtime) => _ = self.tasks.spawn_on(task.run(), &runtime),
+            None => task.fail("a channel needs a tokio runtime, and none is running"),
         }
     }
 
     /// Closes every connection now, and waits for the tasks to end.
     pub(super) async fn cut(&self) {
         self.closed.set();
-        self.opener.cut();
+        self.connector.cut();
         self.tasks.close();
         self.tasks.wait().await;
     }
@@ -197,11 +211,11 @@ impl Pool {
 
 impl Endpoints for Pool {
     fn check_health(&self, service: Option<&str>) {
-        self.tell(|roster| roster.set_health_check(service.map(Arc::from)));
+        self.tell(|states| states.set_health_check(service.map(Arc::from)));
     }
 
     fn report(&self) -> Vec<EndpointReport> {
-        self.state().roster.report()
+        self.state().states.report()
     }
 }
 
@@ -212,7 +226,7 @@ struct CurrentHoldUp {
 
 impl fmt::Display for CurrentHoldUp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = self.pool.state().roster.hold_up(self.checks_health);
+        let text = self.pool.state().states.hold_up(self.checks_health);
         f.write_str(&text)
     }
 }

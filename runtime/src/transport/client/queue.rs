@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use tokio::sync::oneshot;
 use tonic::Status;
 
-use super::lease::Lease;
-use crate::balance::pick::Wish;
-use crate::balance::roster::Arrival;
+use super::picked_stream::PickedStream;
+use crate::balance::pick::PickInfo;
+use crate::balance::subchannel_states::Arrival;
 
-pub(super) type Grant = Result<Lease, Status>;
+pub(super) type Grant = Result<PickedStream, Status>;
 
 pub(super) struct Waiter {
-    pub(super) wish: Wish,
+    pub(super) pick_info: PickInfo,
     pub(super) waits_for_ready: bool,
     pub(super) arrival: Arrival,
     pub(super) answer: oneshot::Sender<Grant>,
@@ -39,7 +39,8 @@ impl Queue {
     }
 
     pub(super) fn join(&mut self, waiter: Waiter) -> Position {
-        let line = 2 * usize::from(waiter.wish.checks_health) + usize::from(waiter.waits_for_ready);
+        let line =
+            2 * usize::from(waiter.pick_info.checks_health) + usize::from(waiter.waits_for_ready);
         self.last_number += 1;
         self.lines[line].insert(self.last_number, waiter);
         Position { line, number: self.last_number }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use h2::Reason;
 use tonic::Status;
 
 use crate::engine::{Charge, PER_CALL, ReplayBudget};
@@ -47,10 +46,4 @@ pub(super) struct Refusals {
     /// The links that refused it and stayed open.
     pub(super) links: Vec<u64>,
     pub(super) last: Status,
-}
-
-/// Whether the server said that it never started on the request. h2 gives a stream the peer's
-/// GOAWAY as its error only if the stream is above that frame's last id, or had not been sent.
-pub(super) fn is_refusal(error: &h2::Error) -> bool {
-    error.is_remote() && (error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM))
 }

@@ -7,7 +7,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 use std::{io, mem};
 
-use futures_util::future::BoxFuture;
 use futures_util::stream::{self, Stream, StreamExt};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -15,11 +14,8 @@ use tokio::time::{sleep, timeout};
 use super::Settings;
 use super::target::{self, Endpoint, Place, Source, Updates};
 use super::watches::{Watch, Watches};
-use crate::balance::roster::Lookup;
+use crate::balance::subchannel_states::Lookup;
 use crate::contain::contain_io;
-
-pub(crate) type Resolver =
-    Box<dyn Fn(String, u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
 
 /// However many connections or calls fail, a name is looked up at most this often.
 const MIN_REFRESH: Duration = Duration::from_secs(1);

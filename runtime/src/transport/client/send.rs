@@ -7,7 +7,6 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
 use futures_util::future::BoxFuture;
-use h2::Reason;
 use http::header::{Entry, USER_AGENT};
 use http::uri::PathAndQuery;
 use http::{Extensions, HeaderMap, HeaderValue, Request, Response};
@@ -17,12 +16,13 @@ use tonic::body::Body;
 use super::cancellation::Cancellation;
 use super::connection::Unopened;
 use super::download::Download;
-use super::lease::Lease;
+use super::picked_stream::PickedStream;
 use super::pool::Pool;
-use super::resend::{Log, MAX_REFUSALS, Refusals, is_refusal};
+use super::resend::{Log, MAX_REFUSALS, Refusals};
 use super::{Transport, WaitForReady};
 use crate::attempt::{Attempt, History, HoldUp};
 use crate::engine::ReplayBudget;
+use crate::transport::http2::{self, Cause};
 use crate::transport::inbox::Inbound;
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::headers::{SavedHeaders, drop_http_framing};
@@ -52,7 +52,7 @@ enum State {
 }
 
 struct Waiting {
-    lease: BoxFuture<'static, Result<Lease, Status>>,
+    stream: BoxFuture<'static, Result<PickedStream, Status>>,
     cancellation: Cancellation,
     hold_up: HoldUp,
 }
@@ -62,7 +62,7 @@ struct Sent {
     pump: Option<Pump>,
     /// `None` once the request has outgrown a cap.
     log: Option<Log>,
-    lease: Lease,
+    stream: PickedStream,
 }
 
 impl Sending {
@@ -106,48 +106,49 @@ impl Sending {
     /// Takes a stream if one is free now, and otherwise starts to wait for one.
     fn pick(&mut self) -> Result<(), Status> {
         let (pool, Attempt { steering, history, .. }) = (self.pool(), &self.attempt);
-        let wish = pool.settings.wish(steering, history.tried);
-        let elsewhere =
-            |refusals: &Refusals| pool.pick(&wish, |link| !refusals.links.contains(&link.number));
-        let lease = self.refusals.as_deref().and_then(elsewhere);
-        if let Some(lease) = lease.or_else(|| pool.pick(&wish, |_| true)) {
-            return self.send(lease);
+        let pick_info = pool.settings.pick_info(steering, history.tried);
+        let elsewhere = |refusals: &Refusals| {
+            pool.pick(&pick_info, |link| !refusals.links.contains(&link.number))
+        };
+        let stream = self.refusals.as_deref().and_then(elsewhere);
+        if let Some(stream) = stream.or_else(|| pool.pick(&pick_info, |_| true)) {
+            return self.send(stream);
         }
         let asked = self.extensions.get::<WaitForReady>().map(|asked| asked.0);
         let waits = asked.or(steering.wait_for_ready).unwrap_or(pool.settings.wait_for_ready);
-        let lease = Box::pin(Arc::clone(pool).lease(wish, waits));
-        let (cancellation, hold_up) = (Cancellation::new(), pool.hold_up(wish.checks_health));
-        self.state = State::Waiting(Box::new(Waiting { lease, cancellation, hold_up }));
+        let stream = Box::pin(Arc::clone(pool).wait_for_stream(pick_info, waits));
+        let (cancellation, hold_up) = (Cancellation::new(), pool.hold_up(pick_info.checks_health));
+        self.state = State::Waiting(Box::new(Waiting { stream, cancellation, hold_up }));
         Ok(())
     }
 
     fn poll_waiting(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Status>> {
         let State::Waiting(waiting) = &mut self.state else { unreachable!("it is waiting") };
-        let lease = waiting.lease.as_mut().poll(cx);
-        if lease.is_ready() {
+        let stream = waiting.stream.as_mut().poll(cx);
+        if stream.is_ready() {
             waiting.cancellation.lift_back_pressure();
         }
         waiting.cancellation.check(
             &mut self.body,
             &mut self.handle,
-            &self.transport.pool().home,
+            &self.transport.pool().runtime,
             cx,
         )?;
         self.handle.if_of_stub(&self.extensions).check(cx)?;
-        let lease = ready!(lease).map_err(|status| match &self.refusals {
+        let stream = ready!(stream).map_err(|status| match &self.refusals {
             Some(refusals) => {
                 let message = format!("{}, and then {}", refusals.last.message(), status.message());
                 Status::new(status.code(), message)
             }
             None => status,
         });
-        Poll::Ready(self.send(lease?))
+        Poll::Ready(self.send(stream?))
     }
 
-    fn send(&mut self, mut lease: Lease) -> Result<(), Status> {
-        let repeats = self.refusals.as_ref().filter(|it| it.links.contains(&lease.link().number));
+    fn send(&mut self, mut stream: PickedStream) -> Result<(), Status> {
+        let repeats = self.refusals.as_ref().filter(|it| it.links.contains(&stream.link().number));
         if let Some(refusals) = repeats.filter(|_| self.attempt.history.resent) {
-            lease.report(|| refusals.last.code());
+            stream.report(|| refusals.last.code());
             return Err(refusals.last.clone());
         }
         let mut headers = self.headers.take().unwrap_or_else(|| self.saved.restore());
@@ -161,7 +162,7 @@ impl Sending {
         if let Rest::Ended(Err(status)) = &self.body.rest {
             return Err(status.clone());
         }
-        let pump = match lease.slot_mut().open(self.path.clone(), headers) {
+        let pump = match stream.permit_mut().open(self.path.clone(), headers) {
             Ok(opened) => opened,
             // Nothing was sent, so this may happen any number of times.
             Err(Unopened::Retired) => {
@@ -170,21 +171,26 @@ impl Sending {
             }
             Err(Unopened::Invalid(status)) => return Err(status),
         };
-        lease.sent(&self.attempt);
+        stream.sent(&self.attempt);
         let history = &mut self.attempt.history;
-        history.tried |= lease.link().standing.bit;
+        history.tried |= stream.link().stats.bit;
         if self.refusals.is_some() {
             history.resends += 1;
             history.resent |= repeats.is_some();
         }
-        self.state = State::Sent(Sent { pump: Some(pump), log: Some(Log::default()), lease });
+        self.state = State::Sent(Sent { pump: Some(pump), log: Some(Log::default()), stream });
         Ok(())
     }
 
-    /// Gets ready to send again a request that `lease`'s server has refused, or says why not.
+    /// Gets ready to send again a request that `stream`'s server has refused, or says why not.
     #[cold]
-    fn rewind(&mut self, error: &h2::Error, log: Option<Log>, lease: &Lease) -> Result<(), Status> {
-        let last = lease.slot().status_of(error);
+    fn rewind(
+        &mut self,
+        error: &http2::Error,
+        log: Option<Log>,
+        stream: &PickedStream,
+    ) -> Result<(), Status> {
+        let last = stream.permit().status_of(error);
         let give_up = |why| Status::new(last.code(), format!("{}, and {why}", last.message()));
         let Some(log) = log else {
             self.pool().replay.note_lost_retry();
@@ -197,8 +203,8 @@ impl Sending {
         if count == MAX_REFUSALS {
             return Err(give_up(format!("the request has been refused {count} times")));
         }
-        if !error.is_go_away() {
-            links.push(lease.link().number);
+        if error.cause() != Cause::PeerGoAway {
+            links.push(stream.link().number);
         }
         self.refusals = Some(Box::new(Refusals { count, links, last }));
         self.body.rewind(log.frames);
@@ -221,8 +227,8 @@ impl Sending {
             };
             let budget = &self.transport.pool().replay;
             sent.poll_upload(&mut self.body, &mut self.handle, &mut self.attempt, budget, cx)?;
-            let answer = ready!(sent.lease.slot_mut().poll_response(cx));
-            let State::Sent(Sent { pump, log, mut lease }) =
+            let answer = ready!(sent.stream.permit_mut().poll_response(cx));
+            let State::Sent(Sent { pump, log, mut stream }) =
                 mem::replace(&mut self.state, State::Unsent)
             else {
                 unreachable!("the response was polled in this state");
@@ -231,20 +237,20 @@ impl Sending {
                 Ok(mut response) => {
                     reply::check_opening(&mut response, Inbound::is_end_stream).map(|()| response)
                 }
-                Err(error) if is_refusal(&error) => match self.rewind(&error, log, &lease) {
+                Err(error) if error.is_refusal() => match self.rewind(&error, log, &stream) {
                     Ok(()) => {
                         self.handle.if_of_stub(&self.extensions).check(cx)?;
                         continue;
                     }
                     Err(status) => Err(status),
                 },
-                Err(error) => Err(lease.slot().status_of(&error)),
+                Err(error) => Err(stream.permit().status_of(&error)),
             };
-            let response = head.inspect_err(|status| lease.report(|| status.code()))?;
-            lease.answered(|| status::code(response.headers()).is_none());
+            let response = head.inspect_err(|status| stream.report(|| status.code()))?;
+            stream.answered(|| status::code(response.headers()).is_none());
             let upload =
                 pump.map(|pump| (pump, mem::replace(&mut self.body, Buffered::new(Body::empty()))));
-            return Poll::Ready(Ok(Download::start(response, lease, upload)));
+            return Poll::Ready(Ok(Download::start(response, stream, upload)));
         }
     }
 }
@@ -282,27 +288,13 @@ impl Sent {
             // A resend must not read a finished stream again.
             body.end(Ok(None), &mut handle.0);
         }
-        end_upload(pump, pumped)?;
+        pump.end_upload(pumped)?;
         self.pump = None;
         if let Some(written) = attempt.written.take_if(|_| is_whole) {
             _ = written.send(());
         }
         Ok(())
     }
-}
-
-/// Closes the request's side of the stream. A failed upload is reset, so that it cannot look whole.
-pub(super) fn end_upload(pump: &mut Pump, pumped: Pumped) -> Result<(), Status> {
-    match pumped {
-        // The response says why a stream closed, and may be a good one.
-        Pumped::Everything | Pumped::Closed => {}
-        Pumped::Trailers(trailers) => pump.send_trailers(trailers),
-        Pumped::Failed(status) => {
-            pump.reset(Reason::CANCEL);
-            return Err(status);
-        }
-    }
-    Ok(())
 }
 
 impl Future for Sending {

@@ -1,18 +1,28 @@
 //! A channel's settings for its transport, and their defaults.
 
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderValue;
+use futures_util::future::BoxFuture;
 use http::uri::Authority;
+use http::{HeaderValue, Uri};
 
-use super::dial::Connector;
-use super::resolve::Resolver;
-use crate::balance::pick::Wish;
+use crate::balance::pick::PickInfo;
 use crate::balance::redial::Pace;
 use crate::error::{Error, positive, require};
 use crate::policy::{Balancer, Breaker, CircuitBreaker, Steering};
-use crate::transport::inbox::Budget;
-use crate::transport::{Http2, Keepalive, Tcp};
+use crate::transport::inbox::UnreadBudget;
+use crate::transport::{BoxIo, Http2, Keepalive, Tcp};
+
+pub(crate) type Connecting = BoxFuture<'static, io::Result<BoxIo>>;
+/// The application's own way to open a connection.
+pub(crate) type Dialer = Arc<dyn Fn(Uri) -> Connecting + Send + Sync>;
+
+/// The application's own way to look up a host and port.
+pub(crate) type Resolver =
+    Box<dyn Fn(String, u16) -> BoxFuture<'static, io::Result<Vec<SocketAddr>>> + Send + Sync>;
 
 /// What the channel's builder collects for the transport.
 pub(crate) struct Settings {
@@ -31,7 +41,7 @@ pub(crate) struct Settings {
     pub(crate) breaker: Option<CircuitBreaker>,
     pub(crate) authority: Option<Authority>,
     pub(crate) user_agent: HeaderValue,
-    pub(crate) connector: Option<Connector>,
+    pub(crate) connector: Option<Dialer>,
     pub(crate) resolver: Option<Resolver>,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<crate::transport::tls::ClientTls>,
@@ -49,7 +59,7 @@ impl Default for Settings {
             reconnect_backoff: None,
             max_connections_per_endpoint: 10,
             max_waiting_calls: 1 << 18,
-            max_unread_bytes: Budget::DEFAULT,
+            max_unread_bytes: UnreadBudget::DEFAULT,
             dns_refresh: Duration::from_secs(30),
             wait_for_ready: false,
             balancer: Balancer::default(),
@@ -73,7 +83,7 @@ impl Settings {
         positive("dns_refresh", self.dns_refresh)?;
         positive("max_connections_per_endpoint", self.max_connections_per_endpoint)?;
         positive("max_waiting_calls", self.max_waiting_calls)?;
-        Budget::validate(self.max_unread_bytes)?;
+        UnreadBudget::validate(self.max_unread_bytes)?;
         if let Some(backoff @ (initial, max)) = self.reconnect_backoff {
             let allowed = "above zero, with the initial at most the maximum";
             require(!initial.is_zero() && initial <= max, "reconnect_backoff", allowed, backoff)?;
@@ -88,14 +98,14 @@ impl Settings {
 
     /// What a call's generation says, and these settings where it says nothing.
     #[inline]
-    pub(super) fn wish(&self, steering: &Steering, tried: u64) -> Wish {
+    pub(super) fn pick_info(&self, steering: &Steering, tried: u64) -> PickInfo {
         let breaker = match steering.breaker {
             None => self.breaker,
             Some(Breaker::Off) => None,
             Some(Breaker::On(breaker)) => Some(breaker),
         };
         let balancer = steering.balancer.unwrap_or(self.balancer);
-        Wish { balancer, breaker, checks_health: steering.checks_health, tried }
+        PickInfo { balancer, breaker, checks_health: steering.checks_health, tried }
     }
 
     pub(super) fn uses_tls(&self) -> bool {

@@ -11,7 +11,7 @@ use futures_util::stream::{BoxStream, Stream, StreamExt};
 use http::Uri;
 use http::uri::Authority;
 
-use super::dial::{Connecting, Connector};
+use super::settings::{Connecting, Dialer};
 use crate::Error;
 
 /// Where a channel's servers are. Strings and socket addresses convert into one.
@@ -42,7 +42,7 @@ pub struct Target {
 
 enum Kind {
     Text,
-    Connector(Connector),
+    Connector(Dialer),
     Updates(Updates),
 }
 
@@ -104,7 +104,7 @@ impl Target {
         }
     }
 
-    pub(super) fn connector(&self) -> Option<Connector> {
+    pub(super) fn connector(&self) -> Option<Dialer> {
         let Kind::Connector(connector) = &self.kind else { return None };
         Some(Arc::clone(connector))
     }

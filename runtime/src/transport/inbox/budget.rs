@@ -11,7 +11,7 @@ use crate::error::{Error, require};
 use crate::rt::lock;
 
 // Relaxed, both: counts that guard no data.
-pub(crate) struct Budget {
+pub(crate) struct UnreadBudget {
     limit: usize,
     held: AtomicUsize,
     streams: AtomicU64,
@@ -22,7 +22,7 @@ pub(crate) struct Budget {
 
 /// A charge that lasts until it is dropped.
 pub(super) struct Reserved {
-    budget: Arc<Budget>,
+    budget: Arc<UnreadBudget>,
     bytes: usize,
 }
 
@@ -32,7 +32,7 @@ impl Drop for Reserved {
     }
 }
 
-impl Budget {
+impl UnreadBudget {
     pub(crate) const DEFAULT: usize = 512 << 20;
 
     /// With less, one turn of a connection's reading could shed calls that keep up.

@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::Context;
 
 use super::window::{Tuner, Window};
-use super::{Budget, Inbox};
+use super::{Inbox, UnreadBudget};
 use crate::rt::lock;
 use crate::transport::Http2;
-use crate::transport::tap::Announced;
+use crate::transport::frame_observer::PeerInfo;
 
 pub(crate) struct Intake {
-    pub(super) budget: Arc<Budget>,
+    pub(super) budget: Arc<UnreadBudget>,
     pub(super) window: Window,
     /// The inboxes for which h2 has something. Data comes only while the connection's task polls
     /// h2, so nothing needs to wake that task for them.
@@ -26,7 +26,7 @@ impl Intake {
 
 pub(crate) struct Collector {
     intake: Arc<Intake>,
-    announced: Arc<Announced>,
+    peer_info: Arc<PeerInfo>,
     tuner: Tuner,
     /// Changes places with the intake's list, so that neither is allocated again.
     spare: Vec<Weak<Inbox>>,
@@ -36,12 +36,12 @@ impl Collector {
     /// Make it as the first SETTINGS are sent, since it times their acknowledgement.
     pub(in crate::transport) fn new(
         http2: &Http2,
-        budget: &Arc<Budget>,
-        announced: Arc<Announced>,
+        budget: &Arc<UnreadBudget>,
+        peer_info: Arc<PeerInfo>,
     ) -> Self {
         let (tuner, window) = Tuner::new(http2, budget.limit());
         let intake = Intake { budget: Arc::clone(budget), window, stirred: Mutex::default() };
-        Self { intake: Arc::new(intake), announced, tuner, spare: Vec::new() }
+        Self { intake: Arc::new(intake), peer_info, tuner, spare: Vec::new() }
     }
 
     pub(crate) fn intake(&self) -> &Arc<Intake> {
@@ -61,7 +61,7 @@ impl Collector {
         if !self.spare.is_empty() {
             self.spare.drain(..).filter_map(|it| it.upgrade()).for_each(|it| it.collect(None));
         }
-        if self.tuner.tune(window, self.announced.acknowledgements(), budget.held(), resize) {
+        if self.tuner.tune(window, self.peer_info.acknowledgements(), budget.held(), resize) {
             // h2 sends its SETTINGS at its next poll.
             cx.waker().wake_by_ref();
         }

@@ -18,15 +18,15 @@ use std::task::{Context, Poll, Wake, Waker, ready};
 
 use bytes::Bytes;
 use futures_util::task::AtomicWaker;
-use h2::RecvStream;
 use http_body::Frame;
 use tonic::Status;
 
-pub(crate) use self::budget::Budget;
 use self::budget::Reserved;
+pub(crate) use self::budget::UnreadBudget;
 pub(super) use self::intake::{Collector, Intake};
 use self::packed::Packed;
 use self::window::Meter;
+use super::http2::{self, RecvStream};
 use crate::rt::lock;
 
 /// A whole message of up to this size is less than its call costs anyway, and is not counted.
@@ -42,7 +42,7 @@ enum Source {
 }
 
 pub(super) enum Broken {
-    Stream(h2::Error),
+    Stream(http2::Error),
     OverBudget(Status),
 }
 
@@ -108,23 +108,16 @@ impl Inbound {
 impl Drop for Inbound {
     #[inline]
     fn drop(&mut self) {
+        // h2 would keep these bytes from the whole connection's window until the call ends.
         if let Source::Whole(Some(unread), stream, _) = &mut self.0 {
-            release(stream, unread.len());
+            stream.release_capacity(unread.len());
         }
     }
 }
 
-/// Reopens the windows for bytes that have been taken out of h2, which would otherwise keep them
-/// from the whole connection until the call ends.
-#[inline]
-fn release(stream: &mut RecvStream, bytes: usize) {
-    // It fails only on a stream that has closed, which the next read reports.
-    _ = stream.flow_control().release_capacity(bytes);
-}
-
 #[inline]
 fn hand_over(data: Bytes, stream: &mut RecvStream) -> Next {
-    release(stream, data.len());
+    stream.release_capacity(data.len());
     Poll::Ready(Ok(Some(Frame::data(data))))
 }
 
@@ -221,7 +214,7 @@ impl Inbox {
         if std::mem::take(&mut state.is_listed) {
             self.intake.budget.unlist(self);
         }
-        state.stream.take().into_iter().for_each(|mut stream| release(&mut stream, unread));
+        state.stream.take().into_iter().for_each(|mut stream| stream.release_capacity(unread));
     }
 }
 

@@ -3,12 +3,12 @@
 //! h2 writes once for each message of 256 bytes or more. tokio also runs a woken connection ahead
 //! of the other ready calls, so even smaller ones leave one at a time. Here h2 writes to a buffer,
 //! and the connection's task decides when that goes out. Each poll of that task is a turn, in which
-//! h2 may read only as much as the [`Tap`] allows.
+//! h2 may read only as much as the [`FrameObserver`] allows.
 
 mod buffer;
-mod jam;
 #[cfg(test)]
 mod tests;
+mod write_stall;
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
@@ -24,9 +24,9 @@ use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use self::buffer::Buffer;
-pub(super) use self::jam::Jam;
+pub(super) use self::write_stall::WriteStall;
 use super::BoxIo;
-use super::tap::Tap;
+use super::frame_observer::FrameObserver;
 use crate::BoxError;
 use crate::rt::lock;
 
@@ -44,7 +44,7 @@ type Shared = Arc<Mutex<Socket>>;
 struct Socket {
     output: Buffer,
     /// `None` once h2 has finished with the socket.
-    tap: Option<Tap>,
+    observer: Option<FrameObserver>,
     writes_in_a_row: usize,
     reads: u64,
     /// h2 has read all that it can in this turn.
@@ -58,7 +58,7 @@ pub(super) struct Gathered(Shared);
 /// Sends what h2 has written to a [`Gathered`].
 pub(super) struct Outbox {
     socket: Shared,
-    jam: Arc<Jam>,
+    write_stall: Arc<WriteStall>,
     /// The socket's count at the end of the last turn.
     unblocks: u64,
     tasks: TaskTracker,
@@ -67,12 +67,16 @@ pub(super) struct Outbox {
     hold: Option<JoinHandle<()>>,
 }
 
-pub(super) fn gather(io: BoxIo, tap: Tap, tasks: &TaskTracker) -> (Gathered, Outbox) {
-    let (output, tap) = (Buffer::new(io), Some(tap));
-    let socket = Socket { output, tap, writes_in_a_row: 0, reads: 0, awaits_input: false };
+pub(super) fn gather(
+    io: BoxIo,
+    observer: FrameObserver,
+    tasks: &TaskTracker,
+) -> (Gathered, Outbox) {
+    let (output, observer) = (Buffer::new(io), Some(observer));
+    let socket = Socket { output, observer, writes_in_a_row: 0, reads: 0, awaits_input: false };
     let outbox = Outbox {
         socket: Arc::new(Mutex::new(socket)),
-        jam: Arc::default(),
+        write_stall: Arc::default(),
         unblocks: 0,
         tasks: tasks.clone(),
         last_write: Instant::now(),
@@ -82,16 +86,16 @@ pub(super) fn gather(io: BoxIo, tap: Tap, tasks: &TaskTracker) -> (Gathered, Out
 }
 
 /// The signs that a peer is alive.
-pub(super) struct Pulse {
+pub(super) struct Liveness {
     socket: Shared,
     reads: u64,
     unblocks: u64,
 }
 
-impl Pulse {
+impl Liveness {
     /// Whether anything has come since this was last asked, or a full socket has made room. One that
     /// does not stay full proves nothing: a broken proxy may take bytes as fast as they come.
-    pub(super) fn has_beaten(&mut self) -> bool {
+    pub(super) fn has_progressed(&mut self) -> bool {
         let Socket { output, reads, .. } = &*lock(&self.socket);
         let has_read = mem::replace(&mut self.reads, *reads) != *reads;
         let has_made_room = mem::replace(&mut self.unblocks, output.unblocks) != output.unblocks;
@@ -100,12 +104,12 @@ impl Pulse {
 }
 
 impl Outbox {
-    pub(super) fn jam(&self) -> Arc<Jam> {
-        Arc::clone(&self.jam)
+    pub(super) fn write_stall(&self) -> Arc<WriteStall> {
+        Arc::clone(&self.write_stall)
     }
 
-    pub(super) fn pulse(&self) -> Pulse {
-        Pulse { socket: Arc::clone(&self.socket), reads: 0, unblocks: 0 }
+    pub(super) fn liveness(&self) -> Liveness {
+        Liveness { socket: Arc::clone(&self.socket), reads: 0, unblocks: 0 }
     }
 
     /// Runs `work`, which polls h2, and sends what it has written each time that it waits.
@@ -126,9 +130,10 @@ impl Outbox {
 
     /// Ends a turn. If anything is left unsent, the task is woken again.
     fn send(&mut self, cx: &mut Context<'_>) -> io::Result<()> {
-        let Socket { output, tap, writes_in_a_row, awaits_input, .. } = &mut *lock(&self.socket);
+        let Socket { output, observer, writes_in_a_row, awaits_input, .. } =
+            &mut *lock(&self.socket);
         *awaits_input = false;
-        tap.iter_mut().for_each(Tap::end_turn);
+        observer.iter_mut().for_each(FrameObserver::end_turn);
 
         let has_output = !output.is_empty();
         *writes_in_a_row = writes_in_a_row.saturating_add(has_output.into());
@@ -146,7 +151,7 @@ impl Outbox {
             self.last_write = Instant::now();
         }
         let has_made_room = mem::replace(&mut self.unblocks, output.unblocks) != output.unblocks;
-        self.jam.observe(output.is_blocked, has_made_room);
+        self.write_stall.observe(output.is_blocked, has_made_room);
         match flushed {
             Poll::Ready(result) => result,
             Poll::Pending => Ok(()),
@@ -174,10 +179,10 @@ impl AsyncRead for Gathered {
         cx: &mut Context<'_>,
         into: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        let Socket { output, tap, writes_in_a_row, reads, awaits_input } = &mut *lock(&self.0);
-        let Some(tap) = tap else { return Pin::new(&mut output.io).poll_read(cx, into) };
+        let Socket { output, observer, writes_in_a_row, reads, awaits_input } = &mut *lock(&self.0);
+        let Some(observer) = observer else { return Pin::new(&mut output.io).poll_read(cx, into) };
         let before = into.filled().len();
-        let read = match tap.allowance() {
+        let read = match observer.allowance() {
             Some(most) => Pin::new(&mut (&mut output.io).take(most as u64)).poll_read(cx, into)?,
             None => {
                 cx.waker().wake_by_ref();
@@ -187,7 +192,7 @@ impl AsyncRead for Gathered {
         *awaits_input = read.is_pending();
         read.map(|()| {
             (*writes_in_a_row, *reads) = (0, *reads + 1);
-            tap.follow(&into.filled()[before..])
+            observer.follow(&into.filled()[before..])
         })
     }
 }
@@ -222,7 +227,7 @@ impl AsyncWrite for Gathered {
 
     fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         let socket = &mut *lock(&self.0);
-        socket.tap = None;
+        socket.observer = None;
         socket.output.poll_shutdown(cx)
     }
 }

@@ -14,7 +14,7 @@ struct Connection {
 
 impl Connection {
     fn over(io: impl crate::transport::Io) -> Self {
-        let (io, outbox) = gather(Box::new(io), Tap::on_client(), &TaskTracker::new());
+        let (io, outbox) = gather(Box::new(io), FrameObserver::for_server(), &TaskTracker::new());
         Self { io, outbox }
     }
 

@@ -6,50 +6,32 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use h2::Reason;
-use http::Extensions;
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 use tokio::time::{sleep, timeout};
-use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::Status;
 
-use super::going_away::{AfterGoAway, GoingAway};
-use super::handshake::{Greeted, Http2, greet};
+use super::going_away::GoingAway;
+use super::handshake::{Greeted, PATIENCE, greet};
 use super::listener::Socket;
+use super::stream::Peer;
 use super::{Responder, Transport, stream};
 use crate::BoxError;
 use crate::transport::alarms::Alarms;
+use crate::transport::http2::server::Connection;
 use crate::transport::inbox::{Collector, Inbound};
 use crate::transport::jitter;
-use crate::transport::outbox::{Gathered, Pulse};
-use crate::transport::tap::Announced;
+use crate::transport::outbox::{Gathered, Liveness};
 use crate::wire::status;
 
-/// How long a stopping server waits for a peer at each step: to finish a handshake and, after the
-/// cut, to take the last statuses and to close its own side.
-pub(super) const PATIENCE: Duration = Duration::from_secs(1);
-
-/// The same for a close that nothing hurries. A slow link may still be carrying a whole window.
+/// How long a server waits for a peer in a close that nothing hurries. A slow link may still be carrying a whole window.
 const FAREWELL: Duration = Duration::from_secs(20);
-
-/// What the calls of one connection share.
-pub(super) struct Peer<A> {
-    pub(super) answer: A,
-    pub(super) extensions: Extensions,
-    pub(super) announced: Arc<Announced>,
-    pub(super) going_away: AfterGoAway,
-    /// Calls must end now, with this.
-    pub(super) cut: SetOnce<Status>,
-    /// The server has not finished while any of these calls runs.
-    _running: TaskTrackerToken,
-}
 
 pub(super) async fn serve(
     transport: Arc<Transport>,
     socket: Box<dyn Socket>,
     answer: impl Responder,
-    _place: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 ) {
     if let Err(error) = try_serve(&transport, socket, answer).await {
         tracing::debug!(%error, "a connection failed");
@@ -62,19 +44,19 @@ async fn try_serve(
     answer: impl Responder,
 ) -> Result<(), BoxError> {
     // The first and last steps are boxed, so that an idle connection keeps no room for them.
-    let Greeted { connection, io, mut outbox, collector, announced, extensions } =
+    let Greeted { connection, io, mut outbox, collector, peer_info, extensions } =
         Box::pin(greet(transport, socket)).await?;
     let going_away = GoingAway::default();
     let peer = Arc::new(Peer {
         answer,
         extensions,
-        announced,
+        peer_info,
         going_away: going_away.waiter(),
         cut: SetOnce::new(),
         _running: transport.tasks.token(),
     });
-    let pulse = outbox.pulse();
-    outbox.during(run(transport, connection, collector, pulse, going_away, &peer)).await?;
+    let liveness = outbox.liveness();
+    outbox.during(run(transport, connection, collector, liveness, going_away, &peer)).await?;
 
     drop(peer);
     Box::pin(linger(transport, io)).await;
@@ -104,9 +86,9 @@ enum Alarm {
 
 async fn run<A: Responder>(
     transport: &Transport,
-    mut connection: Box<Http2>,
+    mut connection: Connection,
     mut collector: Collector,
-    pulse: Pulse,
+    liveness: Liveness,
     going_away: GoingAway,
     peer: &Arc<Peer<A>>,
 ) -> Result<(), BoxError> {
@@ -119,7 +101,7 @@ async fn run<A: Responder>(
         alarms.set(Alarm::Aged, sleep(jitter(age, 0.1)));
     }
     if let Some(keepalive) = settings.keepalive
-        && let Some(pings) = connection.ping_pong()
+        && let Some(pings) = connection.pings()
     {
         // A call that starts shows that the client lives, so only one that stays open matters.
         let until_busy = move || async move {
@@ -127,7 +109,7 @@ async fn run<A: Responder>(
                 sleep(keepalive.interval).await;
             }
         };
-        let dead = keepalive.until_dead(pings, pulse, until_busy);
+        let dead = keepalive.until_dead(pings, liveness, until_busy);
         alarms.set(Alarm::Close("the client did not answer a keepalive ping"), dead);
     }
 
@@ -144,8 +126,7 @@ async fn run<A: Responder>(
                     alarms.set(Alarm::Lingering, sleep(FAREWELL));
                 }
                 Alarm::Lingering => {
-                    // Unlike dropping the connection, this sends its last frames and last id.
-                    connection.abrupt_shutdown(Reason::NO_ERROR);
+                    connection.abrupt_shutdown();
                     alarms.set(Alarm::Close("the client ignored GOAWAY"), sleep(FAREWELL));
                 }
                 Alarm::Aged => {
@@ -177,10 +158,11 @@ async fn run<A: Responder>(
                 _ = respond.send_response(refusal, true);
                 continue;
             }
+            let accepted = peer.answer.accept(&request);
             let request = request.map(|stream| Inbound::new(stream, collector.intake()));
-            tokio::spawn(stream::serve(Arc::clone(peer), request, respond));
+            tokio::spawn(stream::serve(Arc::clone(peer), accepted, request, respond));
         }
-        collector.collect(cx, |window| connection.set_initial_window_size(window).is_ok());
+        collector.collect(cx, |window| connection.set_stream_window(window));
         Poll::Pending
     })
     .await

@@ -18,7 +18,7 @@ use tonic::Status;
 
 pub use self::listener::Listener;
 pub(crate) use self::stream::Incoming;
-use super::inbox::Budget;
+use super::inbox::UnreadBudget;
 use super::{Http2, Keepalive, Tcp};
 use crate::call::Interrupt;
 use crate::error::{Error, positive};
@@ -27,11 +27,20 @@ use crate::wire::Messages;
 
 /// What the transport gives each request to.
 pub(crate) trait Responder: Send + Sync + 'static {
+    type Accepted: Send;
     type Body: Messages + Interrupt;
     type Future: Future<Output = Result<Response<Self::Body>, Status>> + Interrupt + Send;
 
     /// `None` refuses the request untouched, which tells the client that it may send it elsewhere.
-    fn answer(&self, request: Request<Incoming>) -> Option<Self::Future>;
+    /// The connection's task calls this as it reads the request, so it must run no user's code.
+    fn accept<B>(&self, request: &Request<B>) -> Option<Self::Accepted>;
+
+    /// When the whole call's time runs out.
+    #[expect(dead_code)]
+    fn deadline(accepted: &Self::Accepted) -> Option<Instant>;
+
+    /// The call's own task calls this.
+    fn answer(&self, accepted: Self::Accepted, request: Request<Incoming>) -> Self::Future;
 }
 
 /// What the server's builder collects for the transport.
@@ -59,7 +68,7 @@ impl Default for Settings {
             tcp: Tcp::default(),
             max_concurrent_streams: 16_384,
             max_connections: 16_384,
-            max_unread_bytes: Budget::DEFAULT,
+            max_unread_bytes: UnreadBudget::DEFAULT,
             handshake_timeout: Duration::from_secs(10),
             max_connection_age: None,
             max_connection_age_grace: None,
@@ -76,7 +85,7 @@ impl Settings {
         self.keepalive.as_ref().map_or(Ok(()), Keepalive::validate)?;
         positive("max_concurrent_streams", self.max_concurrent_streams)?;
         positive("max_connections", self.max_connections)?;
-        Budget::validate(self.max_unread_bytes)?;
+        UnreadBudget::validate(self.max_unread_bytes)?;
         positive("handshake_timeout", self.handshake_timeout)?;
         self.max_connection_age.map_or(Ok(()), |age| positive("max_connection_age", age))
     }
@@ -85,7 +94,7 @@ impl Settings {
 /// A running server's settings, signals and tasks.
 pub(crate) struct Transport {
     settings: Settings,
-    budget: Arc<Budget>,
+    budget: Arc<UnreadBudget>,
     draining: Latch,
     cut: Latch,
     tasks: TaskTracker,
@@ -98,7 +107,7 @@ impl Transport {
         answer: impl Responder + Clone,
     ) -> Arc<Self> {
         let (draining, cut, tasks) = Default::default();
-        let budget = Budget::new(settings.max_unread_bytes);
+        let budget = UnreadBudget::new(settings.max_unread_bytes);
         let transport = Arc::new(Self { settings, budget, draining, cut, tasks });
         let accepting = Arc::clone(&transport);
         transport.tasks.spawn(async move {
@@ -125,18 +134,18 @@ impl Transport {
 
     async fn accept(self: &Arc<Self>, listener: Listener, answer: impl Responder + Clone) {
         let mut incoming = listener.into_stream(self.settings.tcp);
-        let places = Arc::new(Semaphore::new(self.settings.max_connections as usize));
+        let permits = Arc::new(Semaphore::new(self.settings.max_connections as usize));
         let (mut failures, mut refusals) = (Complaints::default(), Complaints::default());
         let mut pause = MIN_PAUSE;
         while let Some(accepted) = incoming.next().await {
-            match (accepted, Arc::clone(&places).try_acquire_owned()) {
-                (Ok(socket), Ok(place)) => {
+            match (accepted, Arc::clone(&permits).try_acquire_owned()) {
+                (Ok(socket), Ok(permit)) => {
                     pause = MIN_PAUSE;
                     self.tasks.spawn(connection::serve(
                         Arc::clone(self),
                         socket,
                         answer.clone(),
-                        place,
+                        permit,
                     ));
                 }
                 (Ok(_closed_at_once), Err(_)) => {

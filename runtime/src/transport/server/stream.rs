@@ -6,20 +6,35 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use h2::Reason;
-use h2::server::SendResponse;
 use http::header::{ALLOW, CONTENT_TYPE};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
+use http::{Extensions, HeaderValue, Method, Request, Response, StatusCode};
 use http_body::{Body, Frame};
+use tokio::sync::SetOnce;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::Status;
 
 use super::Responder;
-use super::connection::Peer;
+use super::going_away::AfterGoAway;
 use crate::call::Interrupt;
+use crate::transport::frame_observer::PeerInfo;
+use crate::transport::http2::Reason;
+use crate::transport::http2::server::SendResponse;
 use crate::transport::inbox::{Broken, Inbound};
-use crate::transport::metadata::Limit;
+use crate::transport::metadata::HeaderLimit;
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::{headers, status};
+
+/// What the calls of one connection share.
+pub(super) struct Peer<A> {
+    pub(super) answer: A,
+    pub(super) extensions: Extensions,
+    pub(super) peer_info: Arc<PeerInfo>,
+    pub(super) going_away: AfterGoAway,
+    /// Calls must end now, with this.
+    pub(super) cut: SetOnce<Status>,
+    /// The server has not finished while any of these calls runs.
+    pub(super) _running: TaskTrackerToken,
+}
 
 /// A request's messages. A reset or a lost connection is CANCELLED.
 pub(crate) struct Incoming(Inbound);
@@ -44,8 +59,9 @@ impl Body for Incoming {
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
 pub(super) fn serve<A: Responder>(
     peer: Arc<Peer<A>>,
+    accepted: Option<A::Accepted>,
     mut request: Request<Inbound>,
-    mut respond: SendResponse<Bytes>,
+    mut respond: SendResponse,
 ) -> impl Future<Output = ()> {
     async move {
         request.extensions_mut().clone_from(&peer.extensions);
@@ -56,11 +72,11 @@ pub(super) fn serve<A: Responder>(
         };
 
         let response = {
-            let Some(reply) = peer.answer.answer(request.map(Incoming)) else {
+            let Some(accepted) = accepted else {
                 peer.going_away.wait().await;
                 return respond.send_reset(Reason::REFUSED_STREAM);
             };
-            let mut reply = pin!(reply);
+            let mut reply = pin!(peer.answer.answer(accepted, request.map(Incoming)));
             poll_fn(|cx| {
                 // First, so that a cancelled call does no more work.
                 if respond.poll_reset(cx).is_ready() {
@@ -93,7 +109,7 @@ pub(super) fn serve<A: Responder>(
             Pumped::Trailers(trailers) => trailers,
             Pumped::Failed(status) => status::to_trailers(Err(status)),
         };
-        Limit::Peer(peer.announced.header_limit()).fit(&mut trailers, STATUS_FIELD_SIZE);
+        HeaderLimit::Peer(peer.peer_info.header_limit()).fit(&mut trailers, STATUS_FIELD_SIZE);
         pump.send_trailers(trailers);
     }
 }
@@ -101,10 +117,10 @@ pub(super) fn serve<A: Responder>(
 /// Returns what is left to send, if anything.
 fn send_head<A: Responder>(
     peer: &Peer<A>,
-    respond: &mut SendResponse<Bytes>,
+    respond: &mut SendResponse,
     response: Result<Response<A::Body>, Status>,
 ) -> Option<(Pump, A::Body)> {
-    let limit = Limit::Peer(peer.announced.header_limit());
+    let limit = HeaderLimit::Peer(peer.peer_info.header_limit());
     let mut trailers = match response.map(Response::into_parts) {
         Ok((mut head, body)) => {
             headers::drop_http_framing(&mut head.headers);
@@ -135,7 +151,8 @@ const STATUS_FIELD_SIZE: usize = 102;
 pub(super) fn refusal<B>(request: &Request<B>, header_limit: u32) -> Option<Response<()>> {
     refuse_other_protocols(request).or_else(|| {
         let path = request.uri().path_and_query().map_or(0, |path| path.as_str().len());
-        let excess = Limit::Own(header_limit as usize).check(request.headers(), path).err()?;
+        let excess =
+            HeaderLimit::Own(header_limit as usize).check(request.headers(), path).err()?;
         Some(status::trailers_only(Err(excess.of_request()), ()))
     })
 }

@@ -8,14 +8,13 @@ use std::mem;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Waker};
 
-use futures_util::FutureExt;
-use h2::client::ResponseFuture;
 use http::Response;
 use slab::Slab;
 
 use crate::rt::lock;
+use crate::transport::frame_observer::FRAME_COST;
+use crate::transport::http2::{self, client::ResponseFuture};
 use crate::transport::inbox::{Inbound, Intake};
-use crate::transport::tap::FRAME_COST;
 
 // What is read between two sweeps grows with the work of one, which keeps that small for each frame.
 const READ_PER_POLL: usize = 4 * FRAME_COST;
@@ -24,7 +23,7 @@ const READ_PER_ENTRY: usize = FRAME_COST / 8;
 /// So few calls are swept no more often than this many, and their table is not shrunk.
 const FEW: usize = 16;
 
-type Opening = Result<Response<Inbound>, h2::Error>;
+type Opening = Result<Response<Inbound>, http2::Error>;
 
 /// Its lock comes before any inbox's, and before h2's.
 pub(super) struct Awaited {
@@ -108,6 +107,6 @@ impl Awaited {
 
     #[inline]
     fn poll_headers(&self, response: &mut ResponseFuture, cx: &mut Context<'_>) -> Poll<Opening> {
-        response.poll_unpin(cx).map_ok(|head| head.map(|rest| Inbound::new(rest, &self.intake)))
+        response.poll(cx).map_ok(|head| head.map(|rest| Inbound::new(rest, &self.intake)))
     }
 }

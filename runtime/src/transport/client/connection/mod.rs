@@ -1,24 +1,23 @@
 //! One HTTP/2 connection, as its calls see it. It knows nothing of pools or backends.
 
 mod awaited;
-mod opener;
-mod slot;
+mod connector;
+mod stream_permit;
 mod task;
 
 use std::sync::{Arc, OnceLock};
 
-use bytes::Bytes;
-use h2::client::SendRequest;
 use http::uri::{Authority, Scheme};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, SetOnce};
 
 use self::awaited::Awaited;
-pub(super) use self::opener::Opener;
-pub(super) use self::slot::{Slot, Unopened};
+pub(super) use self::connector::Connector;
+pub(super) use self::stream_permit::{StreamPermit, Unopened};
+use crate::transport::frame_observer::PeerInfo;
+use crate::transport::http2::client::SendRequest;
 use crate::transport::keepalive::OpenCalls;
-use crate::transport::outbox::Jam;
-use crate::transport::tap::Announced;
+use crate::transport::outbox::WriteStall;
 
 /// Whom a connection is to.
 pub(super) struct Remote {
@@ -37,21 +36,21 @@ pub(super) enum Retired {
     Lost,
 }
 
-/// Dropping the last handle, slots included, closes the connection.
+/// Dropping the last handle, stream permits included, closes the connection.
 pub(super) struct Connection {
     /// h2 keeps the socket open for as long as this lives, so the task must not hold it.
-    sender: SendRequest<Bytes>,
+    sender: SendRequest,
     shared: Arc<Shared>,
 }
 
 /// What the handle and the task both hold.
 struct Shared {
-    opener: Arc<Opener>,
+    connector: Arc<Connector>,
     runtime: Handle,
     remote: Remote,
-    announced: Arc<Announced>,
+    peer_info: Arc<PeerInfo>,
     awaited: Awaited,
-    jam: Arc<Jam>,
+    write_stall: Arc<WriteStall>,
     /// The peer's stream limit. A call waits here and not in h2's queue, so that until it has a
     /// stream it can move to another connection, and leaves no trace if it is cancelled.
     streams: Semaphore,
@@ -64,19 +63,19 @@ struct Shared {
 impl Connection {
     /// `None` if it has retired, or can take no more calls just now.
     #[inline]
-    pub(super) fn try_slot(self: &Arc<Self>) -> Option<Slot> {
-        let permit = self.shared.streams.try_acquire().ok()?;
-        (!self.shared.jam.is_jammed()).then(|| Slot::new(self, permit))
+    pub(super) fn try_acquire(self: &Arc<Self>) -> Option<StreamPermit> {
+        let acquired = self.shared.streams.try_acquire().ok()?;
+        (!self.shared.write_stall.is_stalled()).then(|| StreamPermit::new(self, acquired))
     }
 
     /// Waits its turn. Returns `None` if the connection retires first.
-    pub(super) async fn slot(self: &Arc<Self>) -> Option<Slot> {
-        // It counts as a call from here, since a jam is just when a ping is needed.
-        let slot = Slot::new(self, self.shared.streams.acquire().await.ok()?);
+    pub(super) async fn acquire(self: &Arc<Self>) -> Option<StreamPermit> {
+        // It counts as a call from here, since a write stall is just when a ping is needed.
+        let permit = StreamPermit::new(self, self.shared.streams.acquire().await.ok()?);
         tokio::select! {
             biased;
             _ = self.retired() => None,
-            () = self.shared.jam.cleared() => Some(slot),
+            () = self.shared.write_stall.cleared() => Some(permit),
         }
     }
 
@@ -91,7 +90,7 @@ impl Connection {
 
     /// Whether the server has sent a GOAWAY that does not refuse every call.
     pub(super) fn has_left_with_calls(&self) -> bool {
-        self.shared.announced.go_away().is_some_and(|go_away| go_away.last_stream > 0)
+        self.shared.peer_info.go_away().is_some_and(|go_away| go_away.last_stream > 0)
     }
 
     #[inline]

@@ -1,24 +1,22 @@
 //! The task that runs a connection's socket.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use super::{Retired, Shared};
 use crate::BoxError;
-use crate::transport::Keepalive;
 use crate::transport::alarms::Alarms;
 use crate::transport::inbox::Collector;
-use crate::transport::outbox::{Gathered, Outbox};
+use crate::transport::outbox::Outbox;
+use crate::transport::{Keepalive, http2};
 
 pub(super) struct Task {
     /// First, so that however the task ends, new calls stay away before the socket fails the old.
     pub(super) serving: Serving,
-    pub(super) socket: h2::client::Connection<Gathered, Bytes>,
+    pub(super) socket: http2::client::Connection,
     pub(super) outbox: Outbox,
     pub(super) collector: Collector,
 }
@@ -28,11 +26,11 @@ impl Task {
         let Self { serving, socket, outbox, collector } = &mut *self;
         let shared = Arc::clone(&serving.shared);
         let mut alarms = Alarms::new();
-        alarms.set("the channel was stopped", shared.opener.cut.wait());
+        alarms.set("the channel was stopped", shared.connector.cut.wait());
         if let Some(keepalive) = serving.keepalive
-            && let Some(pings) = socket.ping_pong()
+            && let Some(pings) = socket.pings()
         {
-            let dead = keepalive.until_dead(pings, outbox.pulse(), || shared.calls.any());
+            let dead = keepalive.until_dead(pings, outbox.liveness(), || shared.calls.any());
             alarms.set("it did not answer a keepalive ping", dead);
         }
 
@@ -41,10 +39,10 @@ impl Task {
             if let Some(reason) = alarms.raised(cx) {
                 return Poll::Ready(Err(BoxError::from(reason)));
             }
-            let closed = Pin::new(&mut *socket).poll(cx);
+            let closed = socket.poll_closed(cx);
             serving.keep_up();
-            collector.collect(cx, |window| socket.set_initial_window_size(window).is_ok());
-            let read = shared.announced.read();
+            collector.collect(cx, |window| socket.set_stream_window(window));
+            let read = shared.peer_info.read();
             if read.wrapping_sub(swept_at) > interval {
                 (swept_at, interval) = (read, shared.awaited.sweep());
             }
@@ -77,18 +75,18 @@ impl Serving {
 
     #[inline]
     fn keep_up(&mut self) {
-        let Shared { announced, streams, opener, remote, .. } = &*self.shared;
-        let limit = (announced.stream_limit().unwrap_or(0) as usize).min(Semaphore::MAX_PERMITS);
+        let Shared { peer_info, streams, connector, remote, .. } = &*self.shared;
+        let limit = (peer_info.stream_limit().unwrap_or(0) as usize).min(Semaphore::MAX_PERMITS);
         if limit > self.granted {
             streams.add_permits(limit - self.granted);
             self.granted = limit;
         } else if limit < self.granted {
             self.granted -= streams.forget_permits(self.granted - limit);
         }
-        if let Some(go_away) = announced.go_away() {
+        if let Some(go_away) = peer_info.go_away() {
             // Before it retires, so that the connection which replaces it has the new interval.
             if let Some(refused) = self.keepalive.take_if(|_| go_away.is_for_pings()) {
-                opener.ping_less(&remote.name, refused.interval);
+                connector.ping_less(&remote.name, refused.interval);
             }
             self.shared.retire(Retired::GoAway);
         }

@@ -1,0 +1,57 @@
+//! Tasks are shuttle's, and a model waits for them all.
+
+use shuttle::future::{JoinHandle, block_on};
+
+use super::Local;
+
+#[derive(Default)]
+pub(crate) struct RuntimeHandle(Local<Tasks>);
+
+#[derive(Default)]
+struct Tasks {
+    running: Vec<JoinHandle<()>>,
+    spawned: usize,
+    /// So many spawns to come are dropped, as on a runtime that has ended.
+    to_lose: usize,
+}
+
+pub(crate) struct Origin;
+
+impl Origin {
+    pub(crate) fn here() -> Self {
+        Self
+    }
+}
+
+impl RuntimeHandle {
+    pub(crate) fn here() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn settle(&self) {}
+
+    pub(crate) fn spawn(&self, _: &Origin, task: impl Future<Output = ()> + Send + 'static) {
+        let mut tasks = self.0.borrow();
+        if let Some(fewer) = tasks.to_lose.checked_sub(1) {
+            tasks.to_lose = fewer;
+            return drop(tasks);
+        }
+        tasks.spawned += 1;
+        drop(tasks);
+        let handle = shuttle::future::spawn(task);
+        self.0.borrow().running.push(handle);
+    }
+
+    pub(crate) fn lose_next_task(&self) {
+        self.0.borrow().to_lose += 1;
+    }
+
+    /// Waits for every task, and returns how many there were.
+    pub(crate) fn join(&self) -> usize {
+        let next = || self.0.borrow().running.pop();
+        while let Some(task) = next() {
+            block_on(task).unwrap();
+        }
+        self.0.borrow().spawned
+    }
+}

@@ -1,0 +1,42 @@
+//! The shipped `TaskCell`, with a check that its holders agree on who polls it.
+
+#[path = "../../../../runtime/src/rt/task_cell.rs"]
+mod shipped;
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+
+pub(crate) struct TaskCell<T>(shipped::TaskCell<(T, AtomicBool)>);
+
+impl<T: Default + 'static> TaskCell<T> {
+    pub(crate) fn new<F: Future + Send + 'static>(make: impl FnOnce(Self) -> F) -> Self {
+        Self(shipped::TaskCell::new(|cell| make(Self(cell))))
+    }
+
+    pub(crate) fn advance(&self, cx: Option<&mut Context<'_>>) -> Poll<()> {
+        // Once a model has failed, shuttle drops its tasks wherever they are.
+        if std::thread::panicking() {
+            return Poll::Pending;
+        }
+        let (_, is_busy) = &*self.0;
+        assert!(!is_busy.swap(true, Ordering::Relaxed), "two threads have one driver");
+        let progress = self.0.advance(cx);
+        is_busy.store(false, Ordering::Relaxed);
+        progress
+    }
+}
+
+impl<T> Clone for TaskCell<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<T> Deref for TaskCell<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &(*self.0).0
+    }
+}

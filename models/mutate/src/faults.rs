@@ -1,0 +1,214 @@
+//! Faults in core's protocols and in the runtime, each as a small edit of the shipped source.
+
+use crate::suite::Target;
+
+pub struct Fault {
+    pub name: &'static str,
+    pub file: &'static str,
+    /// Each text to replace must occur exactly once, so a fault cannot quietly stop applying.
+    pub edits: &'static [(&'static str, &'static str)],
+    /// Each of these must have a model that fails.
+    pub targets: &'static [Target],
+    /// Part of the name of a model to try first. It only saves time.
+    pub hint: &'static str,
+}
+
+const fn in_core(name: &'static str, file: &'static str, edits: &'static [(&str, &str)]) -> Fault {
+    Fault { name, file, edits, targets: &[Target::Loom, Target::Shuttle], hint: "" }
+}
+
+const fn in_runtime(
+    name: &'static str,
+    file: &'static str,
+    edits: &'static [(&str, &str)],
+    hint: &'static str,
+) -> Fault {
+    Fault { name, file, edits, targets: &[Target::Engine], hint }
+}
+
+const SEAT: &str = "runtime/src/call/seat.rs";
+const EXCHANGE: &str = "runtime/src/call/exchange.rs";
+const DRIVER: &str = "runtime/src/call/driver.rs";
+const PERMITS: &str = "runtime/src/engine/limits/permits.rs";
+
+pub const FAULTS: &[Fault] = &[
+    in_core("no grace wait", "core/src/cell/epoch.rs", &[("sync::pause(round);", "break;")]),
+    in_core(
+        "flip before swap",
+        "core/src/cell/mod.rs",
+        &[
+            ("let old = Word(self.current.swap(", "let swap = || Word(self.current.swap("),
+            ("drop(writer);", "let old = swap(); drop(writer);"),
+        ],
+    ),
+    in_core("publish after stop", "core/src/cell/mod.rs", &[("if writer.closed ||", "if")]),
+    in_core(
+        "a lost wake-up: unlock between checking for the drain and registering",
+        "core/src/gate.rs",
+        &[(
+            "if !state.waiters.iter()",
+            "drop(state); state = self.drain.lock(); if !state.waiters.iter()",
+        )],
+    ),
+    // Each wake of a call.
+    in_runtime(
+        "a wake while parking is dropped",
+        SEAT,
+        &[("== Some(WokenParking)", "== None && false")],
+        "parking",
+    ),
+    in_runtime(
+        "a wake while parked summons no task",
+        SEAT,
+        &[("if was == Some(Parked) {", "if false {")],
+        "parking",
+    ),
+    in_runtime(
+        "a lost task does not wake the caller",
+        SEAT,
+        &[("self.call.wake(Waiter::Caller, None);", "")],
+        "never_ran",
+    ),
+    in_runtime(
+        "the end of a stream does not wake the terminal",
+        SEAT,
+        &[("self.call.wake(Waiter::Terminal, is_ours.then_some(caller));", "")],
+        "the_end_of_a_stream",
+    ),
+    in_runtime(
+        "cancellation does not wake the driver",
+        EXCHANGE,
+        &[("self.wake(Waiter::Driver, None);", "")],
+        "a_drop_reaches",
+    ),
+    in_runtime(
+        "the verdict does not wake the caller",
+        EXCHANGE,
+        &[("wake(caller, Some(driver));", "")],
+        "wakes_its_reader",
+    ),
+    in_runtime(
+        "the cut-off does not wake the request's reader",
+        EXCHANGE,
+        &[("self.wake(Waiter::RequestReader, None);", "")],
+        "handlers_own_task",
+    ),
+    in_runtime(
+        "an outcome does not wake `next.run`",
+        "runtime/src/interceptor/interior.rs",
+        &[(".for_each(Waker::wake);", ".for_each(drop);")],
+        "interceptors_own",
+    ),
+    in_runtime(
+        "the driver does not listen for the cut",
+        DRIVER,
+        &[("if !hears_cut &&", "if false &&")],
+        "the_cut_ends",
+    ),
+    in_runtime(
+        "a backoff does not listen for stop",
+        "runtime/src/attempt/schedule.rs",
+        &[("if draining.as_mut().poll(cx).is_ready() {", "if false {")],
+        "stop_ends_a_backoff",
+    ),
+    // One generation, and one ending.
+    in_runtime(
+        "the cell is read again for the chain",
+        "runtime/src/call/client.rs",
+        &[(
+            "let start = |one_way| {",
+            "if let Ok(mut again) = self.engine.admit() {
+            _ = again.choose_plan(&Request::post(call.method().path()).body(()).unwrap());
+            ticket = again;
+        }
+        let start = |one_way| {",
+        )],
+        "one_generation",
+    ),
+    in_runtime(
+        "an ending is offered twice",
+        DRIVER,
+        &[(
+            "if chain.is_busy() {",
+            "if chain.is_busy() { scope.conclude_interrupted(std::task::Waker::noop());",
+        )],
+        "races_the_deadline",
+    ),
+    in_runtime(
+        "an interruption halts no stage",
+        "runtime/src/interceptor/course.rs",
+        &[("|| self.completion.is_interrupted()", "")],
+        "never_answered",
+    ),
+    // Stop.
+    in_runtime(
+        "a dead connection never releases a refused stream",
+        "runtime/src/transport/server/going_away.rs",
+        &[("fn drop(&mut self) {", "fn drop(&mut self) { return;")],
+        "a_connection_that_dies",
+    ),
+    in_runtime(
+        "a stop that is dropped ends there",
+        "runtime/src/engine/shutdown.rs",
+        &[("self.runtime.spawn(&self.origin, rest);", "")],
+        "a_stop_that_is_dropped",
+    ),
+    // Hedging.
+    in_runtime(
+        "a call gets one attempt too many",
+        "runtime/src/attempt/schedule.rs",
+        &[("Budget::new(max_attempts,", "Budget::new(max_attempts + 1,")],
+        "hedging",
+    ),
+    in_runtime(
+        "an overtaken attempt is not told",
+        "runtime/src/attempt/schedule.rs",
+        &[("loser.lost_to_hedge.set();", "")],
+        "a_later_one_beats",
+    ),
+    // Limits.
+    in_runtime(
+        "one call is admitted above the limit",
+        PERMITS,
+        &[("word & TAKEN < (word", "word & TAKEN <= (word")],
+        "limits",
+    ),
+    in_runtime(
+        "a place that is given back admits nobody",
+        PERMITS,
+        &[("& QUEUED != 0 {", "& QUEUED != 0 && false {")],
+        "limits",
+    ),
+    in_runtime(
+        "a waiter misses a place that came free as it joined",
+        PERMITS,
+        &[(
+            "self.word.fetch_or(QUEUED, Ordering::Relaxed);",
+            "self.word.fetch_or(QUEUED, Ordering::Relaxed); drop(queue);
+        if true { return Some(Turn { permits: self, arrival: Some(arrival) }); }
+        let mut queue = lock(&self.queue);",
+        )],
+        "every_waiter",
+    ),
+    in_runtime(
+        "a cancelled waiter keeps its place",
+        PERMITS,
+        &[("if waiter.is_none() {", "if false {")],
+        "a_waiter_that_is_cancelled",
+    ),
+    in_runtime(
+        "a larger limit wakes no waiter",
+        "runtime/src/engine/publish.rs",
+        &[("limiter.admit_waiters()", "drop(limiter)")],
+        "grows_or_goes",
+    ),
+    in_runtime(
+        "an update makes new limiters",
+        "runtime/src/engine/limits/mod.rs",
+        &[(
+            "let wanted: BTreeMap<_, _> = wanted.collect();",
+            "let wanted: BTreeMap<_, _> = wanted.collect(); self.by_scope.clear();",
+        )],
+        "limits",
+    ),
+];

@@ -1,0 +1,147 @@
+//! The one task of a channel that tells the subchannel states what happens, and does what it says. It owns
+//! the connections, so when it ends with its runtime a later call can start afresh.
+
+use std::future::{pending, poll_fn};
+use std::mem;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
+
+use tokio::task::coop;
+use tokio::time::{Instant, sleep_until};
+use tonic::Status;
+
+use super::pool::{Pool, State};
+use super::queue::Waiter;
+use super::resolve::Resolution;
+use super::subchannels::Subchannels;
+use crate::balance::subchannel_states::Action;
+use crate::rt::lock;
+
+pub(super) struct ChannelTask {
+    pool: Arc<Pool>,
+    /// `None` only as the channel task is dropped.
+    resolution: Option<Resolution>,
+    subchannels: Subchannels,
+    /// It has set [`Pool::awaits_call`].
+    awaits_call: bool,
+    /// Why the calls that wait should fail when it ends, and not start another.
+    fault: Option<&'static str>,
+}
+
+impl ChannelTask {
+    pub(super) fn new(pool: Arc<Pool>, resolution: Resolution) -> Self {
+        let subchannels = Subchannels::new(Arc::clone(&pool));
+        Self { pool, resolution: Some(resolution), subchannels, awaits_call: false, fault: None }
+    }
+
+    /// Fails the calls that wait, instead of running.
+    pub(super) fn fail(mut self, reason: &'static str) {
+        self.fault = Some(reason);
+    }
+
+    pub(super) async fn run(self) {
+        // A local is dropped while a panic unwinds, which is how `drop` knows of one.
+        let mut task = self;
+        let pool = Arc::clone(&task.pool);
+        // On a runtime with no timer this panics here, and not in each dial.
+        drop(sleep_until(Instant::now()));
+        pool.closed.unless_set(task.drive(&pool)).await;
+    }
+
+    async fn drive(&mut self, pool: &Pool) {
+        loop {
+            let timer = self.act();
+            let mut woken = pin!(async {
+                let timer = async {
+                    match timer {
+                        Some(at) => sleep_until(at).await,
+                        None => pending().await,
+                    }
+                };
+                tokio::select! {
+                    biased;
+                    () = pool.wake_task.notified() => {}
+                    () = timer => {}
+                }
+            });
+            poll_fn(
+                |cx| if self.take_news(cx) { Poll::Ready(()) } else { woken.as_mut().poll(cx) },
+            )
+            .await;
+            coop::consume_budget().await;
+        }
+    }
+
+    /// Tells the subchannel states what has happened. Returns whether anything had.
+    fn take_news(&mut self, cx: &mut Context<'_>) -> bool {
+        let Some(resolution) = &mut self.resolution else { return false };
+        let resolved = resolution.poll_change(cx).map(|change| self.subchannels.follow(change));
+        self.subchannels.poll_events(cx).is_ready() || resolved.is_ready()
+    }
+
+    /// Answers the calls that can be answered, and does what the subchannel states asks. Returns when it
+    /// next has something to do by itself.
+    fn act(&mut self) -> Option<Instant> {
+        let (pool, now) = (&*self.pool, Instant::now());
+        let crowded = mem::take(&mut *lock(&pool.crowded));
+        crowded.into_iter().for_each(|id| self.subchannels.watch_for_room(id));
+        self.subchannels.publish();
+
+        let mut state = pool.state();
+        let State { states, queue, .. } = &mut *state;
+        let was_called = self.awaits_call && !pool.awaits_call.load(Ordering::Relaxed);
+        if was_called || queue.len() > 0 {
+            states.demand(now);
+        }
+        states.advance(now);
+        let served = queue.serve(|Waiter { pick_info, waits_for_ready, arrival, .. }| {
+            let failure = || {
+                let hopeless = || states.hopeless(*arrival, pick_info.checks_health);
+                Some(Err(Status::unavailable((!waits_for_ready).then(hopeless)??)))
+            };
+            pool.pick(pick_info, |_| true).map(Ok).or_else(failure)
+        });
+        let actions: Vec<_> = std::iter::from_fn(|| states.next_action()).collect();
+        let (timer, due) = (states.next_timer(), states.next_due());
+        drop(state);
+
+        self.awaits_call &= !was_called;
+        if !self.awaits_call && due.is_some_and(|at| at <= now) {
+            self.awaits_call = true;
+            pool.awaits_call.store(true, Ordering::Relaxed);
+        }
+        served.deliver();
+        for action in actions {
+            match action {
+                Action::Dial(id) => self.subchannels.dial(id),
+                Action::LookUp => self.resolution.iter().for_each(Resolution::hasten),
+                Action::Rewatch => self.subchannels.rewatch_health(),
+            }
+        }
+        timer.into_iter().chain(due.filter(|at| *at > now)).min()
+    }
+}
+
+impl Drop for ChannelTask {
+    fn drop(&mut self) {
+        // This cell is never closed, so the publish cannot be refused.
+        _ = self.pool.connected.publish(None);
+        let resolution = self.resolution.take().map(Resolution::suspend);
+        // Once the channel has closed, the application's stream of endpoints is let go.
+        let resolution = resolution.filter(|_| !self.pool.closed.is_set());
+        let waiters = {
+            let mut state = self.pool.state();
+            state.states.clear();
+            state.unfollowed = resolution;
+            state.queue.take_all()
+        };
+        let panic = "the channel's task panicked: its runtime needs the time and I/O drivers";
+        if let Some(fault) = self.fault.or(std::thread::panicking().then_some(panic)) {
+            for waiter in waiters {
+                _ = waiter.answer.send(Err(Status::unavailable(fault)));
+            }
+        }
+    }
+}

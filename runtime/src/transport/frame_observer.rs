@@ -1,0 +1,293 @@
+//! Follows the frames that a connection reads, for what h2 knows but does not tell. It changes no
+//! byte, and leaves every judgement of a frame to h2.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+use std::{fmt, io, mem};
+
+use super::http2::Reason;
+use crate::rt::lock;
+
+const HEAD_SIZE: usize = 9;
+const CLIENT_PREFACE_SIZE: usize = 24;
+
+const DATA: u8 = 0;
+const SETTINGS: u8 = 4;
+const GOAWAY: u8 = 7;
+const ACK: u8 = 1;
+const MAX_CONCURRENT_STREAMS: u16 = 3;
+const MAX_HEADER_LIST_SIZE: u16 = 6;
+
+/// How much of a SETTINGS or GOAWAY frame is looked at.
+const KEPT: usize = 240;
+
+/// h2 keeps a record for each frame until it is taken, and never frees the room for those records.
+/// So a connection reads in turns, of 256 frames, 1 MiB of data or 64 KiB of headers at most.
+const TURN: usize = 64 << 10;
+pub(super) const FRAME_COST: usize = TURN / 256;
+const DATA_BYTES_PER_COST: usize = 16;
+
+/// How far one read may go past the frame that it is in, and so past the end of a turn.
+const READ_AHEAD: usize = 8 << 10;
+
+/// What the peer has said of the connection. It is noted before h2 acts on it.
+// Relaxed, all: each is a fact on its own, written by the connection's task alone.
+pub(super) struct PeerInfo {
+    has_settings: AtomicBool,
+    stream_limit: AtomicU32,
+    header_limit: AtomicU32,
+    acknowledgements: AtomicU32,
+    read: AtomicUsize,
+    is_going_away: AtomicBool,
+    go_away: Mutex<Option<GoAway>>,
+}
+
+impl PeerInfo {
+    /// `None` until its first SETTINGS.
+    #[inline]
+    pub(super) fn stream_limit(&self) -> Option<u32> {
+        self.has_settings.load(Ordering::Relaxed).then(|| self.stream_limit.load(Ordering::Relaxed))
+    }
+
+    #[inline]
+    pub(super) fn header_limit(&self) -> usize {
+        self.header_limit.load(Ordering::Relaxed) as usize
+    }
+
+    /// How many of our SETTINGS it has acknowledged.
+    #[inline]
+    pub(super) fn acknowledgements(&self) -> u32 {
+        self.acknowledgements.load(Ordering::Relaxed)
+    }
+
+    /// What its frames have cost in all the turns so far. It wraps.
+    #[inline]
+    pub(super) fn read(&self) -> usize {
+        self.read.load(Ordering::Relaxed)
+    }
+
+    /// Its latest GOAWAY.
+    #[inline]
+    pub(super) fn go_away(&self) -> Option<GoAway> {
+        self.is_going_away.load(Ordering::Relaxed).then(|| lock(&self.go_away).clone())?
+    }
+
+    fn note_settings(&self, payload: &[u8]) {
+        for &[a, b, value @ ..] in payload.as_chunks::<6>().0 {
+            let limit = match u16::from_be_bytes([a, b]) {
+                MAX_CONCURRENT_STREAMS => &self.stream_limit,
+                MAX_HEADER_LIST_SIZE => &self.header_limit,
+                _ => continue,
+            };
+            limit.store(u32::from_be_bytes(value), Ordering::Relaxed);
+        }
+        self.has_settings.store(true, Ordering::Relaxed);
+    }
+
+    fn note_go_away(&self, payload: &[u8]) {
+        let Some((&[a, b, c, d, code @ ..], note)) = payload.split_first_chunk::<8>() else {
+            return;
+        };
+        let note = String::from_utf8_lossy(note).into_owned();
+        // The first bit of a stream's id is reserved.
+        let (last_stream, reason) =
+            (u32::from_be_bytes([a & 0x7f, b, c, d]), u32::from_be_bytes(code).into());
+        *lock(&self.go_away) = Some(GoAway { last_stream, reason, note });
+        self.is_going_away.store(true, Ordering::Relaxed);
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct GoAway {
+    pub(super) last_stream: u32,
+    reason: Reason,
+    note: String,
+}
+
+impl GoAway {
+    /// In the words that gRFC A8 gives it.
+    pub(super) fn is_for_pings(&self) -> bool {
+        self.reason == Reason::ENHANCE_YOUR_CALM && self.note == "too_many_pings"
+    }
+}
+
+impl fmt::Display for GoAway {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "GOAWAY with {:?}", self.reason)?;
+        if self.note.is_empty() { Ok(()) } else { write!(f, " and {:?}", self.note) }
+    }
+}
+
+pub(super) struct FrameObserver {
+    peer_info: Arc<PeerInfo>,
+    /// The head of the current frame, or as much of the next one's as has come.
+    head: [u8; HEAD_SIZE],
+    head_filled: usize,
+    payload_left: usize,
+    /// The start of a payload that is of interest.
+    kept: Option<Vec<u8>>,
+    awaits_greeting: bool,
+    spent: usize,
+}
+
+impl FrameObserver {
+    /// For what a client reads.
+    pub(super) fn for_client() -> Self {
+        Self { awaits_greeting: true, ..Self::after(0) }
+    }
+
+    /// For what a server reads. h2 checks the client's preface.
+    pub(super) fn for_server() -> Self {
+        Self::after(CLIENT_PREFACE_SIZE)
+    }
+
+    fn after(preface: usize) -> Self {
+        let peer_info = PeerInfo {
+            has_settings: false.into(),
+            stream_limit: u32::MAX.into(),
+            header_limit: u32::MAX.into(),
+            acknowledgements: 0.into(),
+            read: 0.into(),
+            is_going_away: false.into(),
+            go_away: Mutex::new(None),
+        };
+        Self {
+            peer_info: Arc::new(peer_info),
+            head: [0; HEAD_SIZE],
+            head_filled: 0,
+            payload_left: preface,
+            kept: None,
+            awaits_greeting: false,
+            spent: 0,
+        }
+    }
+
+    pub(super) fn peer_info(&self) -> Arc<PeerInfo> {
+        Arc::clone(&self.peer_info)
+    }
+
+    /// How much may be read now. `None` if this turn is over.
+    #[inline]
+    pub(super) fn allowance(&self) -> Option<usize> {
+        (self.spent < TURN).then_some(self.payload_left + READ_AHEAD)
+    }
+
+    #[inline]
+    pub(super) fn end_turn(&mut self) {
+        let read = self.peer_info.read().wrapping_add(mem::take(&mut self.spent));
+        self.peer_info.read.store(read, Ordering::Relaxed);
+    }
+
+    /// Fails if a server's first bytes are not HTTP/2.
+    #[inline]
+    pub(super) fn follow(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+        if self.awaits_greeting {
+            self.check_greeting(bytes)?;
+        }
+        while !bytes.is_empty() {
+            if self.payload_left > 0 {
+                let part;
+                (part, bytes) = bytes.split_at(self.payload_left.min(bytes.len()));
+                self.payload_left -= part.len();
+                if let Some(kept) = &mut self.kept {
+                    kept.extend(part.iter().take(KEPT - kept.len()));
+                }
+            } else if let (0, Some((head, rest))) = (self.head_filled, bytes.split_first_chunk()) {
+                (self.head, bytes) = (*head, rest);
+                self.begin_frame();
+            } else {
+                (self.head[self.head_filled], bytes) = (bytes[0], &bytes[1..]);
+                self.head_filled = (self.head_filled + 1) % HEAD_SIZE;
+                if self.head_filled == 0 {
+                    self.begin_frame();
+                }
+            }
+            if self.payload_left == 0 && self.kept.is_some() {
+                self.note_frame();
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn begin_frame(&mut self) {
+        let [a, b, c, kind, ..] = self.head;
+        let length = u32::from_be_bytes([0, a, b, c]) as usize;
+        self.payload_left = length;
+        self.spent += FRAME_COST + if kind == DATA { length / DATA_BYTES_PER_COST } else { length };
+        if matches!(kind, SETTINGS | GOAWAY) {
+            self.kept = Some(Vec::new());
+        }
+    }
+
+    #[cold]
+    fn note_frame(&mut self) {
+        let payload = mem::take(&mut self.kept).unwrap_or_default();
+        match self.head {
+            [_, _, _, GOAWAY, ..] => self.peer_info.note_go_away(&payload),
+            [_, _, _, _, flags, ..] if flags & ACK == 0 => self.peer_info.note_settings(&payload),
+            _ => _ = self.peer_info.acknowledgements.fetch_add(1, Ordering::Relaxed),
+        }
+    }
+
+    /// A server begins with SETTINGS, or with GOAWAY if it turns the connection down.
+    #[cold]
+    fn check_greeting(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let start = [&self.head[..self.head_filled], &bytes[..bytes.len().min(32)]].concat();
+        let cause = match start[..] {
+            [] | [_] | [_, _] | [_, _, _] => return Ok(()),
+            [_, _, _, SETTINGS | GOAWAY, ..] if start[0] == 0 => {
+                self.awaits_greeting = false;
+                return Ok(());
+            }
+            [b'H', b'T', b'T', b'P', ..] => {
+                "the server speaks HTTP/1.1, and gRPC needs HTTP/2".into()
+            }
+            // The record of an alert or a handshake.
+            [21 | 22, 3, ..] => "the server speaks TLS, and this channel does not".into(),
+            _ => format!("the server does not speak HTTP/2: it began \"{}\"", start.escape_ascii()),
+        };
+        Err(io::Error::new(io::ErrorKind::InvalidData, cause))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frame(kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
+        [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags, 0, 0, 0, 0], payload].concat()
+    }
+
+    #[test]
+    fn it_hears_the_same_however_the_bytes_are_split() {
+        let bytes = [
+            frame(SETTINGS, 0, &[0, 3, 0, 0, 0, 7, 0, 4, 0, 0, 0, 1, 0, 6, 0, 0, 1, 0]),
+            frame(DATA, 0, &frame(SETTINGS, ACK, &[])),
+            frame(SETTINGS, ACK, &[]),
+            frame(GOAWAY, 0, &[0; 1_000]),
+            frame(GOAWAY, 0, b"\0\0\0\0\0\0\0\x0btoo_many_pings"),
+        ]
+        .concat();
+        for size in 1..=bytes.len() {
+            let mut observer = FrameObserver::for_client();
+            bytes.chunks(size).for_each(|part| observer.follow(part).unwrap());
+            let heard = observer.peer_info();
+            assert_eq!((heard.stream_limit(), heard.header_limit()), (Some(7), 256));
+            assert_eq!(heard.acknowledgements(), 1);
+            assert!(heard.go_away().unwrap().is_for_pings());
+        }
+    }
+
+    #[test]
+    fn a_turn_ends_after_so_many_frames() {
+        let mut observer = FrameObserver::for_client();
+        for _ in 0..256 {
+            assert_eq!(observer.allowance(), Some(READ_AHEAD));
+            observer.follow(&frame(SETTINGS, 0, &[])).unwrap();
+        }
+        assert_eq!(observer.allowance(), None);
+        observer.end_turn();
+        assert!(observer.allowance().is_some());
+    }
+}

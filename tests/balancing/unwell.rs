@@ -1,0 +1,173 @@
+//! How the default balancer shares calls when endpoints fail, hang, lag or hold idle streams.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::stream;
+use retune::{Call, Chain, Channel, Interceptor, Next, Outcome, Shape};
+use retune_tests::{EchoClient, HOLD, call, idle, millis, note, open_chat, secs};
+use tokio::time::{sleep, timeout};
+use tonic::{Code, Status};
+
+use retune_tests::network::Network;
+use retune_tests::node::{Node, failures_in, put, put_request, within};
+
+/// A server that takes its time over each call before the handler sees it.
+struct Backend {
+    node: Node,
+    pace: Arc<Pace>,
+}
+
+#[derive(Default)]
+struct Pace {
+    delay_ms: AtomicU64,
+    calls: AtomicUsize,
+}
+
+struct Delay(Arc<Pace>);
+
+impl Interceptor for Delay {
+    async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
+        self.0.calls.fetch_add(1, Ordering::Relaxed);
+        sleep(millis(self.0.delay_ms.load(Ordering::Relaxed))).await;
+        next.run(call).await
+    }
+}
+
+impl Backend {
+    fn new(network: &Network, host: &str) -> Self {
+        let backend = Self { node: network.serve(host), pace: Arc::default() };
+        let chain = Chain::new().with(Delay(Arc::clone(&backend.pace)));
+        backend.node.server.control().set_interceptors(chain).unwrap();
+        backend.takes(millis(10));
+        backend
+    }
+
+    fn takes(&self, delay: Duration) {
+        self.pace.delay_ms.store(delay.as_millis() as u64, Ordering::Relaxed);
+    }
+
+    /// How many calls have come since this was last asked.
+    fn calls(&self) -> usize {
+        self.pace.calls.swap(0, Ordering::Relaxed)
+    }
+}
+
+async fn fleet<const N: usize>(hosts: [&str; N]) -> ([Backend; N], Channel) {
+    let network = Network::default();
+    (hosts.map(|host| Backend::new(&network, host)), network.connected(&hosts, |it| it).await)
+}
+
+/// Makes 600 calls from `callers` loops, each with a deadline of 100 ms.
+async fn load(callers: usize, channel: &Channel) {
+    join_all((0..callers).map(|_| async {
+        for _ in 0..600 / callers {
+            _ = put_request(channel, within(millis(100), note(""))).await;
+        }
+    }))
+    .await;
+}
+
+#[track_caller]
+fn assert_share(backend: &Backend, percent: std::ops::Range<usize>) {
+    let share = backend.calls() / 6;
+    assert!(percent.contains(&share), "it got {share}% of the calls");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_fails_at_once_gets_few_calls_until_it_is_well() {
+    let cases = [(1, Code::Unavailable), (20, Code::Internal), (20, Code::ResourceExhausted)];
+    for (callers, code) in cases {
+        let ([_good, bad], channel) = &fleet(["good", "bad"]).await;
+        bad.takes(millis(0));
+        bad.node.service.fail_with(Status::new(code, ""));
+        load(callers, channel).await;
+        assert_share(bad, 0..10);
+
+        bad.takes(millis(10));
+        bad.node.service.script(|_| Ok(()));
+        load(callers, channel).await;
+        assert_share(bad, 35..65);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn failing_backends_get_few_calls_even_when_they_are_most_of_the_fleet() {
+    let (backends, channel) = &fleet(["good", "a", "b", "c"]).await;
+    backends[1..].iter().for_each(|bad| bad.node.service.fail_with(Status::unavailable("")));
+    load(10, channel).await;
+    assert_share(&backends[0], 90..101);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_never_answers_gets_few_calls_until_it_is_well() {
+    for callers in [1, 20] {
+        let ([_good, silent], channel) = &fleet(["good", "silent"]).await;
+        silent.takes(secs(3600));
+        load(callers, channel).await;
+        assert_share(silent, 0..10);
+
+        silent.takes(millis(10));
+        load(callers, channel).await;
+        assert_share(silent, 35..65);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn silence_counts_however_the_caller_gives_up_and_however_rarely_it_calls() {
+    let ([_good, silent], channel) = &fleet(["good", "silent"]).await;
+    silent.takes(secs(3600));
+    for _ in 0..600 {
+        _ = timeout(millis(100), put(channel)).await;
+        sleep(secs(60)).await;
+    }
+    assert_share(silent, 0..10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_backend_traps_few_calls_that_have_no_deadline() {
+    let ([_good, silent], channel) = &fleet(["good", "silent"]).await;
+    silent.takes(secs(3600));
+    for _ in 0..600 {
+        tokio::spawn(call(channel.clone(), Shape::Unary, note("")));
+        sleep(millis(20)).await;
+    }
+    assert_share(silent, 0..2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_backend_is_not_mistaken_for_an_idle_one() {
+    let ([_quick, slow], channel) = &fleet(["quick", "slow"]).await;
+    slow.takes(millis(90));
+    load(20, channel).await;
+    assert_share(slow, 5..22);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_with_idle_streams_gets_its_share() {
+    for kind in ["streams with headers", "uploads", "long polls"] {
+        let network = Network::default();
+        let (old, channel) = (network.serve("old"), network.channel("old:1,new:1"));
+        let mut chats = Vec::new();
+        for _ in 0..200 {
+            let mut client = EchoClient::new(channel.clone());
+            match kind {
+                "uploads" => {
+                    _ = tokio::spawn(async move { client.upload(stream::pending()).await })
+                }
+                "long polls" => _ = tokio::spawn(async move { client.get(note(HOLD)).await }),
+                _ => chats.push(open_chat(&channel).await),
+            }
+        }
+        idle().await;
+        assert_eq!(old.hits(), 200);
+
+        let _new = network.serve("new");
+        sleep(secs(120)).await;
+        assert_eq!(failures_in(600, &channel).await, 0);
+        let hits = old.hits();
+        assert!((210..390).contains(&hits), "beside {kind} it got {hits} of 600 calls");
+    }
+}

@@ -1,0 +1,15 @@
+//! Documents, the interceptors that they name, and the sources that they come from.
+
+mod documents;
+#[cfg(feature = "etcd")]
+mod etcd;
+mod file;
+mod interceptors;
+mod lifecycle;
+mod properties;
+mod registry;
+mod rejections;
+mod rules;
+mod samples;
+mod service_config;
+mod stage;

@@ -1,0 +1,18 @@
+//! What happens on one HTTP/2 connection, on both its sides, through the public API.
+
+mod causes;
+mod keepalive;
+mod metadata;
+mod stop;
+mod unread;
+mod windows;
+
+use std::fmt::Debug;
+
+use tonic::{Code, Status};
+
+#[track_caller]
+fn assert_fails<T: Debug>(result: Result<T, Status>, code: Code, saying: &str) {
+    let status = result.unwrap_err();
+    assert!(status.code() == code && status.message().contains(saying), "{status:.500?}");
+}

@@ -1,0 +1,158 @@
+//! Each recipe of the manual, read from its page and applied to the incident that it is for.
+
+use std::time::Duration;
+use std::{fs, io};
+
+use futures_util::future::join_all;
+use retune::config::{FileSource, Registry};
+use retune::stock::Fault;
+use retune::{AnyPolicy, Balancer, Chain, Channel, Control, Listener, Server, Target};
+use retune_tests::{EchoClient, EchoServer, HOLD, Rig, Service, methods, millis, note, secs};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::time::{Instant, sleep};
+use tokio_stream::wrappers::UnboundedReceiverStream;
+use tonic::{Code, Status};
+use tower::ServiceExt;
+
+const PAGE: &str = include_str!("../../docs/recipes.md");
+
+/// The document under this heading, with the test service in place of the shop.
+fn recipe(heading: &str) -> String {
+    let section = PAGE.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
+    let (document, _) = section.split_once("```toml\n").unwrap().1.split_once("```").unwrap();
+    document.replace("shop.Orders", "echo.Echo")
+}
+
+fn registry() -> Registry {
+    Registry::with_stock().require([])
+}
+
+/// Applies a recipe from a file, in real time, which a source's threads need.
+async fn apply<P: AnyPolicy>(heading: &str, control: &Control<P>) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, recipe(heading)).unwrap();
+    tokio::time::resume();
+    let source = FileSource::new(file.path()).settle(millis(1));
+    source.attach(control, &registry()).await.unwrap().stop().await;
+    tokio::time::pause();
+}
+
+fn code<T>(reply: &Result<T, Status>) -> Code {
+    reply.as_ref().map_or_else(Status::code, |_| Code::Ok)
+}
+
+#[test]
+fn every_recipe_has_a_test() {
+    let headings = Vec::from_iter(PAGE.lines().filter_map(|line| line.strip_prefix("## ")));
+    let tested = ["A slow method", "A hung backend", "Overload", "A game day", "Undoing a change"];
+    assert_eq!(headings, tested);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_method_gets_longer_and_the_rest_do_not() {
+    let slow = Chain::new().with(Fault::delay(1.0, secs(5)).unwrap());
+    let rig = Rig::with(|server| server.interceptors(slow), |channel| channel.timeout(secs(1)));
+    assert_eq!(code(&rig.get().await), Code::DeadlineExceeded);
+
+    apply("A slow method", &rig.channel.control()).await;
+    assert_eq!(code(&rig.get().await), Code::Ok);
+    assert_eq!(code(&rig.client().put(note("hello")).await), Code::DeadlineExceeded);
+}
+
+/// A round-robin channel to two servers in memory.
+fn two_backends() -> ([Server; 2], Channel) {
+    let [(first, to_first), (second, to_second)] = [(); 2].map(|()| {
+        let (dial, dialled) = mpsc::unbounded_channel::<io::Result<_>>();
+        let server = Server::builder().add_service(EchoServer::new(Service::default()));
+        (server.serve(Listener::from_stream(UnboundedReceiverStream::new(dialled))).unwrap(), dial)
+    });
+    let connect = move |uri: http::Uri| {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let server = if uri.host() == Some("first") { &to_first } else { &to_second };
+        let sent = server.send(Ok(far)).map_err(|_| io::ErrorKind::ConnectionRefused.into());
+        std::future::ready(sent.map(|()| near))
+    };
+    let channel = Channel::builder(Target::list(["first:1", "second:1"])).connector(connect);
+    let channel = channel.methods(methods()).balancer(Balancer::RoundRobin).timeout(secs(2));
+    ([first, second], channel.build().unwrap())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_backend_fails_no_call_and_soon_slows_none() {
+    let ([_healthy, hung], channel) = two_backends();
+    let hang = Chain::new().with(Fault::delay(1.0, secs(3600)).unwrap());
+    hung.control().set_interceptors(hang).unwrap();
+    let failures = async || {
+        let (mut client, mut failures) = (EchoClient::new(channel.clone()), 0);
+        for _ in 0..40 {
+            failures += usize::from(client.get(note("hello")).await.is_err());
+        }
+        failures
+    };
+    assert!(failures().await >= 15);
+
+    apply("A hung backend", &channel.control()).await;
+    assert_eq!(failures().await, 0);
+    let began = Instant::now();
+    assert_eq!((failures().await, began.elapsed()), (0, Duration::ZERO));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overloaded_server_serves_its_capacity_again() {
+    // Twenty workers at 100 ms a call can serve 200 calls a second.
+    static WORKERS: Semaphore = Semaphore::const_new(20);
+    let work = tower::layer::layer_fn(|route: retune::Route| {
+        tower::service_fn(move |request| {
+            let route = route.clone();
+            async move {
+                let _worker = WORKERS.acquire().await;
+                sleep(millis(100)).await;
+                route.oneshot(request).await
+            }
+        })
+    });
+    let rig = Rig::with(|server| server.layer(work), |channel| channel.timeout(millis(500)));
+    // Offers 500 calls a second, and counts those served in the second second.
+    let served = async || {
+        let call = |number: u64| {
+            let rig = &rig;
+            async move {
+                sleep(millis(2 * number)).await;
+                rig.get().await.is_ok()
+            }
+        };
+        let calls = join_all((0..1000).map(call)).await;
+        calls[500..].iter().filter(|is_served| **is_served).count()
+    };
+    assert!(served().await < 50);
+
+    apply("Overload", &rig.server.control()).await;
+    assert!(served().await >= 180);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_game_day_fails_a_fifth_of_one_method() {
+    let rig = Rig::new();
+    apply("A game day", &rig.server.control()).await;
+    fastrand::seed(7);
+    let (began, mut failures) = (Instant::now(), 0);
+    for _ in 0..200 {
+        rig.client().put(note("hello")).await.unwrap();
+        failures += u64::from(code(&rig.get().await) == Code::Unavailable);
+    }
+    assert!((20..=60).contains(&failures), "{failures}");
+    assert!(began.elapsed() >= millis(100 * failures));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_good_document_undoes_a_change() {
+    let rig = Rig::new();
+    let control = rig.server.control();
+    apply("A game day", &control).await;
+    apply("Undoing a change", &control).await;
+
+    let report = control.report();
+    assert_eq!((report.generation, report.label.as_deref()), (3, Some("git-3f2a")));
+    assert!(join_all((0..100).map(|_| rig.get())).await.iter().all(Result::is_ok));
+    assert_eq!(code(&rig.client().get(note(HOLD)).await), Code::DeadlineExceeded);
+}
