@@ -11,6 +11,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::{History, LostToHedge};
+use crate::interceptor::Deadline;
 use crate::policy::Steering;
 use crate::wire::{Buffered, Messages};
 
@@ -54,6 +55,10 @@ pub struct Attempt {
     pub(crate) deadline: Option<Instant>,
     /// `deadline` is its own `attempt_timeout`, so reaching it counts against the endpoint.
     pub(crate) is_timed: bool,
+    /// When the attempt must have its response's headers, if that is before `deadline`.
+    pub(crate) headers_deadline: Option<Instant>,
+    /// The earlier of those two is the policy's timeout, and not the caller's own.
+    pub(crate) is_policy_timeout: bool,
     pub(crate) steering: Steering,
     pub(crate) history: History,
     /// The request already counts against the replay budget.
@@ -61,4 +66,18 @@ pub struct Attempt {
     pub(crate) lost_to_hedge: LostToHedge,
     /// Told when the whole request is on a connection.
     pub(crate) written: Option<oneshot::Sender<()>>,
+}
+
+impl Attempt {
+    /// An attempt that has all the time that is left to its call.
+    #[inline]
+    pub(crate) fn within(deadline: Deadline, steering: Steering) -> Self {
+        Self {
+            deadline: deadline.whole,
+            headers_deadline: deadline.current.filter(|_| deadline.current != deadline.whole),
+            is_policy_timeout: deadline.is_from_policy,
+            steering,
+            ..Self::default()
+        }
+    }
 }

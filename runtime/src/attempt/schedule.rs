@@ -110,11 +110,10 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             number,
             deadline: timeout.or(whole),
             is_timed: timeout.is_some(),
-            steering: self.ticket.plan().steering,
             history: self.history,
             prepaid: self.replay.is_some(),
             lost_to_hedge: LostToHedge::new(matches!(self.retry, Retry::Hedged(_))),
-            written: None,
+            ..Attempt::within(self.call.deadline(), self.ticket.plan().steering)
         })
     }
 

@@ -83,8 +83,7 @@ fn send_direct<C: Carrier<Outgoing>>(
     ticket: Ticket,
     deadline: Deadline,
 ) -> ResponseFuture<C::Future> {
-    let steering = ticket.plan().steering;
-    let attempt = Attempt { deadline: deadline.whole, steering, ..Attempt::default() };
+    let attempt = Attempt::within(deadline, ticket.plan().steering);
     let reply = carrier.carry(request.map(Buffered::new), attempt);
     ResponseFuture::direct(reply, C::why_waiting, Some(ticket), deadline)
 }

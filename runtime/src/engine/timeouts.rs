@@ -42,6 +42,7 @@ impl Timeouts {
         let own = own.map(|value| timeout::parse(value.as_bytes()).ok_or_else(|| malformed(value)));
         let now = rt::now();
         let mut deadline = Deadline::at(own.transpose()?.and_then(|own| now.checked_add(own)));
+        let own_end = deadline.current;
         for Timeout { length, covers_streams } in [self.default, self.max].into_iter().flatten() {
             let end = now.checked_add(length);
             if covers_streams || matches!(method.shape, Some(Shape::Unary | Shape::OneWay)) {
@@ -51,6 +52,7 @@ impl Timeouts {
                 deadline.current = earlier(deadline.current, end);
             }
         }
+        deadline.is_from_policy = deadline.current != own_end;
         Ok(deadline)
     }
 }

@@ -17,15 +17,19 @@ pub(crate) struct Deadline {
     pub(crate) whole: Option<Instant>,
     /// What applies for now. It is earlier than `whole` only until the response's headers.
     pub(crate) current: Option<Instant>,
+    /// `current` comes from the policy's timeout, and not from the caller or an interceptor.
+    pub(crate) is_from_policy: bool,
 }
 
 impl Deadline {
     pub(crate) fn at(whole: Option<Instant>) -> Self {
-        Self { whole, current: whole }
+        Self { whole, current: whole, is_from_policy: false }
     }
 
     pub(crate) fn shorten(&mut self, limit: Option<Instant>) {
-        (self.whole, self.current) = (earlier(self.whole, limit), earlier(self.current, limit));
+        let current = earlier(self.current, limit);
+        self.is_from_policy &= current == self.current;
+        (self.whole, self.current) = (earlier(self.whole, limit), current);
     }
 
     #[inline]
