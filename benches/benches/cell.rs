@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use criterion::Criterion;
+use crossbeam_epoch::{Atomic, Owned};
 use retune_core::cell::{Capture, Cell};
 use retune_core::lanes::Lanes;
 
@@ -72,21 +73,32 @@ impl Swappable for RwLock<Arc<u64>> {
     }
 }
 
-/// pinboard is a thin safe wrapper on crossbeam-epoch: `read` pins, loads and clones.
-impl Swappable for pinboard::NonEmptyPinboard<Arc<u64>> {
+/// An `Arc` behind crossbeam-epoch's pointer, which is never null. Its last value is leaked.
+struct Epoch(Atomic<Arc<u64>>);
+
+#[allow(unsafe_code, reason = "crossbeam-epoch has no safe way to read or free a value")]
+impl Swappable for Epoch {
     const NAME: &str = "crossbeam-epoch";
     type Handle = Arc<u64>;
 
     fn new() -> Self {
-        Self::new(Arc::new(0))
+        Self(Atomic::new(Arc::new(0)))
     }
 
     fn take(&self) -> Arc<u64> {
-        self.read()
+        let guard = crossbeam_epoch::pin();
+        // Acquire: pairs with the swap, so that the value is initialized.
+        let current = self.0.load(Ordering::Acquire, &guard);
+        // SAFETY: The pointer is not null, and `publish` frees no value while this guard is pinned.
+        Arc::clone(unsafe { current.deref() })
     }
 
     fn publish(&self, value: u64) {
-        self.set(Arc::new(value));
+        let guard = crossbeam_epoch::pin();
+        // AcqRel: releases the new value to readers, and acquires the old one to drop it.
+        let old = self.0.swap(Owned::new(Arc::new(value)), Ordering::AcqRel, &guard);
+        // SAFETY: The swap unlinked `old` and gave it to this thread alone. Any thread may drop it.
+        unsafe { guard.defer_destroy(old) };
     }
 }
 
@@ -170,7 +182,7 @@ fn main() {
     for case in 0..cases::<Cell<u64>>().len() {
         measure::<Cell<u64>>(&mut criterion, case);
         measure::<ArcSwap<u64>>(&mut criterion, case);
-        measure::<pinboard::NonEmptyPinboard<Arc<u64>>>(&mut criterion, case);
+        measure::<Epoch>(&mut criterion, case);
         measure::<RwLock<Arc<u64>>>(&mut criterion, case);
     }
     criterion.final_summary();

@@ -9,6 +9,9 @@ use crate::stubs::{Note, Nothing, echo_server};
 
 type Notes = BoxStream<'static, Result<Note, Status>>;
 
+/// The number of the one note that `Get` does not find.
+pub(crate) const MISSING: u64 = 404;
+
 #[derive(Default)]
 pub(crate) struct Echo {
     /// Fails every other `Get`, so that each call from a lone caller is retried once.
@@ -23,6 +26,9 @@ impl echo_server::Echo for Echo {
     async fn get(&self, request: Request<Note>) -> Result<Response<Note>, Status> {
         if self.flaky.as_ref().is_some_and(|failed| !failed.fetch_not(Ordering::Relaxed)) {
             return Err(Status::unavailable("busy"));
+        }
+        if request.get_ref().number == MISSING {
+            return Err(Status::not_found("no such note"));
         }
         Ok(Response::new(request.into_inner()))
     }

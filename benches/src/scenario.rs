@@ -1,14 +1,15 @@
-//! Unary calls of 64 bytes, one at a time, with both ends on one thread. That makes their
+//! Calls with messages of 64 bytes, one at a time, with both ends on one thread. That makes their
 //! instruction and allocation counts repeatable.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::runtime::{Builder, Runtime};
-use tonic::Request;
+use tonic::{Code, Request};
 
+use crate::echo::MISSING;
 use crate::stubs::Note;
-use crate::{Link, Running, Stack};
+use crate::{Client, Link, Running, Stack};
 
 /// How each call is made.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,6 +20,34 @@ pub enum Calls {
     GetWithin(Duration),
     /// To the method that is never retried.
     Put,
+    /// To the idempotent method, whose handler fails with a code that is not retried.
+    GetMissing,
+    /// To the server stream, for this many messages.
+    Download(u64),
+}
+
+impl Calls {
+    async fn make_one(self, client: &mut Client) {
+        let note =
+            |number| Note { payload: Bytes::from_static(&[7; 64]), number, ..Note::default() };
+        match self {
+            Self::Get | Self::GetWithin(_) => {
+                let mut request = Request::new(note(0));
+                if let Self::GetWithin(timeout) = self {
+                    request.set_timeout(timeout);
+                }
+                assert_eq!(client.get(request).await.unwrap().payload.len(), 64);
+            }
+            Self::Put => {
+                assert_eq!(client.put(Request::new(note(0))).await.unwrap().payload.len(), 64)
+            }
+            Self::GetMissing => {
+                let reply = client.get(Request::new(note(MISSING))).await;
+                assert_eq!(reply.unwrap_err().code(), Code::NotFound);
+            }
+            Self::Download(count) => assert_eq!(client.download(note(count)).await.unwrap(), count),
+        }
+    }
 }
 
 /// A stack that is connected and warm.
@@ -58,21 +87,12 @@ impl Scenario {
         self
     }
 
-    /// Makes `count` calls, each of which must succeed.
+    /// Makes `count` calls, each of which must end as its kind should.
     pub fn run(&mut self, count: u64) {
         let client = &mut self.running.client;
         self.runtime.block_on(async {
             for _ in 0..count {
-                let mut request =
-                    Request::new(Note { payload: Bytes::from_static(&[7; 64]), ..Note::default() });
-                if let Calls::GetWithin(timeout) = self.calls {
-                    request.set_timeout(timeout);
-                }
-                let reply = match self.calls {
-                    Calls::Put => client.put(request).await,
-                    _ => client.get(request).await,
-                };
-                assert_eq!(reply.unwrap().payload.len(), 64);
+                self.calls.make_one(client).await;
             }
         });
     }

@@ -1,7 +1,7 @@
 //! The gates.
 
-use crate::paths::UNLIMITED;
-use crate::{Costs, limits};
+use crate::costs::Costs;
+use crate::limits::{self, WIDEST_MARGIN};
 
 struct Gates<'a> {
     costs: &'a Costs,
@@ -10,12 +10,15 @@ struct Gates<'a> {
 }
 
 impl Gates<'_> {
+    fn record(&mut self, holds: bool, what: &str) {
+        *(if holds { &mut self.passed } else { &mut self.failed }) += 1;
+        println!("{} {what}", if holds { "ok  " } else { "FAIL" });
+    }
+
     fn at_most(&mut self, what: &str, measured: f64, limit: f64) {
         // The counts are whole numbers over the repeats, so only their division is inexact.
         let holds = measured <= limit + 1e-9;
-        *(if holds { &mut self.passed } else { &mut self.failed }) += 1;
-        let verdict = if holds { "ok  " } else { "FAIL" };
-        println!("{verdict} {what:<58} {measured:>11.4}  limit {limit}");
+        self.record(holds, &format!("{what:<70} {measured:>8.4}  limit {limit}"));
     }
 
     fn more_allocations(&mut self, path: &str, than: &str, limit: f64) {
@@ -29,26 +32,32 @@ impl Gates<'_> {
     }
 }
 
-/// Prints every gate, and returns whether all hold.
-pub fn hold(costs: &Costs) -> bool {
-    assert!(
-        costs["reference"].allocations > 0.0,
-        "no allocation was seen, so no gate on them could fail"
-    );
-    let (mut gates, limits) = (Gates { costs, passed: 0, failed: 0 }, limits::read());
+/// Prints every gate, and returns whether all hold. iai-callgrind has checked the committed limits,
+/// and `over_limit` is what it found.
+pub fn hold(costs: &Costs, over_limit: &[String]) -> bool {
+    let mut gates = Gates { costs, passed: 0, failed: 0 };
     println!();
-    for (path, cost) in costs.iter().filter(|(path, _)| !UNLIMITED.contains(path)) {
-        let [instructions, allocations] = limits.get(*path).copied().unwrap_or_default();
-        gates.at_most(&format!("{path}: instructions"), cost.instructions, instructions);
-        // Rounded, because h2 renews its read buffer once in about a hundred calls.
-        gates.at_most(&format!("{path}: allocations"), cost.allocations.round(), allocations);
+    over_limit.iter().for_each(|what| gates.record(false, what));
+
+    // A limit that is far above its count would hide a regression.
+    for (path, cost) in costs {
+        let Some(limit) = limits::of(path) else { continue };
+        let margin = limit.instructions / cost.instructions;
+        if margin > WIDEST_MARGIN || cost.as_limit().allocations < limit.allocations {
+            gates.record(false, &format!("{path}: cheaper than its limits, so rewrite them"));
+        } else if margin >= 1.0 && cost.as_limit().allocations == limit.allocations {
+            gates.record(true, &format!("{path}: {:.2}% under its limit", (margin - 1.0) * 100.0));
+        }
     }
 
     // These are promises, so rewriting the limits does not move them.
+    assert!(costs["reference"].allocations > 0.0, "DHAT saw no allocation, so no gate could fail");
     for empty in ["empty_client", "empty_server", "empty"] {
         gates.more_allocations(empty, "reference", 0.0);
         gates.instruction_ratio(empty, "reference", 1.01);
     }
+    gates.more_allocations("failure_empty", "failure_reference", 0.0);
+    gates.more_allocations("stream_empty", "stream_reference", 0.0);
     gates.more_allocations("replaced", "empty", 0.0);
     gates.instruction_ratio("replaced", "empty", 1.005);
     gates.more_allocations("client_timeout", "own_deadline", 0.0);
@@ -69,8 +78,7 @@ pub fn hold(costs: &Costs) -> bool {
         45.0,
     );
     // With the allocator, which moves each count within a range of about 1%.
-    let against_tonic = costs["empty"].with_allocator / costs["routed_tonic"].with_allocator;
-    gates.at_most("empty: instructions as a ratio to routed_tonic", against_tonic, 0.78);
+    gates.instruction_ratio("empty_with_malloc", "routed_tonic_with_malloc", 0.78);
     gates.instruction_ratio("capture", "load_full", 0.99);
     gates.instruction_ratio("methods_40000", "methods_10000", 4.4);
     gates.instruction_ratio("update_10000_held", "update", 1.2);

@@ -9,14 +9,14 @@ use prost_types::{
     DescriptorProto, FileDescriptorProto, FileDescriptorSet, MethodDescriptorProto,
     ServiceDescriptorProto,
 };
-use retune::{ClientLayer, Methods};
+use retune::{ClientLayer, Control, Methods};
 use tonic::body::Body;
 use tower::{Layer, Service};
 
-use crate::paths::measured;
+use crate::tools::{Work, work};
 
 /// Reads descriptors of this many methods, each with an empty reply of its own.
-pub fn read_descriptors(count: usize) {
+pub fn read_descriptors(count: usize) -> Work {
     let reply = |n| DescriptorProto { name: Some(format!("Reply{n}")), ..Default::default() };
     let method = |n| MethodDescriptorProto {
         name: Some(format!("Method{n}")),
@@ -31,19 +31,24 @@ pub fn read_descriptors(count: usize) {
         ..Default::default()
     };
     let encoded = FileDescriptorSet { file: vec![file] }.encode_to_vec();
-    measured(&mut || drop(Methods::from_descriptors(&encoded).unwrap()));
+    work(move || drop(Methods::from_descriptors(&encoded).unwrap()))
 }
 
-/// Publishes 20,000 times, while calls hold this many earlier generations.
-pub fn update_while_holding(generations: usize) {
+/// Publishes `updates` times, while calls hold this many earlier generations.
+pub fn update_while_holding(generations: usize, updates: u64) -> Work {
     let layer = ClientLayer::builder().build().unwrap();
     let (control, never) =
         (layer.control(), |_| pending::<Result<http::Response<Body>, Infallible>>());
-    let update = || _ = control.set_timeout(Some(Duration::from_secs(60))).unwrap();
+    let update =
+        |control: &Control| _ = control.set_timeout(Some(Duration::from_secs(60))).unwrap();
     let mut service = layer.layer(tower::service_fn(never));
-    let _held: Vec<_> =
-        (0..generations).map(|_| (update(), service.call(http::Request::default()))).collect();
-    update();
+    let held: Vec<_> = (0..generations)
+        .map(|_| (update(&control), service.call(http::Request::default())))
+        .collect();
+    update(&control);
     assert_eq!(control.retired().len(), generations);
-    measured(&mut || (0..20_000).for_each(|_| update()));
+    work(move || {
+        let _alive = (&layer, &service, &held);
+        (0..updates).for_each(|_| update(&control));
+    })
 }

@@ -1,33 +1,55 @@
 //! The committed limits: a line for each path, with its instructions and its allocations.
 
-use std::collections::BTreeMap;
 use std::fs;
-
-use crate::Costs;
-use crate::paths::UNLIMITED;
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gates/limits.txt");
 const HEADER: &str =
     "# path, instructions, allocations. Rewrite with `cargo bench --bench gates -- --write`.\n";
 
-/// How far above its count a path's limit is set.
-const MARGIN: f64 = 1.015;
+/// Other people's code, and counts that include the allocator. They are only for comparisons.
+const UNLIMITED: [&str; 6] = [
+    "tonic",
+    "routed_tonic",
+    "hand_built",
+    "load_full",
+    "empty_with_malloc",
+    "routed_tonic_with_malloc",
+];
 
-pub fn read() -> BTreeMap<String, [f64; 2]> {
-    let text = fs::read_to_string(FILE).unwrap();
-    let lines = text.lines().filter(|line| !line.starts_with('#'));
-    let limit = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [path, instructions, allocations] => {
-            (path.to_owned(), [instructions, allocations].map(|it| it.parse().unwrap()))
-        }
-        _ => panic!("{FILE} has a line that is not three fields: {line:?}"),
-    };
-    lines.map(limit).collect()
+/// How far above its count a path's limit on instructions is set.
+pub const MARGIN: f64 = 1.012;
+
+/// The most that a limit may be above its count, so that 2.5% more instructions always fail.
+pub const WIDEST_MARGIN: f64 = 1.024;
+
+/// The most that one repeat of a path may cost.
+#[derive(Clone, Copy, Default)]
+pub struct Limit {
+    pub instructions: f64,
+    /// A bound on the rounded mean, because h2 renews its read buffer once in many calls.
+    pub allocations: u64,
 }
 
-pub fn write(costs: &Costs) {
-    let lines = costs.iter().filter(|(path, _)| !UNLIMITED.contains(path)).map(|(path, cost)| {
-        format!("{path:<18} {:>7.1} {:>3.0}\n", cost.instructions * MARGIN, cost.allocations)
+/// A path that the file lacks gets limits of zero, which fail.
+pub fn of(path: &str) -> Option<Limit> {
+    if UNLIMITED.contains(&path) {
+        return None;
+    }
+    let text = fs::read_to_string(FILE).unwrap();
+    let mut lines = text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    Some(match lines.find(|fields| fields.first() == Some(&path)).as_deref() {
+        Some([_, instructions, allocations]) => Limit {
+            instructions: instructions.parse().unwrap(),
+            allocations: allocations.parse().unwrap(),
+        },
+        Some(fields) => panic!("{FILE} has a line that is not three fields: {fields:?}"),
+        None => Limit::default(),
+    })
+}
+
+pub fn write<'a>(limits: impl Iterator<Item = (&'a str, Limit)>) {
+    let lines = limits.filter(|(path, _)| !UNLIMITED.contains(path)).map(|(path, limit)| {
+        format!("{path:<18} {:>11.1} {:>6}\n", limit.instructions, limit.allocations)
     });
     fs::write(FILE, HEADER.to_owned() + &lines.collect::<String>()).unwrap();
 }

@@ -1,60 +1,47 @@
-//! Counts each path's instructions and allocations with Callgrind, and checks them against the
-//! committed limits and against each other. It needs valgrind.
+//! Counts each path's instructions and allocations with iai-callgrind, and checks them against the
+//! committed limits and against each other. It needs valgrind and `iai-callgrind-runner`.
 //!
-//! Arguments: `--write` to set the limits from this run, or the names of paths to count and print.
+//! `--write` sets the limits from this run. Any other arguments go to iai-callgrind, which then
+//! prints its own report and checks the limits alone.
 
-mod callgrind;
 mod checks;
+mod costs;
 mod growth;
 mod limits;
 mod paths;
+mod tools;
 
-use std::collections::BTreeMap;
 use std::process::ExitCode;
-use std::sync::Mutex;
-use std::thread;
 
-use self::callgrind::Cost;
+use self::costs::Cost;
 
-type Costs = BTreeMap<&'static str, Cost>;
+/// iai-callgrind's own `main`. Its runner knows a benchmark by the file that holds this macro.
+mod harness {
+    use crate::paths::all;
+
+    iai_callgrind::main!(library_benchmark_groups = all);
+
+    pub fn run() {
+        main();
+    }
+}
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args().skip(1).filter(|it| it != "--bench").collect();
-    if let [flag, path] = &arguments[..]
-        && flag == callgrind::RUN_FLAG
-    {
-        paths::run(path);
+    let rewrite = arguments == ["--write"];
+    if !rewrite && !arguments.is_empty() {
+        harness::run();
         return ExitCode::SUCCESS;
     }
-    let rewrite = arguments == ["--write"];
-    let is_whole = rewrite || arguments.is_empty();
-    let costs =
-        count(paths::names().filter(|path| is_whole || arguments.iter().any(|it| it == path)));
-    assert!(!costs.is_empty(), "the paths are {:?}", Vec::from_iter(paths::names()));
 
-    println!("{:<18} {:>12} {:>12} {:>12}", "each", "instructions", "with malloc", "allocations");
-    for (path, Cost { instructions, with_allocator, allocations }) in &costs {
-        println!("{path:<18} {instructions:>12.0} {with_allocator:>12.0} {allocations:>12.2}");
+    let (costs, over_limit) = costs::measure();
+    println!("{:<26} {:>14} {:>12}", "each", "instructions", "allocations");
+    for (path, Cost { instructions, allocations }) in &costs {
+        println!("{path:<26} {instructions:>14.1} {allocations:>12.2}");
     }
     if rewrite {
-        limits::write(&costs);
+        limits::write(costs.iter().map(|(path, cost)| (*path, cost.as_limit())));
     }
-    if !is_whole || checks::hold(&costs) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-/// Counts do not depend on what else the machine is doing, so every core takes paths.
-fn count(paths: impl Iterator<Item = &'static str> + Send) -> Costs {
-    let (paths, costs) = (Mutex::new(paths), Mutex::new(Costs::new()));
-    let next = || paths.lock().unwrap().next();
-    thread::scope(|scope| {
-        for _ in 0..thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
-                while let Some(path) = next() {
-                    let cost = callgrind::measure(path);
-                    costs.lock().unwrap().insert(path, cost);
-                }
-            });
-        }
-    });
-    costs.into_inner().unwrap()
+    let over_limit = if rewrite { &[][..] } else { &over_limit };
+    if checks::hold(&costs, over_limit) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -1,110 +1,117 @@
-//! What is counted: a unary call under each kind of policy, one read of a cell, and two large jobs.
+//! What is counted: calls under each kind of policy, one read of a cell, and two large jobs.
 
 use std::hint::black_box;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
+use iai_callgrind::{library_benchmark, library_benchmark_group};
 use retune_benches::scenario::{Calls, Scenario};
 use retune_benches::{Link, Policy, Stack};
 use retune_core::cell::Cell;
 use retune_core::lanes::Lanes;
 
 use crate::growth::{read_descriptors, update_while_holding};
+use crate::tools::{Work, config, measured, work};
 
-/// Calls or captures in each measurement.
-pub const REPEATS: u64 = 200;
-
-/// Other people's code, and jobs that are no part of a call. They are counted only to compare.
-pub const UNLIMITED: [&str; 8] = [
-    "tonic",
-    "routed_tonic",
-    "hand_built",
-    "load_full",
-    "methods_10000",
-    "methods_40000",
-    "update",
-    "update_10000_held",
-];
+const CALLS: u64 = 200;
+const READS: u64 = 100_000;
+const UPDATES: u64 = 20_000;
 
 const EMPTY: Policy = Policy::EMPTY;
 const MINUTE: Duration = Duration::from_secs(60);
 const TIMEOUT: Policy = Policy { timeout: Some(MINUTE), ..EMPTY };
 const RETRY: Policy = Policy { retry: true, ..EMPTY };
+const STREAM: Calls = Calls::Download(16);
 
-/// The slowest to set up is first.
-const PATHS: [(&str, fn()); 30] = [
-    ("replaced", || measure_calls(Scenario::replaced(Stack::EMPTY))),
-    ("tonic", || get(Stack::Tonic)),
-    ("routed_tonic", || get(Stack::RoutedTonic)),
-    ("hand_built", || get(Stack::HandBuilt)),
-    ("reference", || get(Stack::REFERENCE)),
-    ("empty_client", || get(Stack::Retune(Some(EMPTY), None))),
-    ("empty_server", || get(Stack::Retune(None, Some(EMPTY)))),
-    ("empty", || get(Stack::EMPTY)),
-    ("full", || get(Stack::FULL)),
-    ("own_deadline", || calls(Calls::GetWithin(MINUTE), EMPTY)),
-    ("client_timeout", || calls(Calls::Get, TIMEOUT)),
-    ("server_timeout", || get(Stack::both(EMPTY, TIMEOUT))),
-    ("put", || calls(Calls::Put, EMPTY)),
-    ("put_under_retry", || calls(Calls::Put, RETRY)),
-    ("retry", || calls(Calls::Get, RETRY)),
-    ("client_1", || no_ops(1, 0)),
-    ("client_2", || no_ops(2, 0)),
-    ("client_10", || no_ops(10, 0)),
-    ("server_1", || no_ops(0, 1)),
-    ("server_2", || no_ops(0, 2)),
-    ("server_10", || no_ops(0, 10)),
-    ("rules_1", || other_rules(1)),
-    ("rules_1000", || other_rules(1000)),
-    ("limits", || get(Stack::both(EMPTY, Policy { limits: true, ..EMPTY }))),
-    ("methods_10000", || read_descriptors(10_000)),
-    ("methods_40000", || read_descriptors(40_000)),
-    ("update", || update_while_holding(0)),
-    ("update_10000_held", || update_while_holding(10_000)),
-    ("capture", || read(Cell::new(Lanes::at_least(4), Some(7)), Cell::capture)),
-    ("load_full", || read(ArcSwap::new(Arc::new(7)), ArcSwap::load_full)),
-];
+/// Makes each path an iai-callgrind benchmark, whose configuration knows its name and its repeats.
+macro_rules! paths {
+    ($($repeats:tt { $($name:ident: $setup:expr,)+ })+) => {
+        /// Each path, with the number of times that its work repeats.
+        pub const REPEATS: &[(&str, u64)] = &[$($((stringify!($name), $repeats),)+)+];
 
-pub fn names() -> impl Iterator<Item = &'static str> {
-    PATHS.into_iter().map(|(name, _)| name)
+        #[library_benchmark]
+        $($(#[bench::$name(args = ($setup), config = config(stringify!($name), $repeats))])+)+
+        fn path(work: Work) {
+            measured(work);
+        }
+    };
 }
 
-pub fn run(path: &str) {
-    PATHS.iter().filter(|(name, _)| *name == path).for_each(|(_, run)| run());
+paths! {
+    CALLS {
+        tonic: get(Stack::Tonic),
+        routed_tonic: get(Stack::RoutedTonic),
+        routed_tonic_with_malloc: get(Stack::RoutedTonic),
+        hand_built: get(Stack::HandBuilt),
+        reference: get(Stack::REFERENCE),
+        empty_client: get(Stack::Retune(Some(EMPTY), None)),
+        empty_server: get(Stack::Retune(None, Some(EMPTY))),
+        empty: get(Stack::EMPTY),
+        empty_with_malloc: get(Stack::EMPTY),
+        replaced: repeat(Scenario::replaced(Stack::EMPTY)),
+        full: get(Stack::FULL),
+        own_deadline: calls(Calls::GetWithin(MINUTE), Stack::EMPTY),
+        client_timeout: get(Stack::both(TIMEOUT, EMPTY)),
+        server_timeout: get(Stack::both(EMPTY, TIMEOUT)),
+        put: calls(Calls::Put, Stack::EMPTY),
+        put_under_retry: calls(Calls::Put, Stack::both(RETRY, EMPTY)),
+        retry: get(Stack::both(RETRY, EMPTY)),
+        client_1: no_ops(1, 0),
+        client_2: no_ops(2, 0),
+        client_10: no_ops(10, 0),
+        server_1: no_ops(0, 1),
+        server_2: no_ops(0, 2),
+        server_10: no_ops(0, 10),
+        rules_1: other_rules(1),
+        rules_1000: other_rules(1000),
+        limits: get(Stack::both(EMPTY, Policy { limits: true, ..EMPTY })),
+        failure_reference: calls(Calls::GetMissing, Stack::REFERENCE),
+        failure_empty: calls(Calls::GetMissing, Stack::EMPTY),
+        failure_full: calls(Calls::GetMissing, Stack::FULL),
+        stream_reference: calls(STREAM, Stack::REFERENCE),
+        stream_empty: calls(STREAM, Stack::EMPTY),
+        stream_full: calls(STREAM, Stack::FULL),
+    }
+    READS {
+        capture: read(Cell::new(Lanes::at_least(4), Some(7)), Cell::capture),
+        load_full: read(ArcSwap::new(Arc::new(7)), ArcSwap::load_full),
+    }
+    UPDATES {
+        update: update_while_holding(0, UPDATES),
+        update_10000_held: update_while_holding(10_000, UPDATES),
+    }
+    1 {
+        methods_10000: read_descriptors(10_000),
+        methods_40000: read_descriptors(40_000),
+    }
 }
 
-fn get(stack: Stack) {
-    measure_calls(Scenario::of(stack));
+library_benchmark_group!(name = all; benchmarks = path);
+
+fn get(stack: Stack) -> Work {
+    calls(Calls::Get, stack)
 }
 
-fn calls(calls: Calls, client: Policy) {
-    measure_calls(Scenario::new(Stack::both(client, EMPTY), Link::default(), calls));
+fn calls(calls: Calls, stack: Stack) -> Work {
+    repeat(Scenario::new(stack, Link::default(), calls))
 }
 
-fn no_ops(client: usize, server: usize) {
-    get(Stack::both(Policy::no_ops(client), Policy::no_ops(server)));
+fn no_ops(client: usize, server: usize) -> Work {
+    get(Stack::both(Policy::no_ops(client), Policy::no_ops(server)))
 }
 
-fn other_rules(other_rules: usize) {
+fn other_rules(other_rules: usize) -> Work {
     let policy = Policy { other_rules, ..EMPTY };
-    get(Stack::both(policy, policy));
+    get(Stack::both(policy, policy))
 }
 
-fn measure_calls(mut scenario: Scenario) {
-    measured(&mut || scenario.run(REPEATS));
+fn repeat(mut scenario: Scenario) -> Work {
+    work(move || scenario.run(CALLS))
 }
 
-fn read<C, T>(cell: C, read: impl Fn(&C) -> T) {
+fn read<C: 'static, T>(cell: C, read: impl Fn(&C) -> T + 'static) -> Work {
     // A thread's first read sets up its slot, in either cell.
     read(&cell);
-    measured(&mut || (0..REPEATS).for_each(|_| drop(black_box(read(black_box(&cell))))));
-}
-
-/// Callgrind counts only inside this.
-#[inline(never)]
-pub fn measured(work: &mut dyn FnMut()) {
-    work();
-    // Keeps the call above from becoming a jump.
-    black_box(());
+    work(move || (0..READS).for_each(|_| drop(black_box(read(black_box(&cell))))))
 }
