@@ -46,18 +46,19 @@ impl Backoff {
         )
     }
 
+    /// The range is cut at `max` before the draw. Cutting the drawn delay would put half of all
+    /// delays exactly at `max`, and a fleet would then retry in step.
     fn jitter(&self, nanos: u128, random: f64) -> Duration {
         let base = Duration::from_nanos_u128(nanos.min(self.max.as_nanos()));
-        let shift = self.jitter_ratio * (2.0 * random - 1.0);
-        // Rounding can carry the product just past `base`, or past what a `Duration` holds.
-        let spread = Duration::try_from_secs_f64(base.as_secs_f64() * shift.abs())
-            .map_or(base, |spread| spread.min(base));
-        if shift.is_sign_negative() {
-            base - spread
-        } else {
-            base.saturating_add(spread).min(self.max)
-        }
+        let spread = share_of(base, self.jitter_ratio);
+        let (low, high) = (base - spread, base.saturating_add(spread).min(self.max));
+        low + share_of(high - low, random)
     }
+}
+
+fn share_of(whole: Duration, share: f64) -> Duration {
+    // Rounding can carry the product just past `whole`, or past what a `Duration` holds.
+    Duration::try_from_secs_f64(whole.as_secs_f64() * share).map_or(whole, |part| part.min(whole))
 }
 
 /// What the server said about retrying, in `grpc-retry-pushback-ms`.
@@ -76,7 +77,7 @@ pub enum Pushback {
 pub struct Failure {
     /// The status says that the service is unwell, so it costs a token even if no retry follows.
     pub transient: bool,
-    /// The server's wish.
+    /// What the server said about retrying.
     pub pushback: Pushback,
 }
 

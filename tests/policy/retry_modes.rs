@@ -62,7 +62,7 @@ async fn each_built_in_parameter_can_be_updated() {
     }
     let range = |gaps: &[u128]| (*gaps.iter().min().unwrap(), *gaps.iter().max().unwrap());
     assert!(matches!(range(&firsts), (25..40, 60..=75)), "{firsts:?}");
-    assert!(matches!(range(&lasts), (100..150, 200)), "{lasts:?}");
+    assert!(matches!(range(&lasts), (100..150, 190..=200)), "{lasts:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -33,6 +33,22 @@ async fn attempts_share_one_deadline_and_each_sends_the_time_left() {
     assert!(sent.eq(["1000000u", "600000u", "200000u"]));
 }
 
+#[tokio::test(start_paused = true)]
+async fn delays_at_the_longest_backoff_are_spread_evenly() {
+    fastrand::seed(1);
+    let (initial_backoff, max_backoff) = (secs(10), secs(10));
+    let options =
+        RetryOptions { max_attempts: 10, initial_backoff, max_backoff, ..Default::default() };
+    let (rig, mut quarters) = (failing(Retry::BuiltIn(options)), [0; 4]);
+    for _ in 0..40 {
+        for gap in gaps_of_a_call(&rig, Code::Unavailable).await {
+            assert!((8_000..=10_001).contains(&gap), "{gap} ms");
+            quarters[((gap as usize - 8_000) / 500).min(3)] += 1;
+        }
+    }
+    assert!(quarters.iter().all(|count| (60..=120).contains(count)), "{quarters:?}");
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Interruption {
     Deadline,

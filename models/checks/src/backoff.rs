@@ -1,4 +1,5 @@
-//! A delay is the grown base moved by its jitter, and no input overflows or passes the maximum.
+//! A delay is drawn evenly from the grown base's range of jitter, cut at the maximum. No input
+//! overflows or passes the maximum.
 
 use std::time::Duration;
 
@@ -61,9 +62,9 @@ pub fn check(Script { setup, steps }: &Script) {
         let max = max.as_secs_f64();
         let base = (initial.as_secs_f64() * multiplier.powf(steps.into()).min(f64::MAX)).min(max);
         let (low, high) = (base * (1.0 - jitter_ratio), base * (1.0 + jitter_ratio));
-        let expected = (low + (high - low) * random).min(max);
+        let expected = low + (high.min(max) - low) * random;
         // A multiplier's base is cut to whole nanoseconds before the jitter, which may double it.
-        let rounding = growth.map_or(1e-9, |_| 3e-9) + base * 1e-14;
+        let rounding = growth.map_or(2e-9, |_| 4e-9) + base * 1e-14;
         assert!((delay.as_secs_f64() - expected).abs() <= rounding, "{delay:?}, not {expected} s");
     }
 }
