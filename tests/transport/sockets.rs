@@ -49,10 +49,39 @@ async fn an_ipv6_address_is_served_and_dialled() {
 
 #[tokio::test]
 async fn tcp_keepalive_settings_are_ones_that_the_system_takes() {
-    let node =
-        Node::on_loopback(|it| it.tcp_keepalive(secs(1)).tcp_keepalive_probes(secs(1), 1)).await;
-    let channel = Channel::builder(node.address()).tcp_keepalive(secs(32_767));
-    put(&channel.tcp_keepalive_probes(secs(32_767), 127).build().unwrap()).await.unwrap();
+    for (time, probes) in [(secs(1), 1), (secs(32_767), 127)] {
+        let node =
+            Node::on_loopback(|it| it.tcp_keepalive(time).tcp_keepalive_probes(time, probes)).await;
+        let channel = Channel::builder(node.address()).tcp_keepalive(time);
+        // Either side closes a socket that refuses its options, which fails the call.
+        put(&channel.tcp_keepalive_probes(time, probes).build().unwrap()).await.unwrap();
+    }
+}
+
+/// The test blocks the server's only thread, so the system has to queue every connection.
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_burst_of_connections_fits_the_backlog() {
+    let most = std::fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap();
+    let burst = most.trim().parse::<usize>().unwrap().min(300);
+    let bound = Server::builder().bind("127.0.0.1:0").await.unwrap();
+    let given = Server::builder().serve(TcpListener::bind("127.0.0.1:0").await.unwrap()).unwrap();
+    for address in [bound.local_addr(), given.local_addr()] {
+        let connect = |_| std::net::TcpStream::connect_timeout(&address, secs(5)).ok();
+        let queued: Vec<_> = (0..burst).map_while(connect).collect();
+        assert_eq!(queued.len(), burst);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_abstract_unix_socket_is_served() {
+    let name = format!("retune-listener-{}", std::process::id());
+    let server = Server::builder().add_service(EchoServer::new(Service::default()));
+    let _server = server.bind(format!("unix-abstract:{name}")).await.unwrap();
+    let channel = Channel::builder("anything:1")
+        .connector(move |_| tokio::net::UnixStream::connect(format!("\0{name}")));
+    put(&channel.build().unwrap()).await.unwrap();
 }
 
 #[tokio::test]

@@ -11,6 +11,7 @@ use std::{fmt, io};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use http::Extensions;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tonic::transport::server::Connected;
@@ -21,7 +22,8 @@ use crate::transport::{BoxIo, Io, Tcp};
 use crate::{BoxError, Error};
 
 /// A source of connections for [`serve`](crate::ServerBuilder::serve). tokio's `TcpListener` and
-/// `UnixListener` convert into one.
+/// `UnixListener` convert into one. A `TcpListener` then gets the largest backlog that the system
+/// allows.
 ///
 /// ```
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -51,8 +53,12 @@ impl Listener {
         Self(Kind::Other(erase(incoming)))
     }
 
-    /// Listens on `host:port` or `unix:path`.
+    /// Listens on `host:port`, `unix:path` or, on Linux, `unix-abstract:name`.
     pub(crate) async fn bind(address: &str) -> Result<Self, Error> {
+        let failed = |cause| Error::Bind { address: address.to_owned(), cause };
+        if let Some(name) = address.strip_prefix("unix-abstract:") {
+            return Self::bind_abstract(name).map_err(failed);
+        }
         let bound = match unix_path(address) {
             #[cfg(unix)]
             Some(path) => socket_file::SocketFile::bind(path.as_ref()).await.map(Self::from_stream),
@@ -60,7 +66,18 @@ impl Listener {
             Some(_) => Err(io::ErrorKind::Unsupported.into()),
             None => TcpListener::bind(address).await.map(Self::from),
         };
-        bound.map_err(|cause| Error::Bind { address: address.to_owned(), cause })
+        bound.map_err(failed)
+    }
+
+    /// tokio takes a path that starts with a zero byte as an abstract name.
+    #[cfg(target_os = "linux")]
+    fn bind_abstract(name: &str) -> io::Result<Self> {
+        tokio::net::UnixListener::bind(format!("\0{name}")).map(Self::from)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn bind_abstract(_: &str) -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     pub(crate) fn local_addr(&self) -> Option<SocketAddr> {
@@ -74,9 +91,13 @@ impl Listener {
             Kind::Other(sockets) => return sockets,
         };
         erase(stream::poll_fn(move |cx| {
-            let accepted = ready!(listener.poll_accept(cx)).map(|(stream, _)| stream);
-            // It fails only on a socket that the peer has already reset.
-            Poll::Ready(Some(accepted.inspect(|stream| _ = tcp.apply(stream))))
+            let accepted = ready!(listener.poll_accept(cx));
+            Poll::Ready(Some(accepted.and_then(|(stream, _)| match tcp.apply(&stream) {
+                // Some systems refuse options on a socket that the peer has reset. That is no
+                // reason for the server to log an error and pause.
+                Err(error) if stream.peer_addr().is_ok() => Err(error),
+                _ => Ok(stream),
+            })))
         }))
     }
 }
@@ -89,6 +110,9 @@ fn erase<T: Io + Connected, E: Into<BoxError>>(
 
 impl From<TcpListener> for Listener {
     fn from(listener: TcpListener) -> Self {
+        // tokio listens with a backlog of 128, and a client past that waits a second to try again.
+        // The system lowers this backlog to its maximum, and keeps the old one after an error.
+        _ = SockRef::from(&listener).listen(i32::MAX);
         Self(Kind::Tcp(listener))
     }
 }

@@ -41,8 +41,10 @@ async fn is_abandoned(path: &Path) -> bool {
         && UnixStream::connect(path).await.is_err_and(is_refusal)
 }
 
-/// Has servers that start together take turns, or one could remove the socket that another has
-/// just made. A directory that cannot be locked within a second is no reason not to start.
+/// Makes servers that start together take turns. Otherwise one could remove the socket that another
+/// has just made.
+///
+/// A directory that cannot be locked within a second is no reason not to start.
 async fn lock_directory_of(path: &Path) -> Option<File> {
     let directory = File::open(path.parent()?).ok()?;
     for _ in 0..200 {
