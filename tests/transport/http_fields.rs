@@ -1,4 +1,5 @@
-//! What belongs to HTTP and not to gRPC: framing fields in metadata, and a response's HTTP status.
+//! What belongs to HTTP and not to gRPC: framing fields in metadata, a response's HTTP status, and
+//! which block of fields ends the stream.
 //! Each holds for Retune's transport, and for its layers over tonic's.
 
 use std::convert::Infallible;
@@ -6,7 +7,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::{TryStreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, Request, Response};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
@@ -137,6 +138,21 @@ async fn framing_fields_are_dropped_from_a_request() {
 }
 
 #[tokio::test]
+async fn host_is_dropped_from_a_request_and_kept_in_a_response() {
+    let script = |request: HeaderMap| {
+        assert_eq!(request.get("host"), None);
+        response(200, raw::fields(&[("host", "backend-3")]), vec![hello(), ending("0")])
+    };
+    each_way(script, async |mut client| {
+        let mut request = tonic::Request::new(note(""));
+        request.metadata_mut().insert("host", "shop.example".parse().unwrap());
+        let reply = client.put(request).await.unwrap();
+        assert_eq!(reply.metadata().get("host").unwrap(), "backend-3");
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn framing_fields_are_dropped_from_a_responses_headers_and_trailers() {
     let script = |_| {
         let trailers = Frame::trailers(copied(&[("grpc-status", "0")]));
@@ -187,4 +203,34 @@ async fn an_http_error_is_the_status_of_a_response_that_has_no_other() {
         each_way(script, async |it| assert_fails(download(it).await, Code::Unavailable, "503"))
             .await;
     }
+}
+
+/// A response whose body has nothing ready when its headers are sent.
+fn with_late_body(code: &str, frames: Vec<Frame<Bytes>>) -> Response<Body> {
+    let frames = stream::iter(frames).then(|frame| async {
+        tokio::task::yield_now().await;
+        Ok::<_, Status>(frame)
+    });
+    let headers = raw::fields(&[("grpc-status", code), ("grpc-message", "early")]);
+    response(200, headers, vec![]).map(|_| Body::new(StreamBody::new(frames)))
+}
+
+#[tokio::test]
+async fn a_status_in_headers_that_do_not_end_the_stream_gives_way_to_the_trailers() {
+    let failed = |_| with_late_body("0", vec![hello(), ending("15")]);
+    each_way(failed, async |it| assert_fails(download(it).await, Code::DataLoss, "its own")).await;
+    let passed = |_| with_late_body("5", vec![hello(), ending("0")]);
+    each_way(passed, async |it| assert_eq!(download(it).await.unwrap(), [note("hello")])).await;
+    let cut_short = |_| with_late_body("0", vec![hello()]);
+    each_way(cut_short, async |it| assert_fails(download(it).await, Code::Unknown, "without"))
+        .await;
+}
+
+/// Middleware that wraps a body often hides that the body is empty.
+#[tokio::test]
+async fn a_status_in_the_headers_stands_if_nothing_follows_it() {
+    let failed = |_| with_late_body("5", vec![]);
+    each_way(failed, async |it| assert_fails(download(it).await, Code::NotFound, "early")).await;
+    let passed = |_| with_late_body("0", vec![]);
+    each_way(passed, async |it| assert_eq!(download(it).await.unwrap(), [])).await;
 }

@@ -3,6 +3,7 @@
 mod cancellation;
 mod corruption;
 mod ecosystem;
+mod encodings;
 mod floods;
 mod graceful_stops;
 mod http_fields;

@@ -79,6 +79,44 @@ async fn a_grpc_status_outranks_the_http_one() {
     assert_eq!(status.metadata().get("tag").unwrap(), "x");
 }
 
+/// The outcome of opening headers that have a status, and that leave the stream open for `rest`.
+async fn early_status_then(
+    code: &'static str,
+    rest: fn(&mut h2::SendStream<Bytes>),
+) -> Result<Vec<Note>, Status> {
+    outcome_of(move |respond| {
+        let mut head = Response::new(());
+        *head.headers_mut() =
+            raw::fields(&[("content-type", "application/grpc"), ("grpc-status", code)]);
+        let mut stream = respond.send_response(head, false).unwrap();
+        tokio::spawn(async move {
+            idle().await;
+            rest(&mut stream);
+        });
+    })
+    .await
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_headers_that_end_the_stream_are_a_status() {
+    let lost = early_status_then("0", |stream| {
+        _ = stream.send_data(raw::framed(&note("hello")), false);
+        _ = stream.send_trailers(raw::fields(&[("grpc-status", "15")]));
+    });
+    assert_fails(lost.await, Code::DataLoss, "");
+    let reset = early_status_then("0", |stream| stream.send_reset(Reason::INTERNAL_ERROR));
+    assert_fails(reset.await, Code::Internal, "");
+    let ended_late = early_status_then("5", |stream| _ = stream.send_data(Bytes::new(), true));
+    assert_fails(ended_late.await, Code::NotFound, "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_gateways_error_page_keeps_the_failure_in_its_headers() {
+    let page = |code| raw::fields(&[("grpc-status", code), ("content-length", "120")]);
+    assert_fails(headers_only(403, page("16")).await, Code::Unauthenticated, "");
+    assert_fails(headers_only(403, page("0")).await, Code::PermissionDenied, "HTTP status 403");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_handler_can_pass_on_the_status_of_a_proxys_error_page() {
     let page = raw::fields(&[("content-length", "120"), ("retry-after", "3")]);

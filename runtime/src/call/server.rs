@@ -123,7 +123,10 @@ impl<B: Received, C: Carrier<RequestBody<B>>> Terminal for Handler<C, B> {
                 if response.status() != StatusCode::OK {
                     reply::check_opening(&mut response, Body::is_end_stream)?;
                 }
-                Poll::Ready(Ok(Head::of(response, cx)))
+                let mut head = Head::of(response, cx);
+                let Head { parts, body } = &mut *head;
+                reply::drop_early_status(parts, body);
+                Poll::Ready(Ok(head))
             })
             .await
         }

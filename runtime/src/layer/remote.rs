@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::{fmt, io, iter};
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use http_body::{Body, Frame};
 use pin_project_lite::pin_project;
 use tonic::{Code, Status, TimeoutExpired};
@@ -39,7 +39,7 @@ where
     type Future = Checking<S::Future, B>;
 
     fn carry(&mut self, mut request: Request<Outgoing>, attempt: Attempt) -> Self::Future {
-        headers::drop_http_framing(request.headers_mut());
+        headers::clean_request(request.headers_mut());
         if let Err(late) = timeout::stamp(request.headers_mut(), attempt.deadline) {
             return Checking { reply: Called::failed(late.into()) };
         }
@@ -64,14 +64,15 @@ impl<F: Future<Output = Result<Response<B>, E>>, B: Body, E: Into<BoxError>> Fut
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut response = ready!(self.project().reply.poll(cx)).map_err(status_of)?;
         reply::check_opening(&mut response, B::is_end_stream)?;
-        let (http, has_body) = (response.status(), status::code(response.headers()).is_none());
-        Poll::Ready(Ok(response.map(|body| Checked { http, body: has_body.then_some(body) })))
+        let has_body = status::code(response.headers()).is_none();
+        let check = reply::BodyCheck::of(&mut response);
+        Poll::Ready(Ok(response.map(|body| Checked { check, body: has_body.then_some(body) })))
     }
 }
 
 /// A response's body, until its end.
 pub struct Checked<B> {
-    http: StatusCode,
+    check: reply::BodyCheck,
     body: Option<B>,
 }
 
@@ -85,8 +86,10 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Checked<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
         let last = match ready!(Pin::new(body).poll_frame(cx)).transpose() {
-            Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
-            Ok(last) => Ok(reply::check_closing(self.http, last)),
+            Ok(Some(frame)) if frame.is_data() => {
+                return Poll::Ready(Some(Ok(self.check.data(frame))));
+            }
+            Ok(last) => Ok(self.check.closing(last)),
             Err(error) => Err(status_of(error.into())),
         };
         self.body = None;
@@ -134,6 +137,6 @@ impl<F, B> fmt::Debug for Checking<F, B> {
 
 impl<B> fmt::Debug for Checked<B> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Checked").field("http", &self.http).finish_non_exhaustive()
+        f.debug_struct("Checked").field("http", &self.check.http()).finish_non_exhaustive()
     }
 }

@@ -1,14 +1,12 @@
-//! Length-prefixed messages: a compression flag, a four-byte length, then the payload. HTTP/2
-//! frames may split them anywhere.
+//! Finds the length-prefixed messages in a body. HTTP/2 frames may split them anywhere.
 
 use std::mem;
 
-use bytes::{BufMut, Bytes, BytesMut};
 use tonic::Status;
 
 use super::decoding::Decoding;
-
-const PREFIX: usize = 5;
+use super::prefix::PREFIX;
+pub(crate) use super::prefix::{frame, length};
 
 /// One encoded message, as an interceptor observes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,8 +26,8 @@ impl<'a> Message<'a> {
         Self { decoding, ..self }
     }
 
-    /// Decodes it, after any compression that tonic has enabled. It refuses a message that is then
-    /// over the call's [`max_message_size`](crate::Call::set_max_message_size).
+    /// Decodes the message, after any compression that tonic has enabled. A message that is then
+    /// over the call's [`max_message_size`](crate::Call::set_max_message_size) is refused.
     pub fn decode<T: prost::Message + Default + 'static>(&self) -> Result<T, Status> {
         self.decoding.decode(self.bytes, self.compressed)
     }
@@ -45,30 +43,12 @@ impl<'a> Message<'a> {
     }
 }
 
-/// The length of the payload that `data` begins with, once its prefix is there.
-#[inline]
-pub(crate) fn length(data: &[u8]) -> Option<usize> {
-    let [_, length @ ..] = data.first_chunk::<PREFIX>()?;
-    Some(u32::from_be_bytes(*length) as usize)
-}
-
 /// The message that `data` begins with and what follows it, if all of it is there.
 #[inline]
 pub(crate) fn split(data: &[u8]) -> Option<(Message<'_>, &[u8])> {
     let length = length(data)?;
     let (payload, rest) = data[PREFIX..].split_at_checked(length)?;
     Some((Message::new(data[0], payload), rest))
-}
-
-/// Puts the prefix before a payload.
-pub(crate) fn frame(payload: &[u8], is_compressed: bool) -> Result<Bytes, Status> {
-    let length = u32::try_from(payload.len())
-        .map_err(|_| Status::resource_exhausted("a message cannot exceed 4 GiB"))?;
-    let mut framed = BytesMut::with_capacity(PREFIX + payload.len());
-    framed.put_u8(is_compressed.into());
-    framed.put_u32(length);
-    framed.put_slice(payload);
-    Ok(framed.freeze())
 }
 
 /// Follows message boundaries without keeping any payload.

@@ -1,6 +1,6 @@
 //! Finding, sizing, cleaning and copying header fields cheaply.
 
-use http::header::{CONNECTION, CONTENT_TYPE, TE};
+use http::header::{CONNECTION, CONTENT_TYPE, HOST, TE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 pub(crate) const GRPC: HeaderValue = HeaderValue::from_static("application/grpc");
@@ -38,6 +38,16 @@ pub(crate) fn drop_http_framing(headers: &mut HeaderMap) {
     }
 }
 
+/// [`drop_http_framing`] for a request, which also loses `host`. RFC 9113, section 8.3.1, forbids
+/// a `host` that differs from `:authority`, and nginx refuses a request that has both.
+#[inline]
+pub(crate) fn clean_request(headers: &mut HeaderMap) {
+    if headers.iter().any(|(name, value)| name == HOST || is_http_framing(name, value)) {
+        headers.remove(HOST);
+        remove_http_framing(headers);
+    }
+}
+
 #[inline]
 fn is_http_framing(name: &HeaderName, value: &HeaderValue) -> bool {
     match name.as_str() {
@@ -50,7 +60,7 @@ fn is_http_framing(name: &HeaderName, value: &HeaderValue) -> bool {
 
 #[cold]
 fn remove_http_framing(headers: &mut HeaderMap) {
-    // `connection` lists more fields of its hop. It has no say over those that gRPC needs.
+    // `connection` lists more fields of its hop. The fields that gRPC needs stay even if listed.
     let listed = headers.get_all(CONNECTION).iter().filter_map(|names| names.to_str().ok());
     let listed = listed
         .flat_map(|names| names.split(','))

@@ -5,6 +5,7 @@ mod decoding;
 pub(crate) mod framing;
 mod handle;
 pub(crate) mod headers;
+mod prefix;
 pub(crate) mod pushback;
 pub(crate) mod reply;
 pub(crate) mod spelling;

@@ -32,7 +32,7 @@ pub(crate) fn missing() -> Status {
     Status::unknown("the response ended without a grpc-status")
 }
 
-/// Mends what would keep tonic from reading the code. It panics on details that are not base64,
+/// Mends what would keep tonic from reading the code. tonic panics on details that are not base64,
 /// and reports a message that is not UTF-8 as UNKNOWN, even after a success.
 #[inline]
 pub(crate) fn sanitize(trailers: &mut HeaderMap) {
@@ -46,7 +46,7 @@ fn mend(trailers: &mut HeaderMap) {
         trailers.remove(&DETAILS);
     }
     if let Some(message) = trailers.get_mut(&MESSAGE).filter(|message| !decodes(message)) {
-        // The protocol forbids throwing it away, and allows passing it on still encoded.
+        // The protocol forbids throwing the message away, and allows passing it on still encoded.
         let as_it_came = Status::unknown(String::from_utf8_lossy(message.as_bytes()));
         *message = to_trailers(Err(as_it_came))[&MESSAGE].clone();
     }
@@ -67,6 +67,13 @@ fn decodes(message: &HeaderValue) -> bool {
 #[inline]
 pub(crate) fn code(headers: &HeaderMap) -> Option<Code> {
     find(headers, &STATUS).map(|code| Code::from_bytes(code.as_bytes()))
+}
+
+/// Moves the code, message and details out of a block of headers.
+#[cold]
+pub(super) fn take(headers: &mut HeaderMap) -> HeaderMap {
+    let names = [&STATUS, &MESSAGE, &DETAILS].into_iter();
+    names.filter_map(|name| Some((name.clone(), headers.remove(name)?))).collect()
 }
 
 #[inline]

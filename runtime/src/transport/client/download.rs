@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::{Response, StatusCode};
+use http::Response;
 use http_body::{Body, Frame};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
@@ -21,7 +21,7 @@ use crate::wire::{Buffered, reply, status};
 pub struct Download(Option<Open>);
 
 struct Open {
-    http: StatusCode,
+    check: reply::BodyCheck,
     stream: Inbound,
     upload: Option<Box<Upload>>,
     picked: PickedStream,
@@ -37,7 +37,7 @@ struct Upload {
 impl Download {
     #[inline]
     pub(super) fn start(
-        response: Response<Inbound>,
+        mut response: Response<Inbound>,
         picked: PickedStream,
         upload: Option<(Pump, Buffered<tonic::body::Body>)>,
     ) -> Response<Self> {
@@ -57,8 +57,8 @@ impl Download {
             });
             Box::new(Upload { _task: AbortOnDropHandle::new(task), failure })
         });
-        let http = response.status();
-        response.map(|stream| Self(Some(Open { http, stream, upload, picked })))
+        let check = reply::BodyCheck::of(&mut response);
+        response.map(|stream| Self(Some(Open { check, stream, upload, picked })))
     }
 }
 
@@ -70,16 +70,16 @@ impl Body for Download {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Some(Open { http, stream, upload, picked }) = &mut self.0 else {
+        let Some(Open { check, stream, upload, picked }) = &mut self.0 else {
             return Poll::Ready(None);
         };
         let last = match ready!(stream.poll_frame(cx)) {
-            Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(frame))),
+            Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(check.data(frame)))),
             Ok(mut last) => {
                 if let Some(trailers) = last.as_mut().and_then(Frame::trailers_mut) {
                     picked.permit().fit_metadata(trailers);
                 }
-                let last = reply::check_closing(*http, last);
+                let last = check.closing(last);
                 picked
                     .report(|| last.trailers_ref().and_then(status::code).unwrap_or(Code::Unknown));
                 Ok(last)

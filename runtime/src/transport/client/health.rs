@@ -99,7 +99,7 @@ async fn start(
 
     let response = poll_fn(|cx| permit.poll_response(cx)).await;
     let mut response = response.map_err(|error| permit.status_of(&error))?;
-    reply::check_opening(&mut response, |_| true)?;
+    reply::check_opening(&mut response, |body| body.is_end_stream())?;
     if status::code(response.headers()).is_some() {
         return Err(end_of_watch(Ok(Some(response.headers().clone()))));
     }

@@ -25,7 +25,7 @@ use crate::engine::ReplayBudget;
 use crate::transport::http2::{self, Cause};
 use crate::transport::inbox::Inbound;
 use crate::transport::pump::{Pump, Pumped};
-use crate::wire::headers::{SavedHeaders, drop_http_framing};
+use crate::wire::headers::{SavedHeaders, clean_request};
 use crate::wire::{Buffered, Handle, Rest, reply, status, timeout};
 
 /// The future of an attempt's response headers.
@@ -73,7 +73,7 @@ impl Sending {
         attempt: Attempt,
     ) -> Self {
         let (mut parts, body) = request.into_parts();
-        drop_http_framing(&mut parts.headers);
+        clean_request(&mut parts.headers);
         let path = parts.uri.into_parts().path_and_query;
         Self {
             transport,
