@@ -105,6 +105,39 @@ async fn a_valid_first_half_is_not_applied_while_its_writer_has_the_file_open() 
     }
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_writer_that_changes_the_files_mode_is_still_waited_for() {
+    let (rig, file, source) = following("A").await;
+    let mut writer = File::create(&file.path).unwrap();
+    writer.write_all(listing("B").as_bytes()).unwrap();
+    let_readings_pass().await;
+    writer.set_permissions(writer.metadata().unwrap().permissions()).unwrap();
+    let_readings_pass().await;
+    assert_eq!(chain(&rig), "A");
+    applied(&source, || drop(writer)).await;
+}
+
+/// Linux reports a new time as a write, and no writer's close follows.
+#[cfg(unix)]
+#[tokio::test]
+async fn an_edit_is_not_delayed_when_the_files_time_is_then_set() {
+    use std::time::{Instant, SystemTime};
+
+    let (rig, file, source) = following("A").await;
+    for (names, time) in [("B", SystemTime::UNIX_EPOCH), ("C", SystemTime::now())] {
+        let began = Instant::now();
+        applied(&source, || {
+            fs::write(&file.path, listing(names)).unwrap();
+            File::open(&file.path).unwrap().set_modified(time).unwrap();
+        })
+        .await;
+        assert_eq!(chain(&rig), names);
+        // The source would wait 10 s for a writer, and this edit takes about 20 ms.
+        assert!(began.elapsed() < retune_tests::secs(10));
+    }
+}
+
 #[tokio::test]
 async fn reading_the_same_bytes_again_publishes_nothing_and_logs_nothing() {
     let (logs, rig, file) = (Logs::capture(), Rig::new(), PolicyFile::new(&listing("A")));

@@ -1,12 +1,18 @@
 //! gRPC service configs: what they mean, what is left out, and what is an error.
 
-use crate::samples::SERVICE_CONFIG;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
 use retune::config::{Error, Registry};
-use retune::{Methods, Policy, Shape};
-use retune_tests::{GET, HOLD, Rig, Side, TELL, methods, note, secs};
-use tokio::time::Instant;
+use retune::{Chain, Methods, Policy, Shape};
+use retune_tests::node::{Pass, assert_fails, put};
+use retune_tests::{GET, HOLD, Rig, Side, TELL, methods, note, raw, secs};
+use tokio::time::{Instant, sleep};
 use tonic::{Code, Request, Status};
 
+use crate::samples::SERVICE_CONFIG;
 use crate::stage::{PolicyFile, applied, chain, rejected, watching};
 
 const PUT: &str = "/echo.Echo/Put";
@@ -101,9 +107,7 @@ fn a_fault_is_named_with_its_place() {
             "at `methodConfig[1].name[0]`: /a.B/C is named twice",
         ),
         (config(&[("", ""), ("", "")]), "the default is named twice"),
-        (config(&[("a.B/ C", "")]), r#"malformed name, with service "a.B" and method " C""#),
         (config(&[("/C", "")]), r#"malformed name, with service "" and method "C""#),
-        (config(&[("a.B/*", "")]), "malformed name"),
         (config(&[("", r#""timeout": "-1s""#)]), "timeout`: expected a duration"),
         (config(&[("", &RETRY.replace("ABORTED", "BUSY"))]), "unknown code `BUSY`; the choices"),
         (config(&[("", &RETRY.replace("maxBackoff", "max"))]), "`maxBackoff` is missing"),
@@ -114,6 +118,81 @@ fn a_fault_is_named_with_its_place() {
     for (json, expected) in cases {
         let error = Policy::default().import_service_config(json).unwrap_err().to_string();
         assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_name_that_no_method_can_have_is_listed_and_the_rest_applies() {
+    let timeout = r#""timeout": "2s""#;
+    let rest = summary(&config(&[("a.B/D", timeout)]));
+    for name in ["a.B/ C", "a.B/C ", " a.B", "a.B.", "a.B./C", "a.B/*", r"a.B/C\n"] {
+        let json = config(&[(name, RETRY), ("a.B/D", timeout)]);
+        let found = summary(&json);
+        let listed = found.strip_prefix(&rest).unwrap_or_else(|| panic!("{found}"));
+        assert!(listed.starts_with("\nnot applied: `name` for /"), "{listed}");
+        assert_eq!(listed.matches('\n').count(), 1, "{listed}");
+        assert!(Methods::new().idempotent_in(&json).is_ok());
+    }
+}
+
+#[test]
+fn health_checking_is_listed_and_not_applied_under_pick_first() {
+    let import = |balancer: &str| {
+        let json = format!(r#"{{{balancer}, "healthCheckConfig": {{"serviceName": "a.B"}}}}"#);
+        let mut policy = Policy::default();
+        let not_applied = policy.import_service_config(json).unwrap().not_applied;
+        (policy.health_check, Vec::from_iter(not_applied.iter().map(|it| it.field)))
+    };
+    let listed = (None, vec!["healthCheckConfig"]);
+    assert_eq!(import(r#""loadBalancingConfig": [{"pick_first": {}}]"#), listed);
+    assert_eq!(import(r#""loadBalancingPolicy": "PICK_FIRST""#), listed);
+    assert_eq!(import(r#""loadBalancingPolicy": "ROUND_ROBIN""#), (Some("a.B".into()), vec![]));
+}
+
+/// How often a server is asked, if it fails each `Put` with ABORTED after `pause`.
+async fn runs_of_a_put(
+    sends_headers: bool,
+    pause: Duration,
+    json: &str,
+    edit: impl FnOnce(&mut Policy),
+) -> usize {
+    let runs = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&runs);
+    let channel = raw::channel(move |request, mut respond| {
+        counted.fetch_add(1, SeqCst);
+        async move {
+            let (_open, aborted) = (request, raw::fields(&[("grpc-status", "10")]));
+            let stream = sends_headers.then(|| raw::begin(&mut respond));
+            sleep(pause).await;
+            let mut trailers_only = http::Response::new(());
+            *trailers_only.headers_mut() = aborted.clone();
+            _ = match stream {
+                Some(mut stream) => stream.send_trailers(aborted),
+                None => respond.send_response(trailers_only, true).map(drop),
+            };
+        }
+    });
+    let channel = channel.methods(methods().idempotent_in(json).unwrap()).build().unwrap();
+    let mut current = channel.control().current();
+    current.policy.import_service_config(json).unwrap();
+    edit(&mut current.policy);
+    channel.control().publish_if(current.generation, current.policy).unwrap();
+    assert_fails(put(&channel).await, Code::Aborted, "");
+    runs.load(SeqCst)
+}
+
+#[tokio::test(start_paused = true)]
+async fn response_headers_commit_a_call_under_an_imported_policy() {
+    let hedging = r#""hedgingPolicy": {"hedgingDelay": "1s", "nonFatalStatusCodes": ["ABORTED"]}"#;
+    for json in [config(&[("echo.Echo/Put", RETRY)]), config(&[("", hedging)])] {
+        for chain in [Chain::new(), Chain::new().with(Pass)] {
+            for pause in [secs(0), secs(3)] {
+                let edit = |policy: &mut Policy| policy.attempt_interceptors = chain.clone();
+                let case = format!("{json}, {chain:?}, {pause:?}");
+                assert_eq!(runs_of_a_put(true, pause, &json, edit).await, 1, "{case}");
+                assert_eq!(runs_of_a_put(false, pause, &json, edit).await, 5, "{case}");
+            }
+        }
     }
 }
 

@@ -116,6 +116,7 @@ impl Running {
         }
         let response = self.response.as_mut().expect("polled after it was ready");
         if self.awaits_message
+            && (!call.ticket.plan().headers_commit_calls || response.status().is_some())
             && !response.body.frames.starts_with_message()
             && let Err(status) = ready!(poll_message(response, &mut self.partial, call, cx))
         {

@@ -7,6 +7,9 @@ use std::sync::Arc;
 
 use crate::error::BoxError;
 
+/// Why a factory refused its settings. The text is logged, so keep secrets out of it.
+pub type FactoryError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Why a document was not applied. The running policy stays as it was.
 ///
 /// It displays as one line, with any control character from the document escaped. Its `source()`
@@ -152,7 +155,7 @@ impl Error {
 
     pub(super) fn unreachable(origin: &str, cause: impl Into<BoxError>) -> Self {
         let cause = cause.into();
-        // A status displays all of its fields.
+        // A `Status` would display all of its fields.
         let status = cause.downcast_ref::<tonic::Status>();
         let text = status.map_or_else(|| cause.to_string(), |status| status.message().to_owned());
         let cause = Reason { text: one_line(&text), source: Some(cause.into()) };
@@ -160,7 +163,7 @@ impl Error {
     }
 }
 
-/// Makes others' text safe for a log. A long one loses its middle, since the choices come last.
+/// Makes outside text safe for a log. Long text loses its middle, since the choices come last.
 pub(super) fn one_line(text: &str) -> String {
     const KEPT_AT_EACH_END: usize = 600;
     let skipped = KEPT_AT_EACH_END..text.chars().count().saturating_sub(KEPT_AT_EACH_END);

@@ -22,6 +22,7 @@ mod compile;
 mod disk;
 mod document;
 mod error;
+mod parts;
 mod registry;
 mod service_config;
 #[cfg(any(feature = "file", feature = "etcd"))]
@@ -30,9 +31,9 @@ mod status;
 mod summary;
 
 pub use self::check::{Checked, check, check_file};
-pub use self::compile::{Part, Parts};
-pub use self::error::{Error, Place, Reason};
-pub use self::registry::{FactoryError, Registry};
+pub use self::error::{Error, FactoryError, Place, Reason};
+pub use self::parts::{Part, Parts};
+pub use self::registry::Registry;
 pub use self::service_config::{Imported, NotApplied};
 #[cfg(any(feature = "file", feature = "etcd"))]
 pub use self::source::Attached;

@@ -1,6 +1,5 @@
 //! The names that a document may use, and the factories behind them.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
@@ -8,14 +7,12 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::Parts;
 use super::document::{Fault, Node};
+use super::error::FactoryError;
+use super::parts::{Factories, Factory, Made, Parts};
 use crate::contain::contain;
 use crate::stock::{self, Audit, Propagate, Tag};
 use crate::{Call, Chain, FailedAttempt, Interceptor, Next, Outcome, Retry, RetryPolicy};
-
-/// Why a factory refused its settings. The text is logged, so keep secrets out of it.
-pub type FactoryError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The interceptors and retry policies that documents can name. Clones share the factories.
 ///
@@ -46,9 +43,9 @@ pub type FactoryError = Box<dyn std::error::Error + Send + Sync>;
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Registry {
-    interceptors: BTreeMap<String, InterceptorFactory>,
+    pub(super) interceptors: Factories,
     retry_policies: BTreeMap<String, Arc<MakeRetry>>,
-    /// `None` until the application has said, which is not the same as none.
+    /// `None` until `require` is called. Only after that may a document replace what code installed.
     pub(super) required: Option<Required>,
 }
 
@@ -59,22 +56,7 @@ pub(super) struct Required {
     pub(super) attempt_interceptors: Vec<String>,
 }
 
-/// What an interceptor's factory returns.
-pub(super) struct Made {
-    pub(super) chain: Chain,
-    /// The interceptor in its own type, for the factory's next run. A composite has none.
-    interceptor: Option<Arc<dyn Any + Send + Sync>>,
-}
-
-type MakeChain = dyn Fn(&Node, Option<&Made>, &mut Parts<'_>) -> Result<Made, Fault> + Send + Sync;
 type MakeRetry = dyn Fn(&Node) -> Result<Retry, Fault> + Send + Sync;
-
-#[derive(Clone)]
-pub(super) struct InterceptorFactory {
-    /// Decodes settings without making anything of them.
-    pub(super) check: fn(&Node) -> Result<(), Fault>,
-    pub(super) make: Arc<MakeChain>,
-}
 
 impl Registry {
     /// A registry with no names.
@@ -193,19 +175,14 @@ impl Registry {
         F: Fn(S, Option<&Made>, &mut Parts<'_>) -> Result<Made, FactoryError>,
         F: Send + Sync + 'static,
     {
-        let factory = InterceptorFactory {
+        let factory = Factory {
             check: |settings| run(settings, |_: S| Ok(())),
             make: Arc::new(move |settings, replaced, parts| {
                 run(settings, |typed| factory(typed, replaced, parts))
             }),
         };
-        self.interceptors.insert(name.to_owned(), factory);
+        self.interceptors.0.insert(name.to_owned(), factory);
         self
-    }
-
-    pub(super) fn find_interceptor(&self, name: &str) -> Result<&InterceptorFactory, Fault> {
-        let unknown = || Fault::unknown("interceptor", name, self.interceptors.keys());
-        self.interceptors.get(name).ok_or_else(unknown)
     }
 
     pub(super) fn find_retry_policy(&self, name: &str) -> Result<&Arc<MakeRetry>, Fault> {
@@ -234,7 +211,7 @@ fn run<S: DeserializeOwned, T>(
 impl fmt::Debug for Registry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Registry")
-            .field("interceptors", &self.interceptors.keys())
+            .field("interceptors", &self.interceptors.0.keys())
             .field("retry_policies", &self.retry_policies.keys())
             .field("required", &self.required)
             .finish()

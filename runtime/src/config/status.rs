@@ -13,7 +13,7 @@ pub struct Status {
     pub revision: Revision,
     /// The generation that it became.
     pub generation: u64,
-    /// What it asked for in vain, if it is a service config.
+    /// The parts of that document that have no effect, if it is a service config.
     pub not_applied: Vec<NotApplied>,
     /// The last document that was refused. It stays here after a good one follows.
     pub last_rejection: Option<Rejection>,
@@ -86,9 +86,9 @@ impl Display for Revision {
 pub struct Rejection {
     /// Its revision. A missing or unread document has none.
     pub revision: Option<Revision>,
-    /// Why.
+    /// Why the document was refused.
     pub error: Error,
-    /// When.
+    /// When the document was refused.
     pub at: SystemTime,
 }
 

@@ -19,6 +19,7 @@ pub(crate) struct Plan {
     pub(crate) attempt_stages: Vec<Arc<dyn Erased>>,
     pub(super) admission: Option<Arc<Admission>>,
     pub(super) retry: Retry,
+    pub(crate) headers_commit_calls: bool,
     pub(super) timeouts: Timeouts,
     pub(crate) steering: Steering,
 }
@@ -28,6 +29,7 @@ pub(super) static EMPTY: Plan = Plan {
     attempt_stages: Vec::new(),
     admission: None,
     retry: Retry::Disabled,
+    headers_commit_calls: false,
     timeouts: Timeouts { default: None, max: None },
     steering: Steering {
         balancer: None,
@@ -50,6 +52,7 @@ impl Plan {
             attempt_stages: policy.attempt_interceptors.stages().to_vec(),
             admission: None,
             retry: policy.retry.clone(),
+            headers_commit_calls: policy.headers_commit_calls,
             timeouts: Timeouts {
                 default: Timeout::new(default, false),
                 max: Timeout::new(max, policy.max_timeout_covers_streams),

@@ -47,7 +47,7 @@ struct Declaration {
     nonempty_reply: Option<String>,
 }
 
-/// The methods of the channel that a policy was read from, if it was. A clone shares their tables.
+/// The channel's methods, in a policy that came from a `Control`. A clone shares their tables.
 #[derive(Clone, Default)]
 pub(crate) struct Declared(pub(crate) Option<Methods>);
 
@@ -69,7 +69,7 @@ impl Methods {
     pub fn from_descriptors(encoded: &[u8]) -> Result<Self, Error> {
         let set = FileDescriptorSet::decode(encoded)
             .map_err(|error| Error::InvalidDescriptors(error.to_string()))?;
-        // A set built without its imports does not include this one.
+        // A set that was built without its imports does not describe `Empty`.
         let mut empty_types = FxHashSet::from_iter([".google.protobuf.Empty".to_owned()]);
         for file in &set.file {
             let scope = if file.package().is_empty() { "" } else { "." };

@@ -44,6 +44,9 @@ pub struct Policy {
     pub attempt_interceptors: Chain,
     /// How attempts are repeated.
     pub retry: Retry,
+    /// Whether response headers end retry and hedging, in every rule too, as they do under a gRPC
+    /// service config. Otherwise a call can be repeated until it has a whole reply message.
+    pub headers_commit_calls: bool,
     /// The time allowed to a call that sets none itself. It spares declared streams, and for an
     /// undeclared method lasts only until the response headers.
     pub timeout: Option<Duration>,
@@ -61,7 +64,7 @@ pub struct Policy {
     pub breaker: Option<Breaker>,
     /// The service whose health each endpoint is asked for, by gRFC A17. `""` is the whole server.
     pub health_check: Option<String>,
-    /// Only a server's policy has any.
+    /// Only a server's policy has limits.
     pub(crate) limits: Limits,
     /// Lets an import leave out what publication would refuse.
     pub(crate) declared: Declared,
@@ -105,6 +108,7 @@ impl Policy {
             interceptors,
             attempt_interceptors,
             retry: Retry::Disabled,
+            headers_commit_calls: false,
             timeout: None,
             max_timeout: None,
             max_timeout_covers_streams: false,

@@ -32,7 +32,7 @@ pub struct Rule {
     pub max_timeout_covers_streams: bool,
     /// Whether calls wait while no endpoint can be reached.
     pub wait_for_ready: Option<bool>,
-    /// Only a server's rule has any.
+    /// Only a server's rule has limits.
     pub(crate) limits: Limits,
 }
 

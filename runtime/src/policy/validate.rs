@@ -66,7 +66,7 @@ impl Policy {
         rule.retry.as_ref().map_or(Ok(()), Retry::validate)
     }
 
-    /// Where retry is on, but no method could get it. `*` is the top.
+    /// The scopes in which retry is on, but no method may be retried. `*` is the top level.
     pub(crate) fn idle_retries<'a>(
         &'a self,
         methods: &'a Methods,
@@ -101,7 +101,7 @@ fn check_target(text: &str, rule: &Rule, methods: &Methods) -> Result<(), Error>
             (Pattern::Service(_), Some(known)) => service_pattern(known.service()),
             _ => path.to_owned(),
         });
-        // The distance costs the product of the lengths, and a document's key can be huge.
+        // An edit distance costs the product of the lengths, and a document's key can be huge.
         let start = &text[..text.floor_char_boundary(256)];
         let nearest = candidates.map(|it| (strsim::levenshtein(&it, start), it)).min();
         let (_, nearest) = nearest.unwrap_or_default();

@@ -32,7 +32,7 @@ pub struct Propagate {
 }
 
 impl Propagate {
-    /// One with no list: a server holds only the deadline, and a client sends all that is held.
+    /// A `Propagate` with no list: a server holds only the deadline, and a client sends all that is held.
     pub fn new() -> Self {
         Self::default()
     }
@@ -63,7 +63,7 @@ impl Propagate {
             metadata: (!held.is_empty()).then(|| Arc::new(MetadataMap::from_headers(held))),
         };
         call.extensions_mut().insert(context.clone());
-        // Any other response ends inside `next.run`.
+        // A handler with one reply has finished inside `next.run`, so only a stream needs this.
         if !call.facts().traits.has_one_reply() {
             let context = context.clone();
             call.wishes().response.wrap_stream = Some(Box::new(|body| context.scope_stream(body)));

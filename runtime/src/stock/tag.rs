@@ -54,7 +54,7 @@ impl Tag {
 impl TryFrom<Settings> for Tag {
     type Error = &'static str;
 
-    /// A tag that does nothing is more likely a lost table than a wish.
+    /// Refuses a tag that sets nothing, since its settings were most likely lost from the document.
     fn try_from(settings: Settings) -> Result<Self, Self::Error> {
         if settings.metadata.is_empty() && settings.request_id.is_none() {
             return Err("a tag needs `metadata` or `request_id`");

@@ -113,7 +113,8 @@ pub(in crate::config) fn explain_refusal(document: &Document, refusal: crate::Er
     })
 }
 
-/// A field is named as its key is. One that is at fault though absent is a default of `retry`.
+/// Finds the key with the refused field's name. If the document has no such key, the refused value
+/// is one of `retry`'s defaults.
 fn blame_field(scope: &Node, refusal: &crate::Error) -> Fault {
     let retry = scope.child("retry");
     let tables =

@@ -1,7 +1,6 @@
 //! From a document to a validated policy.
 
 mod keys;
-mod parts;
 mod retry;
 
 use std::time::Duration;
@@ -9,10 +8,9 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub(super) use self::keys::explain_refusal;
-use self::parts::Instances;
-pub use self::parts::{Part, Parts};
 use self::retry::{CustomPolicies, Retries};
 use super::document::{Document, Fault, Node};
+use super::parts::{Instances, Parts};
 use super::{Error, Registry};
 use crate::interceptor::Side;
 use crate::{Balancer, Breaker, Chain, CircuitBreaker, Limits, Policy, Rule};
@@ -59,15 +57,15 @@ impl Compiled {
         keys::check_top(root, side)?;
         check_lists(root, registry)?;
         check_required(root, registry, side)?;
-        // Settings may wait for their interceptor to be listed, but a fault in them shows now.
+        // Settings are checked even if no list names their interceptor yet.
         let settings = root.child("settings");
         for name in settings.entries()?.keys() {
             let settings = settings.child(name);
-            (registry.find_interceptor(name).and_then(|factory| (factory.check)(settings)))
+            (registry.interceptors.find(name).and_then(|factory| (factory.check)(settings)))
                 .map_err(|fault| fault.or_at(settings.offset))?;
         }
 
-        let mut parts = Parts::new(registry, settings, &previous.instances);
+        let mut parts = Parts::new(&registry.interceptors, settings, &previous.instances);
         let mut retries = Retries::new(registry, &previous.custom_policies);
         let top = scope(root, &mut parts, &mut retries)?;
         let mut policy = Policy {
@@ -118,7 +116,7 @@ fn names<'a>(table: &'a Node, key: &str) -> Result<Vec<(&'a str, &'a Node)>, Fau
 fn check_lists(table: &Node, registry: &Registry) -> Result<(), Fault> {
     for names in [names(table, "interceptors")?, names(table, "attempt_interceptors")?] {
         for (index, (name, item)) in names.iter().enumerate() {
-            registry.find_interceptor(name).map_err(|fault| fault.or_at(item.offset))?;
+            registry.interceptors.find(name).map_err(|fault| fault.or_at(item.offset))?;
             if names[..index].iter().any(|(earlier, _)| earlier == name) {
                 return Err(item.fault(format_args!("`{name}` is listed twice")));
             }

@@ -51,7 +51,7 @@ struct ThrottleTable {
 /// Custom policies, by their name and the text of their settings.
 pub(super) type CustomPolicies = BTreeMap<(String, String), Retry>;
 
-/// Reads one document's tables, and keeps the custom policies that the last made the same way.
+/// Reads one document's tables, and reuses each custom policy whose settings have not changed.
 pub(super) struct Retries<'a> {
     registry: &'a Registry,
     previous: &'a CustomPolicies,

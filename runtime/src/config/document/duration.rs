@@ -32,7 +32,7 @@ fn sum_of_terms(mut text: &str) -> Option<Duration> {
 
 fn seconds_in(unit: &str) -> Option<f64> {
     Some(match unit.to_ascii_lowercase().as_str() {
-        // Some tools read it as months.
+        // Some tools read `M` as months.
         _ if unit == "M" => return None,
         "ns" | "nsec" | "nanosecond" | "nanoseconds" => 1e-9,
         "us" | "µs" | "μs" | "usec" | "microsecond" | "microseconds" => 1e-6,

@@ -9,7 +9,7 @@ use crate::config::error::Cause;
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]
 pub(crate) struct Fault {
-    /// A byte offset in the text. The whole document has none.
+    /// A byte offset in the text. A fault of the whole document has none.
     pub(crate) offset: Option<usize>,
     pub(crate) reason: String,
     #[source]
@@ -33,7 +33,7 @@ impl Fault {
         Self { reason: format!("{}; the choices are {choices}", self.reason), ..self }
     }
 
-    /// Gives it a place, unless it has a more exact one.
+    /// Gives the fault a place, unless it already has a more exact one.
     pub(crate) fn or_at(self, offset: Option<usize>) -> Self {
         Self { offset: self.offset.or(offset), ..self }
     }

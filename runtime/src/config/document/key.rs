@@ -7,7 +7,7 @@ use super::Fault;
 
 pub(super) struct Key<'de>(pub(super) &'de str);
 
-/// Every key is text, so one of another type is read from that.
+/// Every key is text, so a key of another type is parsed from its text.
 macro_rules! parsed {
     ($($deserialize:ident $visit:ident)*) => {$(
         fn $deserialize<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {

@@ -15,7 +15,7 @@ impl Node {
         matches!(&self.value, Value::Text(text) if is_spelt(text, word))
     }
 
-    /// The meaning of the one of `words` that this is.
+    /// Finds this value among `words`, and returns what that word means.
     pub(crate) fn choice<T: Copy>(&self, words: &[(&str, T)]) -> Result<T, Fault> {
         let choices = words.iter().map(|(word, _)| word);
         match (words.iter().find(|(word, _)| self.is_word(word)), &self.value) {

@@ -14,7 +14,7 @@ use super::tree::{Node, Value};
 const MAX_DEPTH: usize = 32;
 
 /// `toml` limits dotted keys and inline tables to 80 levels each, so together they reach 6,400
-/// before our limit applies. Dropping that overflows an ordinary stack, which aborts the process.
+/// before our limit applies. Dropping such a tree overflows an ordinary stack, and aborts.
 const PARSER_STACK_BYTES: usize = 32 << 20;
 
 pub(super) type Parser = fn(&str) -> Result<Value, Fault>;

@@ -48,6 +48,9 @@ impl ServiceConfig {
             rule.wait_for_ready = entry.wait_for_ready.or(is_set_wider.then_some(false));
             rule.retry = Some(retry);
         }
+        // gRFC A6, "When Retries are Valid". A file's author counts on it when naming a write.
+        let rules = policy.methods.values().filter_map(|rule| rule.retry.as_ref());
+        policy.headers_commit_calls = rules.chain([&policy.retry]).any(Retry::is_enabled);
         not_applied
     }
 
@@ -72,7 +75,7 @@ impl ServiceConfig {
 }
 
 impl Entry {
-    /// Its retry, unless none of its methods may have one. Those that may not are listed.
+    /// The entry's retry, unless none of `methods` may be retried. Each that may not goes in `list`.
     fn retry_for(&self, scope: &str, methods: &[Method<'_>], list: &mut Vec<NotApplied>) -> Retry {
         let field = match self.retry {
             Retry::Disabled => return Retry::Disabled,

@@ -32,7 +32,7 @@ struct Entry {
     timeout: Option<Duration>,
     wait_for_ready: Option<bool>,
     retry: Retry,
-    /// The names of those that it has.
+    /// The names of the entry's fields that limit a message's size.
     size_limits: Vec<&'static str>,
 }
 
@@ -124,13 +124,13 @@ pub struct NotApplied {
     pub scope: String,
     /// The service config's field, such as `retryPolicy`.
     pub field: &'static str,
-    /// Why.
+    /// Why the field has no effect.
     pub reason: String,
 }
 
 impl NotApplied {
     fn new(scope: &str, field: &'static str, reason: &str) -> Self {
-        Self { scope: scope.to_owned(), field, reason: one_line(reason) }
+        Self { scope: one_line(scope), field, reason: one_line(reason) }
     }
 }
 

@@ -12,7 +12,7 @@ use crate::policy::{Pattern, check_timeout, service_pattern};
 use crate::wire::spelling::is_spelt;
 use crate::{Balancer, Codes, HedgeOptions, Retry, RetryOptions, Throttle};
 
-/// gRPC's clients treat any more as this many.
+/// gRPC's clients lower a larger `maxAttempts` to this.
 const MAX_ATTEMPTS: u32 = 5;
 
 const BALANCERS: &[(&str, Balancer)] = &[
@@ -31,13 +31,13 @@ pub(super) fn service_config(root: &Node) -> Result<ServiceConfig, Fault> {
     let mut entries = BTreeMap::new();
     for method_config in root.repeated("methodConfig")? {
         let mut names = method_config.repeated("name")?.peekable();
-        // gRPC skips one that has no names.
+        // gRPC skips an entry that has no names.
         if names.peek().is_none() {
             continue;
         }
         let entry = entry(method_config, throttle)?;
         for name in names {
-            let scope = scope(name)?;
+            let Some(scope) = scope(name, &mut unsupported)? else { continue };
             if entries.insert(scope.clone(), entry.clone()).is_some() {
                 let what = if scope == TOP { "the default" } else { &scope };
                 return Err(name.0.fault(format_args!("{what} is named twice")));
@@ -48,29 +48,39 @@ pub(super) fn service_config(root: &Node) -> Result<ServiceConfig, Fault> {
         unsupported.push(NotApplied::new(TOP, "connectionScaling", "the builder sets connections"));
     }
     let balancer = balancer(root, &mut unsupported)?;
-    let health_check = match root.message("healthCheckConfig")? {
+    let mut health_check: Option<String> = match root.message("healthCheckConfig")? {
         Some(health) => health.value("serviceName")?,
         None => None,
     };
+    if health_check.take_if(|_| balancer == Some(Balancer::PickFirst)).is_some() {
+        let reason = "`pick_first` does not check health, by gRFC A17";
+        unsupported.push(NotApplied::new(TOP, "healthCheckConfig", reason));
+    }
     Ok(ServiceConfig { entries, balancer, health_check, unsupported })
 }
 
-/// A name as a rule's pattern, or [`TOP`].
-fn scope(name: Fields<'_>) -> Result<String, Fault> {
+/// A name as a rule's pattern, or [`TOP`]. A name that no method can have goes in `unsupported`,
+/// since gRPC's clients accept such a name and never match it.
+fn scope(name: Fields<'_>, unsupported: &mut Vec<NotApplied>) -> Result<Option<String>, Fault> {
     let service: &str = name.value("service")?.unwrap_or_default();
     let method: &str = name.value("method")?.unwrap_or_default();
+    let malformed = || {
+        format!(
+            "malformed name, with service {service:?} and method {method:?}; \
+             write \"package.Service\", and \"Method\" or no method"
+        )
+    };
     let pattern = match (service, method) {
-        ("", "") => return Ok(TOP.to_owned()),
+        ("", "") => return Ok(Some(TOP.to_owned())),
+        ("", _) => return Err(name.0.fault(malformed())),
         (_, "") => service_pattern(service),
         _ => format!("/{service}/{method}"),
     };
     if Pattern::parse(&pattern).is_some() && method != "*" {
-        return Ok(pattern);
+        return Ok(Some(pattern));
     }
-    Err(name.0.fault(format_args!(
-        "malformed name, with service {service:?} and method {method:?}; \
-         write \"package.Service\", and \"Method\" or no method"
-    )))
+    unsupported.push(NotApplied::new(&pattern, "name", &malformed()));
+    Ok(None)
 }
 
 fn entry(config: Fields<'_>, throttle: Option<Throttle>) -> Result<Entry, Fault> {
@@ -148,12 +158,12 @@ fn throttle(policy: Fields<'_>) -> Result<Throttle, Fault> {
     let (tokens, ratio) = (policy.required("maxTokens")?, policy.required("tokenRatio")?);
     Ok(Throttle {
         max_tokens: number(tokens, "from 1 to 1000", |it: u32| (1..=1000).contains(&it))?,
-        // That many fill the largest bucket at once.
+        // A ratio of 1000 fills the largest bucket at once, so a larger ratio means the same.
         token_ratio: number(ratio, "at least 0.001", |it: f64| it >= 0.001)?.min(1000.0),
     })
 }
 
-/// The first policy that Retune has. The list comes before the older, single name.
+/// The first listed balancer that Retune has, or else the one in the older `loadBalancingPolicy`.
 fn balancer(root: Fields<'_>, passed: &mut Vec<NotApplied>) -> Result<Option<Balancer>, Fault> {
     let mut find = |field, name: &str| {
         let found = BALANCERS.iter().find(|(known, _)| is_spelt(name, known));

@@ -1,28 +1,19 @@
 //! Turns what a source reads into generations, status and log lines.
 
-use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use tokio::sync::watch;
 
 use super::publisher::{Format, Published, Publisher};
+use super::reading::{Contents, Reading};
 use crate::config::{Error, Outage, Registry, Rejection, Revision, Status};
 use crate::engine::SourceEntry;
 use crate::{AnyPolicy, Control};
 
-/// What a source holds, or why there is nothing to parse.
-pub(super) type Reading = Result<Contents, Error>;
-
-#[derive(Clone, PartialEq)]
-pub(super) struct Contents {
-    pub(super) revision: Revision,
-    pub(super) bytes: Arc<[u8]>,
-}
-
-/// Exists once the first document has been applied.
+/// A source's state, from when its first document has been applied.
 pub(super) struct Follower<P> {
     publisher: Publisher<P>,
-    /// Reading this again changes nothing and logs nothing.
+    /// The last reading. The same reading again changes nothing and logs nothing.
     seen: Reading,
     pub(super) origin: String,
     pub(super) status: watch::Sender<Status>,

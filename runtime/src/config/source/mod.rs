@@ -6,6 +6,7 @@ mod etcd;
 mod file;
 mod follower;
 mod publisher;
+mod reading;
 
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
@@ -27,15 +28,15 @@ use crate::{AnyPolicy, Control};
 #[must_use = "dropping it stops the source; keep it, or call `detach`"]
 pub struct Attached {
     status: watch::Receiver<Status>,
-    order: oneshot::Sender<Order>,
+    command: oneshot::Sender<Command>,
     task: JoinHandle<()>,
 }
 
-/// What the handle can say as it goes. A plain drop says nothing.
+/// What the handle sends to the source's task. Dropping the handle sends nothing.
 #[derive(Debug)]
-enum Order {
+enum Command {
     Stop,
-    RunOn,
+    Detach,
 }
 
 /// Follows one source for ever.
@@ -60,52 +61,52 @@ impl Attached {
 
     /// Lets the source run until the control's channel, server or layer stops.
     pub fn detach(self) {
-        _ = self.order.send(Order::RunOn);
+        _ = self.command.send(Command::Detach);
     }
 
     /// Stops the source. When this returns it has no task or connection left, and will publish
     /// nothing more.
     pub async fn stop(self) {
-        _ = self.order.send(Order::Stop);
+        _ = self.command.send(Command::Stop);
         _ = self.task.await;
     }
 
     fn spawn<P: AnyPolicy>(mut feed: impl Feed, mut follower: Follower<P>) -> Self {
-        let (order, ordered) = oneshot::channel();
+        let (command, commands) = oneshot::channel();
         let status = follower.status.subscribe();
         let task = tokio::spawn(async move {
             let (control, status) = (follower.control().clone(), follower.status.clone());
             let origin = follower.origin.clone();
             tokio::select! {
                 biased;
-                () = until_released(ordered, &control, &origin) => {}
-                () = supervise(&control, &status, &origin) => {}
+                () = until_released(commands, &control, &origin) => {}
+                () = watch_for_overrides(&control, &status, &origin) => {}
                 () = feed.follow(&mut follower) => {}
             }
             feed.close().await;
             status.send_modify(|status| status.stopped = true);
         });
-        Self { status, order, task }
+        Self { status, command, task }
     }
 }
 
 async fn until_released<P: AnyPolicy>(
-    order: oneshot::Receiver<Order>,
+    command: oneshot::Receiver<Command>,
     control: &Control<P>,
     origin: &str,
 ) {
-    match order.await {
-        Ok(Order::RunOn) => std::future::pending().await,
+    match command.await {
+        Ok(Command::Detach) => std::future::pending().await,
         Err(_) if !control.is_stopped() => {
             tracing::warn!(source = %origin, "the source's handle was dropped, so edits are ignored");
         }
-        Ok(Order::Stop) | Err(_) => {}
+        Ok(Command::Stop) | Err(_) => {}
     }
 }
 
-/// Returns when the control has stopped. It shares a task with the feed, so it never runs between
-/// a publication and its entry in the status.
-async fn supervise<P: AnyPolicy>(
+/// Notes when code overrides the source, until the control stops. This shares the feed's task, so
+/// it never runs between a publication and that publication's entry in the status.
+async fn watch_for_overrides<P: AnyPolicy>(
     control: &Control<P>,
     status: &watch::Sender<Status>,
     origin: &str,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 
 use tokio::task::spawn_blocking;
 
-use super::follower::Contents;
+use super::reading::Contents;
 use crate::config::compile::{Compiled, explain_refusal};
 use crate::config::document::Document;
 use crate::config::service_config::ServiceConfig;
@@ -16,7 +16,7 @@ use crate::{AnyPolicy, Control, Policy, Snapshot};
 
 const DESTRUCTOR: &str = "an interceptor's destructor";
 
-/// What a source holds.
+/// The kind of document that a source holds.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Format {
     Policy,
@@ -110,8 +110,8 @@ impl<P: AnyPolicy> Publisher<P> {
         published
     }
 
-    /// Publishes the `successor` of the very generation that it was shown, since code may publish
-    /// at any moment. The outer error is its own, and the inner is the control's.
+    /// Publishes what `successor` makes of the current policy, and starts again if code has
+    /// published meanwhile. The outer error is `successor`'s, and the inner is the control's.
     fn replace(
         &self,
         mut successor: impl FnMut(&Policy) -> Result<Policy, Error>,
@@ -149,7 +149,7 @@ async fn off_the_runtime<T: Send + 'static>(
     spawn_blocking(work).await.map_err(panicked)?
 }
 
-/// Those of every chain.
+/// The interceptors of all of a policy's chains.
 fn interceptors(policy: &Policy) -> impl Iterator<Item = &Arc<dyn Erased>> {
     let rules = policy.methods.values().flat_map(|it| [&it.interceptors, &it.attempt_interceptors]);
     let chains = [&policy.interceptors, &policy.attempt_interceptors].into_iter().chain(rules);

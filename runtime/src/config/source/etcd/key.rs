@@ -1,4 +1,4 @@
-//! Reads one key and watches it, and knows which of etcd's refusals pass.
+//! Reads one key and watches it, and tells etcd's temporary errors from its lasting ones.
 
 use std::time::Duration;
 
@@ -11,26 +11,27 @@ use tower::ServiceExt;
 use tower::util::BoxCloneSyncService;
 
 use crate::Channel;
-use crate::config::source::follower::{Contents, Reading};
+use crate::config::source::reading::{Contents, Reading};
 use crate::config::{Error, Revision};
 
 /// The time allowed to connect, log in, read and start a watch.
 pub(super) const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// It has jitter, so that a fleet does not come back all at once.
+/// The backoff has jitter, so that a fleet does not come back all at once.
 pub(super) const BACKOFF: Backoff =
     Backoff { initial: Duration::from_millis(100), max: Duration::from_secs(5), jitter_ratio: 0.3 };
 
-// etcd's own client knows these by their text too. Their codes are shared with lasting refusals.
+// These errors share their codes with lasting ones, so they are told by their text, as etcd's own
+// client does.
 const AUTH_IS_OFF: &str = "etcdserver: authentication is not enabled";
 const AUTH_IS_OLD: &str = "etcdserver: revision of auth store is old";
 const NO_USER: &str = "etcdserver: user name is empty";
 const LEARNER: &str = "etcdserver: rpc not supported for learner";
 
-/// How many members in a row a request may find to be learners before it waits.
+/// How many learners in a row a request may reach before the source backs off.
 const LEARNER_TRIES: u32 = 8;
 
-/// It has no `Debug`, since it holds a password.
+/// This type has no `Debug`, since it holds a password.
 pub(super) struct Login {
     pub(super) name: String,
     pub(super) password: String,
@@ -81,7 +82,7 @@ impl Key {
     }
 
     /// Reads the key, and watches it from the next revision, so that no change falls between.
-    /// Each time logs in afresh, since a token does not survive etcd's restart.
+    /// Each call logs in afresh, since a token does not survive etcd's restart.
     pub(super) async fn open(&self) -> Result<(Reading, WatchStream), Interruption> {
         let opening = async {
             let (client, name) = (&past_learners(|| self.log_in()).await?, self.name.as_str());
@@ -156,8 +157,8 @@ impl Key {
     }
 }
 
-/// Sends a request again at once if a learner got it, for the balancer to pick anew. Starting the
-/// whole opening again would need each of its requests to miss every learner.
+/// Sends a request again at once if a learner got it, for the balancer to pick anew. Repeating the
+/// login, read and watch together would succeed only if all three missed every learner.
 async fn past_learners<T, F>(request: impl Fn() -> F) -> Result<T, Interruption>
 where
     F: Future<Output = Result<T, Interruption>>,

@@ -1,9 +1,10 @@
 //! The operating system's reports about a file. They only say when to read it.
 
 use std::collections::BTreeSet;
+use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use notify::event::ModifyKind;
 use notify::{
@@ -22,7 +23,7 @@ const WRITER_PAUSE: Duration = Duration::from_secs(10);
 pub(super) struct Events {
     /// `None` if the system has no watcher to spare, which leaves polling.
     watches: Option<Mutex<Watches>>,
-    heard: Arc<Heard>,
+    reports: Arc<Reports>,
     ended: CancellationToken,
 }
 
@@ -31,8 +32,9 @@ struct Watches {
     directories: BTreeSet<PathBuf>,
 }
 
+/// What the watcher's thread has reported.
 #[derive(Default)]
-struct Heard {
+struct Reports {
     change: Notify,
     target: Mutex<Target>,
 }
@@ -42,13 +44,42 @@ struct Heard {
 struct Target {
     path: Option<PathBuf>,
     /// The last write that no close has followed.
-    open_write: Option<Instant>,
+    open_write: Option<Write>,
+}
+
+#[derive(Clone, Copy)]
+struct Write {
+    at: Instant,
+    /// The file's mode or owner has changed since, which moves its change time.
+    precedes_other_change: bool,
+}
+
+/// A file's times at one reading.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Times {
+    modified: Option<SystemTime>,
+    /// A write sets the modification time and the change time alike. If they differ, the last
+    /// change to the file was not a write.
+    differ: bool,
+}
+
+impl Times {
+    pub(super) fn of(file: &Metadata) -> Self {
+        #[cfg(unix)]
+        let differ = {
+            use std::os::unix::fs::MetadataExt;
+            (file.mtime(), file.mtime_nsec()) != (file.ctime(), file.ctime_nsec())
+        };
+        #[cfg(not(unix))]
+        let differ = false;
+        Self { modified: file.modified().ok(), differ }
+    }
 }
 
 impl Events {
     pub(super) fn new() -> Self {
-        let (heard, ended) = (Arc::<Heard>::default(), CancellationToken::new());
-        let (listener, alive) = (Arc::clone(&heard), ended.clone().drop_guard());
+        let (reports, ended) = (Arc::<Reports>::default(), CancellationToken::new());
+        let (listener, alive) = (Arc::clone(&reports), ended.clone().drop_guard());
         let handler = move |event: notify::Result<Event>| {
             let _owned_by_the_thread = &alive;
             if event.map_or(true, |event| listener.matters(&event)) {
@@ -59,7 +90,7 @@ impl Events {
         let watches = RecommendedWatcher::new(handler, Config::default().with_event_kinds(kinds))
             .inspect_err(|error| tracing::warn!(%error, "cannot watch files, so will only poll"))
             .map(|watcher| Mutex::new(Watches { watcher, directories: BTreeSet::new() }));
-        Self { watches: watches.ok(), heard, ended }
+        Self { watches: watches.ok(), reports, ended }
     }
 
     /// Watches the directories that now hold `path` and its target. A watch on the file itself
@@ -75,7 +106,7 @@ impl Events {
             .chain(target.as_deref().and_then(Path::parent).map(Into::into))
             .collect();
         {
-            let mut known = lock(&self.heard.target);
+            let mut known = lock(&self.reports.target);
             if known.path != target {
                 *known = Target { path: target, open_write: None };
             }
@@ -94,13 +125,18 @@ impl Events {
 
     /// Returns once the file may have changed since this last returned.
     pub(super) async fn next(&self) {
-        self.heard.change.notified().await;
+        self.reports.change.notified().await;
     }
 
-    pub(super) fn is_being_written(&self) -> bool {
+    /// Whether a writer may have more to write to the file, which now has these `times`.
+    pub(super) fn is_being_written(&self, times: Times) -> bool {
+        let Some(write) = lock(&self.reports.target).open_write else { return false };
+        // inotify reports a new modification time as a write, and no writer's close need follow.
+        let only_set_the_time = times.differ && !write.precedes_other_change;
         // Only inotify reports a close.
         RecommendedWatcher::kind() == WatcherKind::Inotify
-            && lock(&self.heard.target).open_write.is_some_and(|at| at.elapsed() < WRITER_PAUSE)
+            && write.at.elapsed() < WRITER_PAUSE
+            && !only_set_the_time
     }
 
     /// Completes when the watcher's thread has finished, after this was dropped.
@@ -109,7 +145,7 @@ impl Events {
     }
 }
 
-impl Heard {
+impl Reports {
     /// Any name in the directory may be a link on the way to the file, so its coming or going
     /// matters. Writes to other files, such as a log, do not.
     fn matters(&self, event: &Event) -> bool {
@@ -119,8 +155,15 @@ impl Heard {
             EventKind::Modify(ModifyKind::Data(_)) | EventKind::Access(_) if !is_ours => {
                 return false;
             }
-            EventKind::Modify(ModifyKind::Data(_)) => target.open_write = Some(Instant::now()),
-            EventKind::Modify(ModifyKind::Metadata(_)) => {}
+            EventKind::Modify(ModifyKind::Data(_)) => {
+                target.open_write =
+                    Some(Write { at: Instant::now(), precedes_other_change: false });
+            }
+            EventKind::Modify(ModifyKind::Metadata(_)) => {
+                if let Some(write) = &mut target.open_write {
+                    write.precedes_other_change |= is_ours;
+                }
+            }
             _ if is_ours => target.open_write = None,
             _ => {}
         }

@@ -4,14 +4,15 @@ mod events;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
-use self::events::Events;
-use super::follower::{Contents, Follower, Reading};
+use self::events::{Events, Times};
+use super::follower::Follower;
 use super::publisher::Format;
+use super::reading::{Contents, Reading};
 use super::{Attached, Feed};
 use crate::config::{Error, Registry, Revision, disk};
 use crate::{AnyPolicy, Control};
@@ -118,25 +119,25 @@ impl FileFeed {
         let mut earlier = self.read().await;
         loop {
             sleep(self.source.settle).await;
-            // Asked on both sides, since a writer may finish just after its first half was read.
-            let was_at_rest = !self.events.is_being_written();
+            // Checked before and after the reading, since a writer may finish during the reading.
+            let was_at_rest = !self.events.is_being_written(earlier.1);
             let later = self.read().await;
-            if later == earlier && was_at_rest && !self.events.is_being_written() {
+            if later == earlier && was_at_rest && !self.events.is_being_written(later.1) {
                 return later.0;
             }
             earlier = later;
         }
     }
 
-    async fn read(&self) -> (Reading, Option<SystemTime>) {
+    async fn read(&self) -> (Reading, Times) {
         let (events, path) = (Arc::clone(&self.events), self.source.path.clone());
         let reading = spawn_blocking(move || {
             // Watching comes first, so that no change falls between the two.
             events.watch(&path);
-            (read_contents(&path), path.metadata().and_then(|file| file.modified()).ok())
+            (read_contents(&path), path.metadata().as_ref().map(Times::of).unwrap_or_default())
         });
         let failed = |cause| Error::unreachable(&disk::origin(&self.source.path), cause);
-        reading.await.unwrap_or_else(|cause| (Err(failed(cause)), None))
+        reading.await.unwrap_or_else(|cause| (Err(failed(cause)), Times::default()))
     }
 }
 

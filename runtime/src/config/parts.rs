@@ -1,14 +1,40 @@
-//! Makes a document's interceptors, and keeps those that the last document made the same way.
+//! Makes a document's interceptors, and reuses each whose settings and parts have not changed.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::{fmt, mem};
 
-use crate::config::document::{Fault, Node};
-use crate::config::registry::Made;
-use crate::config::{FactoryError, Registry};
+use super::document::{Fault, Node};
+use super::error::FactoryError;
 use crate::interceptor::Erased;
-use crate::{Call, Interceptor, Next, Outcome};
+use crate::{Call, Chain, Interceptor, Next, Outcome};
+
+/// A registry's interceptor factories, by name.
+#[derive(Clone, Default)]
+pub(super) struct Factories(pub(super) BTreeMap<String, Factory>);
+
+impl Factories {
+    pub(super) fn find(&self, name: &str) -> Result<&Factory, Fault> {
+        self.0.get(name).ok_or_else(|| Fault::unknown("interceptor", name, self.0.keys()))
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Factory {
+    /// Decodes settings without making anything of them.
+    pub(super) check: fn(&Node) -> Result<(), Fault>,
+    pub(super) make: Arc<Make>,
+}
+
+type Make = dyn Fn(&Node, Option<&Made>, &mut Parts<'_>) -> Result<Made, Fault> + Send + Sync;
+
+/// What a factory returns.
+pub(super) struct Made {
+    pub(super) chain: Chain,
+    /// The interceptor in its own type, for the factory's next run. A composite has none.
+    pub(super) interceptor: Option<Arc<dyn Any + Send + Sync>>,
+}
 
 pub(super) type Instances = BTreeMap<String, Arc<Instance>>;
 
@@ -20,16 +46,16 @@ pub(super) struct Instance {
 }
 
 /// The other interceptors of a document, for the factory of a
-/// [`composite`](Registry::composite).
+/// [`composite`](super::Registry::composite).
 pub struct Parts<'a> {
-    registry: &'a Registry,
+    factories: &'a Factories,
     /// The document's `settings` table.
     settings: &'a Node,
     previous: &'a Instances,
     made: Instances,
     /// The names that are being made, outermost first.
     making: Vec<String>,
-    /// What the innermost of those has taken so far.
+    /// The parts that the innermost factory in `making` has asked for so far.
     taken: Vec<(String, Arc<Instance>)>,
 }
 
@@ -46,9 +72,13 @@ impl<'a> Parts<'a> {
         Ok(parts)
     }
 
-    pub(super) fn new(registry: &'a Registry, settings: &'a Node, previous: &'a Instances) -> Self {
+    pub(super) fn new(
+        factories: &'a Factories,
+        settings: &'a Node,
+        previous: &'a Instances,
+    ) -> Self {
         let (made, making, taken) = Default::default();
-        Self { registry, settings, previous, made, making, taken }
+        Self { factories, settings, previous, made, making, taken }
     }
 
     pub(super) fn into_instances(self) -> Instances {
@@ -77,8 +107,7 @@ impl<'a> Parts<'a> {
     }
 
     fn make(&mut self, name: &str) -> Result<Arc<Instance>, Fault> {
-        let (factory, settings) =
-            (self.registry.find_interceptor(name)?, self.settings.child(name));
+        let (factory, settings) = (self.factories.find(name)?, self.settings.child(name));
         if settings.offset.is_none() {
             (factory.check)(settings).map_err(|fault| {
                 Fault::new(None, format_args!("there is no `settings.{name}`, and {fault}"))

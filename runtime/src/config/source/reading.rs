@@ -1,0 +1,14 @@
+//! What a source has read.
+
+use std::sync::Arc;
+
+use crate::config::{Error, Revision};
+
+/// What a source holds, or why there is nothing to parse.
+pub(super) type Reading = Result<Contents, Error>;
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Contents {
+    pub(super) revision: Revision,
+    pub(super) bytes: Arc<[u8]>,
+}
