@@ -12,11 +12,11 @@ const DUE: u64 = 1;
 /// From here up: open, and cooling down since this many microseconds after the origin.
 const SINCE: u64 = 2;
 
-// Relaxed throughout: each word is its own whole meaning, and one exchange decides a trial.
+// Relaxed throughout: neither word guards other data, and one exchange decides who gets a trial.
 pub(super) struct Breaker {
     origin: Instant,
     state: AtomicU64,
-    /// In a row. They are counted while no breaker is set, too.
+    /// Failures in a row. They are also counted while the policy has no breaker.
     failures: AtomicU32,
 }
 
@@ -56,7 +56,7 @@ impl Breaker {
         }
     }
 
-    /// `limit` is how many failures open it, if the call had a breaker.
+    /// `limit` is how many failures open the breaker, if the call's policy has one.
     pub(super) fn failed(&self, limit: Option<u32>, now: Instant) {
         let count = self.failures.fetch_update(Relaxed, Relaxed, |count| count.checked_add(1));
         let failures = count.map_or(u32::MAX, |earlier| earlier + 1);

@@ -1,4 +1,4 @@
-//! One address of the target: its connections, its dial, and what it waits for.
+//! One address of the target: its connections, its dial, and its health.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,65 +7,72 @@ use tokio::time::Instant;
 
 use super::endpoint_stats::EndpointStats;
 use super::health::Health;
-use super::redial::{Pace, Redial};
+use super::redial::{Redial, RedialPolicy};
 use crate::policy::{BreakerState, EndpointReport, EndpointState};
 
 /// How long calls wait for a dial whose predecessor failed. A host that drops packets would
 /// otherwise hold each of them for the whole connect timeout.
-const REDIAL_PATIENCE: Duration = Duration::from_secs(1);
+const REDIAL_WAIT: Duration = Duration::from_secs(1);
 
-/// With no call to ask for it, a lost connection is replaced no sooner than this after its dial.
+/// Unless a call needs it, a lost connection is replaced no sooner than this after its dial.
 const MIN_REDIAL: Duration = Duration::from_millis(100);
 
-/// A connection that ends this soon, its server having taken no call, is a *flap*.
-const FLAP: Duration = Duration::from_secs(1);
+/// A connection is *short-lived* if it ends this soon and its server has taken no call.
+const SHORT_LIVED: Duration = Duration::from_secs(1);
 
-/// From this many flaps in a row each counts as a failed dial, so that none is redialled in a loop.
-const MAX_FLAPS: u32 = 3;
+/// From this many short-lived connections in a row, each counts as a failed dial. That keeps the
+/// endpoint from being redialled in a loop.
+const MAX_SHORT_LIVED: u32 = 3;
 
 pub(super) struct Endpoint {
     address: String,
     pub(super) stats: Arc<EndpointStats>,
     pub(super) connections: u32,
-    /// All its connections are at their stream limit, and it may have another.
+    /// Every connection is at its stream limit, and the endpoint may have another.
     pub(super) wants_more: bool,
-    /// It has streams free, but a socket that takes no writes.
+    /// A connection has streams free, but its socket takes no writes.
     pub(super) is_stalled: bool,
     pub(super) health: Health,
     dial: Dial,
-    /// Why its last dial failed.
+    /// Why the last dial failed. Calls fail with this until the backoff is reset.
     failure: Option<String>,
-    /// No dial has succeeded since one failed, even if that has been forgiven.
-    is_doubted: bool,
+    /// Unlike `failure`, this outlives a reset of the backoff.
+    last_dial_failed: bool,
     redial: Redial,
     connected_at: Instant,
-    flaps: u32,
+    short_lived: u32,
 }
 
 /// The latest dial.
 struct Dial {
-    /// Its place among all the subchannel states's dials.
+    /// The dial's position among all of the channel's dials.
     number: u64,
     began: Instant,
-    was_asked: bool,
-    /// It began before an outage, so its failure says nothing of the present.
+    was_on_demand: bool,
+    /// The dial began before an outage, so its failure says nothing of the present.
     is_stale: bool,
     state: DialState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum DialState {
-    /// Calls wait for it.
+    /// Calls wait for the dial.
     Awaited,
-    /// Calls wait for it until then.
-    Doubted(Instant),
-    /// Calls no longer wait for it.
+    /// Calls wait for the dial until this time.
+    AwaitedUntil(Instant),
+    /// The dial goes on, but calls no longer wait for it.
     Overdue,
     Over,
 }
 
 impl Endpoint {
-    pub(super) fn new(address: String, bit: u64, pace: Pace, health: Health, now: Instant) -> Self {
+    pub(super) fn new(
+        address: String,
+        bit: u64,
+        policy: RedialPolicy,
+        health: Health,
+        now: Instant,
+    ) -> Self {
         Self {
             address,
             stats: Arc::new(EndpointStats::new(bit, now)),
@@ -76,15 +83,15 @@ impl Endpoint {
             dial: Dial {
                 number: 0,
                 began: now,
-                was_asked: false,
+                was_on_demand: false,
                 is_stale: false,
                 state: DialState::Over,
             },
             failure: None,
-            is_doubted: false,
-            redial: Redial::new(pace, now),
+            last_dial_failed: false,
+            redial: Redial::new(policy, now),
             connected_at: now,
-            flaps: 0,
+            short_lived: 0,
         }
     }
 
@@ -92,59 +99,68 @@ impl Endpoint {
         self.dial.state != DialState::Over
     }
 
-    /// From when a call has it dialled.
+    /// The time from which a call causes a dial.
     pub(super) fn due(&self) -> Option<Instant> {
         let wants_one = self.connections == 0 || self.wants_more;
         (wants_one && !self.is_dialling()).then_some(self.redial.earliest)
     }
 
-    /// When it next has something to do by itself.
+    /// When the endpoint next dials, or stops making calls wait for its dial.
     pub(super) fn timer(&self) -> Option<Instant> {
         match self.dial.state {
-            DialState::Doubted(until) => Some(until),
+            DialState::AwaitedUntil(until) => Some(until),
             DialState::Over if self.connections == 0 => self.redial.latest,
             _ => None,
         }
     }
 
-    /// The number of its dial, if calls wait for that.
+    /// The number of the dial, if calls wait for it.
     pub(super) fn awaited_dial(&self) -> Option<u64> {
         (!matches!(self.dial.state, DialState::Overdue | DialState::Over))
             .then_some(self.dial.number)
     }
 
-    /// It is connected, and healthy or yet to say.
+    /// Whether the endpoint is connected, and has not reported that it is unhealthy.
     pub(super) fn may_serve(&self) -> bool {
-        self.connections > 0 && !matches!(self.health, Health::Unwell(_))
+        self.connections > 0 && !matches!(self.health, Health::Unhealthy(_))
     }
 
-    pub(super) fn begin_dial(&mut self, number: u64, was_asked: bool, now: Instant) {
-        self.dial =
-            Dial { number, began: now, was_asked, is_stale: false, state: self.patience(now) };
+    pub(super) fn begin_dial(&mut self, number: u64, was_on_demand: bool, now: Instant) {
+        self.dial = Dial {
+            number,
+            began: now,
+            was_on_demand,
+            is_stale: false,
+            state: self.new_dial_state(now),
+        };
     }
 
-    fn patience(&self, now: Instant) -> DialState {
-        if self.is_doubted { DialState::Doubted(now + REDIAL_PATIENCE) } else { DialState::Awaited }
+    fn new_dial_state(&self, now: Instant) -> DialState {
+        if self.last_dial_failed {
+            DialState::AwaitedUntil(now + REDIAL_WAIT)
+        } else {
+            DialState::Awaited
+        }
     }
 
-    pub(super) fn lose_patience(&mut self) {
+    pub(super) fn mark_dial_overdue(&mut self) {
         self.dial.state = DialState::Overdue;
     }
 
-    pub(super) fn connected(&mut self, pace: Pace, now: Instant) {
-        // A first connection has yet to show that it is no flap.
-        if self.connections > 0 && self.flaps == 0 {
-            self.redial = Redial::new(pace, now);
+    pub(super) fn connected(&mut self, policy: RedialPolicy, now: Instant) {
+        // A first connection may yet be short-lived, so only a further one resets the backoff.
+        if self.connections > 0 && self.short_lived == 0 {
+            self.redial = Redial::new(policy, now);
         }
         self.connections += 1;
-        (self.dial.state, self.failure, self.is_doubted) = (DialState::Over, None, false);
+        (self.dial.state, self.failure, self.last_dial_failed) = (DialState::Over, None, false);
         (self.connected_at, self.wants_more, self.is_stalled) = (now, false, false);
     }
 
-    /// Returns whether the failure counts, which a stale one does not.
+    /// Returns whether the failure counts. That of a stale dial does not.
     pub(super) fn dial_failed(&mut self, reason: &str, now: Instant) -> bool {
         let counts = !self.dial.is_stale;
-        (self.dial.state, self.is_doubted) = (DialState::Over, true);
+        (self.dial.state, self.last_dial_failed) = (DialState::Over, true);
         if counts {
             self.fail(reason);
         } else {
@@ -154,51 +170,51 @@ impl Endpoint {
     }
 
     /// Returns whether the loss counts as a failed dial.
-    pub(super) fn lost(&mut self, was_used: bool, pace: Pace, now: Instant) -> bool {
+    pub(super) fn lost(&mut self, was_used: bool, policy: RedialPolicy, now: Instant) -> bool {
         self.connections -= 1;
-        let is_flap = !was_used && now < self.connected_at + FLAP;
-        self.flaps = if is_flap { self.flaps.saturating_add(1) } else { 0 };
-        if self.flaps >= MAX_FLAPS {
+        let is_short_lived = !was_used && now < self.connected_at + SHORT_LIVED;
+        self.short_lived = if is_short_lived { self.short_lived.saturating_add(1) } else { 0 };
+        if self.short_lived >= MAX_SHORT_LIVED {
             self.fail("it closes each connection as soon as it opens");
             return true;
         }
-        let pace = if is_flap { self.redial.pace } else { pace };
-        self.redial = Redial { pace, earliest: now, latest: Some(self.dial.began + MIN_REDIAL) };
-        (self.failure, self.is_doubted) = (None, false);
+        let policy = if is_short_lived { self.redial.policy } else { policy };
+        self.redial = Redial { policy, earliest: now, latest: Some(self.dial.began + MIN_REDIAL) };
+        (self.failure, self.last_dial_failed) = (None, false);
         false
     }
 
     fn fail(&mut self, reason: &str) {
         self.failure = Some(format!("cannot connect to {}: {reason}", self.address));
-        self.is_doubted = true;
-        self.redial.failed(self.dial.began, self.dial.was_asked);
+        self.last_dial_failed = true;
+        self.redial.failed(self.dial.began, self.dial.was_on_demand);
     }
 
     /// Leaves the next dial to a call.
-    pub(super) fn rest(&mut self) {
+    pub(super) fn stay_idle(&mut self) {
         self.redial.latest = None;
     }
 
-    /// Lets the next call dial it, whatever its backoff, and wait for the result.
-    pub(super) fn forgive(&mut self, now: Instant) {
+    /// Lets the next call dial the endpoint at once, and wait for the result.
+    pub(super) fn reset_backoff(&mut self, now: Instant) {
         (self.failure, self.redial.earliest) = (None, now);
         if self.is_dialling() {
-            (self.dial.state, self.dial.is_stale) = (self.patience(now), true);
+            (self.dial.state, self.dial.is_stale) = (self.new_dial_state(now), true);
         }
     }
 
-    /// Why it takes no calls, if that is known.
-    pub(super) fn trouble(&self) -> Option<String> {
+    /// Why the endpoint takes no calls, if that is known.
+    pub(super) fn error(&self) -> Option<String> {
         match &self.health {
             _ if self.connections == 0 => self.failure.clone(),
-            Health::Unwell(why) => Some(format!("{} is unhealthy: {why}", self.address)),
+            Health::Unhealthy(why) => Some(format!("{} is unhealthy: {why}", self.address)),
             _ => None,
         }
     }
 
-    /// What a call that waits for it is waiting for.
-    pub(super) fn hold_up(&self) -> String {
-        self.trouble().unwrap_or_else(|| match self.connections {
+    /// Describes the endpoint to a call that is waiting for it.
+    pub(super) fn wait_reason(&self) -> String {
+        self.error().unwrap_or_else(|| match self.connections {
             0 => format!("{} has not answered the dial", self.address),
             _ => format!("{} has not answered the health check", self.address),
         })
@@ -210,13 +226,13 @@ impl Endpoint {
             (0, _) if !self.is_dialling() => EndpointState::Idle,
             (0, _) | (_, Health::Unknown) => EndpointState::Connecting,
             (_, Health::Serving) => EndpointState::Ready,
-            (_, Health::Unwell(_)) => EndpointState::Unhealthy,
+            (_, Health::Unhealthy(_)) => EndpointState::Unhealthy,
         };
         let EndpointStats { load, breaker, .. } = &*self.stats;
         EndpointReport {
             address: self.address.clone(),
             state,
-            error: self.trouble(),
+            error: self.error(),
             connections: self.connections,
             load: load.calls(),
             suspect: load.is_suspect(),

@@ -10,14 +10,14 @@ use tonic::Code;
 use super::breaker::Breaker;
 use super::load::{Calls, Load};
 
-/// It belongs to the endpoint, so it outlives connections and policy updates.
+/// These belong to the endpoint, so they outlive connections and policy updates.
 pub(crate) struct EndpointStats {
     /// The one bit that stands for this endpoint in a call's history.
     pub(crate) bit: u64,
     pub(super) load: Load,
     pub(super) breaker: Breaker,
-    /// Its health allows calls. Relaxed: a call that reads a stale `false` then takes the
-    /// subchannel states's lock, and one that reads a stale `true` has merely crossed the news.
+    /// The endpoint's health allows calls. Relaxed: a call that reads a stale `false` then takes
+    /// the pool's lock, and one that reads a stale `true` began before the change could be known.
     pub(super) is_serving: AtomicBool,
 }
 
@@ -35,21 +35,21 @@ impl EndpointStats {
 
 /// Why a call was given to an endpoint.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
-    /// There was no other, and there is nothing to learn from the call.
-    Forced,
-    Chosen,
-    /// It tests an endpoint that has been losing picks.
+pub(super) enum PickKind {
+    /// There was no other endpoint, so the call's result is not recorded.
+    OnlyChoice,
+    Balanced,
+    /// The call tests an endpoint that has been losing picks.
     Probe,
-    /// It tests an endpoint whose breaker is open.
-    Trial,
+    /// The call tests an endpoint whose breaker is open.
+    BreakerTrial,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
     Unsent,
     Sent,
-    /// It has its response's headers.
+    /// The response's headers have come.
     Answered,
 }
 
@@ -58,24 +58,24 @@ pub(crate) struct PickGuard {
     began: Calls,
     /// How many failures open the breaker, if the call has one.
     limit: Option<NonZeroU32>,
-    role: Role,
+    kind: PickKind,
     progress: Progress,
-    /// Its result has been counted. Relaxed: only the call's owner touches it.
-    is_judged: AtomicBool,
+    /// The result has been recorded, or is not wanted. Relaxed: only the call's owner touches this.
+    has_result: AtomicBool,
 }
 
 impl PickGuard {
     #[inline]
-    pub(super) fn new(stats: &EndpointStats, role: Role, limit: Option<u32>) -> Self {
-        if role == Role::Probe {
+    pub(super) fn new(stats: &EndpointStats, kind: PickKind, limit: Option<u32>) -> Self {
+        if kind == PickKind::Probe {
             stats.load.probe_began();
         }
         Self {
             began: stats.load.begin(),
             limit: limit.and_then(NonZeroU32::new),
-            role,
+            kind,
             progress: Progress::Unsent,
-            is_judged: AtomicBool::new(role == Role::Forced),
+            has_result: AtomicBool::new(kind == PickKind::OnlyChoice),
         }
     }
 
@@ -89,7 +89,7 @@ impl PickGuard {
     pub(crate) fn answered(&mut self, stats: &EndpointStats) {
         self.progress = Progress::Answered;
         stats.load.answered();
-        if self.role == Role::Probe {
+        if self.kind == PickKind::Probe {
             stats.load.probe_settled();
         }
     }
@@ -97,50 +97,55 @@ impl PickGuard {
     /// Whether the call's result is still wanted.
     #[inline]
     pub(crate) fn awaits_result(&self) -> bool {
-        !self.is_judged.load(Relaxed)
+        !self.has_result.load(Relaxed)
     }
 
-    /// Counts the call's result. `now` is asked only for a failure.
-    pub(crate) fn judge(&self, stats: &EndpointStats, code: Code, now: impl FnOnce() -> Instant) {
-        self.is_judged.store(true, Relaxed);
-        let is_broken =
+    /// Records the call's result. `now` is called only for a failure.
+    pub(crate) fn record_result(
+        &self,
+        stats: &EndpointStats,
+        code: Code,
+        now: impl FnOnce() -> Instant,
+    ) {
+        self.has_result.store(true, Relaxed);
+        let is_hard_failure =
             matches!(code, Code::Unavailable | Code::Internal | Code::Unknown | Code::DataLoss);
         // Another endpoint may well do better, but these are too ordinary to open a breaker.
-        let is_unable = matches!(
+        let is_soft_failure = matches!(
             code,
             Code::DeadlineExceeded
                 | Code::Cancelled
                 | Code::ResourceExhausted
                 | Code::Unimplemented
         );
-        if is_broken {
+        if is_hard_failure {
             stats.breaker.failed(self.limit.map(NonZeroU32::get), now());
         } else {
             stats.breaker.succeeded();
         }
-        if is_broken || is_unable {
+        if is_hard_failure || is_soft_failure {
             return stats.load.failed();
         }
         stats.load.succeeded();
-        if self.role == Role::Probe {
-            stats.load.forget_overtaken(self.began);
+        if self.kind == PickKind::Probe {
+            stats.load.forget_idle_calls(self.began);
         }
     }
 
-    /// Ends the pick guard. A call that ends with no result met silence if it had no response at all,
-    /// or if it `is_overdue`. That counts as load, and not towards the breaker.
+    /// Stops counting the call. One with no result met silence if it had no response at all, or if
+    /// it `is_overdue`. Silence makes the endpoint suspect, but does not count towards the breaker.
     #[inline]
     pub(crate) fn release(&self, stats: &EndpointStats, is_overdue: impl FnOnce() -> bool) {
         stats.load.end(self.began);
-        if self.role != Role::Forced {
+        if self.kind != PickKind::OnlyChoice {
             self.settle(stats, is_overdue);
         }
     }
 
     fn settle(&self, stats: &EndpointStats, is_overdue: impl FnOnce() -> bool) {
-        match (self.role, self.progress) {
-            (Role::Trial, Progress::Unsent) => stats.breaker.return_trial(),
-            (Role::Probe, Progress::Unsent | Progress::Sent) => stats.load.probe_settled(),
+        match (self.kind, self.progress) {
+            (PickKind::BreakerTrial, Progress::Unsent) => stats.breaker.return_trial(),
+            (PickKind::Probe, Progress::Unsent | Progress::Sent) => stats.load.probe_settled(),
             _ => {}
         }
         let met_silence = self.awaits_result()

@@ -6,11 +6,11 @@ pub(crate) const WATCH_PATH: &str = "/grpc.health.v1.Health/Watch";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Health {
-    /// It has not answered yet, so calls wait as they do for a dial.
+    /// The endpoint has not answered yet, so calls wait as they do for a dial.
     Unknown,
-    /// It said so, it has no health service, or nobody asks.
+    /// The endpoint said SERVING or has no health service, or the policy checks no health.
     Serving,
-    Unwell(String),
+    Unhealthy(String),
 }
 
 #[derive(Message)]
@@ -40,6 +40,6 @@ impl Health {
             Ok(_) => "UNKNOWN",
             Err(_) => "something unreadable",
         };
-        Self::Unwell(format!("its health service says {said}"))
+        Self::Unhealthy(format!("its health service says {said}"))
     }
 }

@@ -1,17 +1,17 @@
 //! How busy an endpoint is, and whether its calls have been failing.
 //!
-//! An endpoint that keeps losing picks is sent a *probe*: one call, whose result says whether it
-//! deserved to lose. Patience is counted in lost picks and not in time, so the share that a broken
-//! endpoint gets is the same at any rate of calls, and no call reads a clock.
+//! An endpoint that keeps losing picks is sent a *probe*: one ordinary call, whose result shows
+//! whether it should go on losing. The interval between probes is counted in lost picks and not in
+//! time, so a broken endpoint gets the same share at any rate of calls.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// The picks that a busy endpoint loses before a probe.
-const BUSY_PATIENCE: u32 = 16;
+const BUSY_PROBE_INTERVAL: u32 = 16;
 /// The same for a suspect one, after one failure and after each further one in a row.
-const SUSPECT_PATIENCE: [u32; 4] = [4, 8, 16, 32];
-/// Each unanswered probe doubles the patience, up to this many times.
+const SUSPECT_PROBE_INTERVALS: [u32; 4] = [4, 8, 16, 32];
+/// Each unanswered probe doubles the interval, up to this many times.
 const MAX_DOUBLINGS: u32 = 12;
 
 // Relaxed throughout: these only steer picks, and a lost update costs one pick at most.
@@ -24,7 +24,7 @@ pub(crate) struct Load {
     unanswered_probes: AtomicU32,
     /// Calls that have failed in a row.
     failures: AtomicU32,
-    /// It has answered no call since the last failure.
+    /// The endpoint has answered no call since its last failure.
     is_suspect: AtomicBool,
 }
 
@@ -32,21 +32,21 @@ pub(crate) struct Load {
 #[derive(Clone, Copy)]
 pub(super) struct Calls {
     open: u32,
-    /// How many have ended. It wraps.
+    /// How many calls have ended. The count wraps.
     ended: u16,
-    /// Moves on when the open calls are forgotten, so that their ends are not counted. It wraps.
-    era: u16,
+    /// Advances when the open calls are forgotten, so that their ends are not counted. It wraps.
+    epoch: u16,
 }
 
 impl Calls {
     #[inline]
     fn unpack(word: u64) -> Self {
-        Self { open: word as u32, ended: (word >> 32) as u16, era: (word >> 48) as u16 }
+        Self { open: word as u32, ended: (word >> 32) as u16, epoch: (word >> 48) as u16 }
     }
 
     #[inline]
     fn pack(self) -> u64 {
-        u64::from(self.open) | u64::from(self.ended) << 32 | u64::from(self.era) << 48
+        u64::from(self.open) | u64::from(self.ended) << 32 | u64::from(self.epoch) << 48
     }
 }
 
@@ -70,18 +70,18 @@ impl Load {
     #[inline]
     pub(super) fn end(&self, began: Calls) {
         self.edit(|now| {
-            let open = now.open.saturating_sub((now.era == began.era).into());
+            let open = now.open.saturating_sub((now.epoch == began.epoch).into());
             Some(Calls { open, ended: now.ended.wrapping_add(1), ..now })
         });
     }
 
     /// A probe has succeeded. If no other call ended while it ran, the others are not waiting for
     /// a slow server. They are idle streams or long polls, and stop counting.
-    pub(super) fn forget_overtaken(&self, began: Calls) {
+    pub(super) fn forget_idle_calls(&self, began: Calls) {
         let forget = |now: Calls| {
             (now.ended == began.ended).then(|| Calls {
                 open: 0,
-                era: now.era.wrapping_add(1),
+                epoch: now.epoch.wrapping_add(1),
                 ..now
             })
         };
@@ -100,17 +100,18 @@ impl Load {
         _ = self.losses.fetch_update(Relaxed, Relaxed, |losses| losses.checked_sub(1));
     }
 
-    /// It is about to lose a pick. Returns `true` if it should get the call after all, as a probe.
+    /// Counts a lost pick. Returns `true` if the endpoint should get the call after all, as a
+    /// probe.
     pub(super) fn lose_or_probe(&self) -> bool {
-        let patience = if self.is_suspect() {
+        let interval = if self.is_suspect() {
             let further = self.failures.load(Relaxed).saturating_sub(1) as usize;
-            SUSPECT_PATIENCE[further.min(SUSPECT_PATIENCE.len() - 1)]
+            SUSPECT_PROBE_INTERVALS[further.min(SUSPECT_PROBE_INTERVALS.len() - 1)]
         } else {
-            BUSY_PATIENCE
+            BUSY_PROBE_INTERVAL
         };
-        let patience = patience << self.unanswered_probes.load(Relaxed).min(MAX_DOUBLINGS);
-        let lose = |losses| Some(if losses < patience { losses + 1 } else { 0 });
-        self.losses.fetch_update(Relaxed, Relaxed, lose).is_ok_and(|losses| losses >= patience)
+        let interval = interval << self.unanswered_probes.load(Relaxed).min(MAX_DOUBLINGS);
+        let lose = |losses| Some(if losses < interval { losses + 1 } else { 0 });
+        self.losses.fetch_update(Relaxed, Relaxed, lose).is_ok_and(|losses| losses >= interval)
     }
 
     pub(super) fn probe_began(&self) {

@@ -1,7 +1,8 @@
-//! Endpoints, picking, the breaker, health and redial times. It does no I/O and reads no clock.
+//! Endpoints, picking, the breaker, health and redial times. This module does no I/O and reads no
+//! clock.
 //!
-//! It has two halves. The [`subchannel_states`] changes rarely: it takes events and the time, and says what
-//! to dial. Each endpoint's [`endpoint_stats`] changes with every call, so it is made of atomics, which
+//! There are two halves. [`subchannel_states`] changes rarely: it takes events and the time, and
+//! says what to dial. [`endpoint_stats`] changes with every call, so it is made of atomics, which
 //! [`pick`] reads without a lock.
 
 mod breaker;

@@ -6,15 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
-use super::endpoint_stats::{EndpointStats, PickGuard, Role};
+use super::endpoint_stats::{EndpointStats, PickGuard, PickKind};
 use crate::policy::{Balancer, CircuitBreaker};
 
 /// A connected endpoint.
 pub(crate) trait Candidate {
     fn stats(&self) -> &EndpointStats;
 
-    /// It may have a stream free.
-    fn has_room(&self) -> bool;
+    /// Whether the endpoint may have a stream free.
+    fn has_capacity(&self) -> bool;
 }
 
 /// What one attempt asks of a pick.
@@ -30,7 +30,7 @@ pub(crate) struct PickInfo {
 /// All that picks share, besides the endpoints' own stats.
 #[derive(Default)]
 pub(crate) struct Picker {
-    /// Whose turn it is in a round robin. Relaxed: it orders nothing.
+    /// The next position in a round robin. Relaxed: it orders nothing.
     turn: AtomicUsize,
 }
 
@@ -48,14 +48,14 @@ impl Picker {
     ) -> Option<(&'a C, PickGuard)> {
         let is_usable =
             |it: &C| (!pick_info.checks_health || it.stats().is_serving()) && accepts(it);
-        let (picked, role) = match all {
+        let (picked, kind) = match all {
             [only] if pick_info.breaker.is_none() && !only.stats().load.is_suspect() => {
-                (is_usable(only) && only.has_room()).then_some((only, Role::Forced))?
+                (is_usable(only) && only.has_capacity()).then_some((only, PickKind::OnlyChoice))?
             }
             _ => self.pick_past_breakers(all, pick_info, is_usable, now)?,
         };
         let limit = pick_info.breaker.map(|breaker| breaker.failures);
-        Some((picked, PickGuard::new(picked.stats(), role, limit)))
+        Some((picked, PickGuard::new(picked.stats(), kind, limit)))
     }
 
     #[inline(never)]
@@ -65,20 +65,20 @@ impl Picker {
         pick_info: &PickInfo,
         is_usable: impl Fn(&C) -> bool,
         now: impl Fn() -> Instant,
-    ) -> Option<(&'a C, Role)> {
+    ) -> Option<(&'a C, PickKind)> {
         if let Some(CircuitBreaker { cool_down, .. }) = pick_info.breaker {
             let is_open = |it: &C| it.stats().breaker.is_open();
             let is_allowed = |it: &C| {
                 is_usable(it) && (!is_open(it) || it.stats().breaker.is_due(cool_down, now()))
             };
-            while let Some((picked, role)) =
+            while let Some((picked, kind)) =
                 self.prefer_untried(all, pick_info, is_allowed, is_open)
             {
                 if !is_open(picked) {
-                    return Some((picked, role));
+                    return Some((picked, kind));
                 }
                 if picked.stats().breaker.take_trial(cool_down, now()) {
-                    return Some((picked, Role::Trial));
+                    return Some((picked, PickKind::BreakerTrial));
                 }
             }
             if all.iter().any(is_allowed) {
@@ -94,9 +94,9 @@ impl Picker {
         pick_info: &PickInfo,
         is_allowed: impl Fn(&C) -> bool,
         is_on_trial: impl Fn(&C) -> bool,
-    ) -> Option<(&'a C, Role)> {
+    ) -> Option<(&'a C, PickKind)> {
         let avoiding = |bits: u64| {
-            let fits = |it: &C| it.has_room() && it.stats().bit & bits == 0 && is_allowed(it);
+            let fits = |it: &C| it.has_capacity() && it.stats().bit & bits == 0 && is_allowed(it);
             let chosen = match pick_info.balancer {
                 Balancer::LeastLoaded => return least_loaded(all, fits, &is_on_trial),
                 Balancer::RoundRobin => {
@@ -107,7 +107,7 @@ impl Picker {
                 }
                 Balancer::PickFirst => all.iter().find(|it| fits(it)),
             };
-            chosen.map(|it| (it, Role::Chosen))
+            chosen.map(|it| (it, PickKind::Balanced))
         };
         avoiding(pick_info.tried).or_else(|| (pick_info.tried != 0).then(|| avoiding(0))?)
     }
@@ -118,30 +118,30 @@ fn least_loaded<C: Candidate>(
     all: &[C],
     fits: impl Fn(&C) -> bool,
     is_on_trial: impl Fn(&C) -> bool,
-) -> Option<(&C, Role)> {
+) -> Option<(&C, PickKind)> {
     let first = draw(all, &fits)?;
     let Some(second) = draw(all, |it| !ptr::eq(it, first) && fits(it)) else {
-        return Some((first, Role::Chosen));
+        return Some((first, PickKind::Balanced));
     };
     if let Some(trial) = [first, second].into_iter().find(|it| is_on_trial(it)) {
-        return Some((trial, Role::Chosen));
+        return Some((trial, PickKind::Balanced));
     }
     let rank = |it: &C| (it.stats().load.is_suspect(), it.stats().load.calls());
     let (better, worse) = match rank(first).cmp(&rank(second)) {
         std::cmp::Ordering::Greater => (second, first),
-        std::cmp::Ordering::Equal if !rank(first).0 => return Some((first, Role::Chosen)),
+        std::cmp::Ordering::Equal if !rank(first).0 => return Some((first, PickKind::Balanced)),
         _ => (first, second),
     };
     if worse.stats().load.lose_or_probe() {
-        return Some((worse, Role::Probe));
+        return Some((worse, PickKind::Probe));
     }
     if !better.stats().load.is_suspect() {
         better.stats().load.won();
-        return Some((better, Role::Chosen));
+        return Some((better, PickKind::Balanced));
     }
     Some(match draw(all, |it| !it.stats().load.is_suspect() && fits(it)) {
-        Some(_) if better.stats().load.lose_or_probe() => (better, Role::Probe),
-        sound => (sound.unwrap_or(better), Role::Chosen),
+        Some(_) if better.stats().load.lose_or_probe() => (better, PickKind::Probe),
+        sound => (sound.unwrap_or(better), PickKind::Balanced),
     })
 }
 

@@ -28,56 +28,56 @@ impl Backoff {
 
 /// How soon a failed dial is repeated.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Pace {
-    /// Whether or not any call comes.
-    pub(crate) unasked: Backoff,
-    /// For a call. `None` if calls hasten nothing.
-    pub(crate) asked: Option<Backoff>,
-    /// How often a dial that gets no answer at all tries afresh.
-    pub(crate) fresh_tries: Option<Duration>,
+pub(crate) struct RedialPolicy {
+    /// The backoff of the dials that happen whether or not a call comes.
+    pub(crate) background: Backoff,
+    /// The backoff of the dials that calls cause. `None` if calls cause no earlier dial.
+    pub(crate) on_demand: Option<Backoff>,
+    /// How often a dial that gets no answer at all starts a parallel try.
+    pub(crate) parallel_tries: Option<Duration>,
 }
 
-impl Pace {
+impl RedialPolicy {
     /// The user's own backoff.
     pub(crate) fn fixed(initial: Duration, max: Duration) -> Self {
-        Self { unasked: Backoff::new(initial, max), asked: None, fresh_tries: None }
+        Self { background: Backoff::new(initial, max), on_demand: None, parallel_tries: None }
     }
 }
 
-impl Default for Pace {
+impl Default for RedialPolicy {
     /// gRPC's times while no call comes. For calls, the first pause is shorter than the default
     /// retry's first, and the longest stays under a second with its jitter.
     fn default() -> Self {
         let ms = Duration::from_millis;
         Self {
-            unasked: Backoff::new(ms(1_000), ms(120_000)),
-            asked: Some(Backoff::new(ms(25), ms(820))),
-            fresh_tries: Some(ms(900)),
+            background: Backoff::new(ms(1_000), ms(120_000)),
+            on_demand: Some(Backoff::new(ms(25), ms(820))),
+            parallel_tries: Some(ms(900)),
         }
     }
 }
 
-/// One endpoint's place in a [`Pace`].
+/// One endpoint's position in a [`RedialPolicy`].
 pub(super) struct Redial {
-    pub(super) pace: Pace,
-    /// From this time, a call has it dialled.
+    pub(super) policy: RedialPolicy,
+    /// From this time, a call causes a dial.
     pub(super) earliest: Instant,
-    /// At this time it is dialled, with or without a call.
+    /// At this time the endpoint is dialled, with or without a call.
     pub(super) latest: Option<Instant>,
 }
 
 impl Redial {
-    pub(super) fn new(pace: Pace, now: Instant) -> Self {
-        Self { pace, earliest: now, latest: None }
+    pub(super) fn new(policy: RedialPolicy, now: Instant) -> Self {
+        Self { policy, earliest: now, latest: None }
     }
 
-    /// A dial that no call asked for delays none that a call does ask for. So the first call
-    /// after a quiet time never fails on an old error.
-    pub(super) fn failed(&mut self, began: Instant, was_asked: bool) {
-        let latest = began + self.pace.unasked.next();
+    /// A failed background dial does not delay the dials that calls cause. So the first call after
+    /// a quiet time never fails on an old error.
+    pub(super) fn failed(&mut self, began: Instant, was_on_demand: bool) {
+        let latest = began + self.policy.background.next();
         self.latest = Some(latest);
-        match &mut self.pace.asked {
-            Some(asked) if was_asked => self.earliest = began + asked.next(),
+        match &mut self.policy.on_demand {
+            Some(on_demand) if was_on_demand => self.earliest = began + on_demand.next(),
             Some(_) => {}
             None => self.earliest = latest,
         }

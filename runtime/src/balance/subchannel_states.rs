@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::endpoint::Endpoint;
 use super::endpoint_stats::EndpointStats;
 use super::health::Health;
-use super::redial::Pace;
+use super::redial::RedialPolicy;
 use crate::policy::EndpointReport;
 
 /// How many endpoints an error describes.
@@ -22,7 +22,7 @@ const REASONS: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct EndpointId(u64);
 
-/// What the subchannel states's owner must do.
+/// What the channel task must do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     /// Open a connection, and report the result.
@@ -35,11 +35,11 @@ pub(crate) enum Action {
 
 /// Whether an endpoint's connections can take another call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Room {
+pub(crate) enum Capacity {
     Free,
     /// All are at the server's limit on streams, so a further one would help.
     Full,
-    /// Those with a stream free have sockets that take no writes.
+    /// Each connection with a stream free has a socket that takes no writes.
     Stalled,
 }
 
@@ -51,12 +51,12 @@ pub(crate) struct Lookup {
     pub(crate) failure: Option<String>,
 }
 
-/// When a call began to wait: it waits for the dials that had begun by then.
+/// Marks when a call began to wait. The call waits for the dials that had begun by then.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Arrival(u64);
 
 pub(crate) struct SubchannelStates {
-    pace: Pace,
+    redial_policy: RedialPolicy,
     max_connections: u32,
     health_check: Option<Arc<str>>,
     lookup: Lookup,
@@ -67,14 +67,14 @@ pub(crate) struct SubchannelStates {
     bits: [u32; 64],
     /// The last number that was given to an endpoint or a dial.
     serial: u64,
-    /// Every waiting call counts as having arrived no earlier than this. `None` when what they
-    /// waited for has gone, until the next demand has begun the dials that replace it.
-    renewed: Option<u64>,
+    /// Every waiting call counts as having arrived no earlier than this. It is `None` from the loss
+    /// of what they were waiting for until the next demand begins new dials.
+    arrival_floor: Option<u64>,
     actions: VecDeque<Action>,
     wants_lookup: bool,
 }
 
-/// What the endpoints wait for, kept in step with them by [`SubchannelStates::edit`].
+/// The endpoints, sorted by their state. [`SubchannelStates::edit`] keeps this up to date.
 #[derive(Default)]
 struct Index {
     timers: BTreeSet<(Instant, EndpointId)>,
@@ -99,9 +99,9 @@ impl Index {
 
 /// Events.
 impl SubchannelStates {
-    pub(crate) fn new(pace: Pace, max_connections: u32) -> Self {
+    pub(crate) fn new(redial_policy: RedialPolicy, max_connections: u32) -> Self {
         Self {
-            pace,
+            redial_policy,
             max_connections,
             health_check: None,
             lookup: Lookup::default(),
@@ -109,7 +109,7 @@ impl SubchannelStates {
             index: Index::default(),
             bits: [0; 64],
             serial: 0,
-            renewed: None,
+            arrival_floor: None,
             actions: VecDeque::new(),
             wants_lookup: false,
         }
@@ -118,7 +118,8 @@ impl SubchannelStates {
     /// Forgets every endpoint, and keeps the settings.
     pub(crate) fn clear(&mut self) {
         let (health_check, serial) = (self.health_check.take(), self.serial);
-        *self = Self { health_check, serial, ..Self::new(self.pace, self.max_connections) };
+        *self =
+            Self { health_check, serial, ..Self::new(self.redial_policy, self.max_connections) };
     }
 
     /// Adds an endpoint, and dials it.
@@ -130,11 +131,12 @@ impl SubchannelStates {
         let bit = (0..64).min_by_key(|bit| self.bits[*bit]).unwrap_or_default();
         self.bits[bit] += 1;
         self.serial += 1;
-        let endpoint = Endpoint::new(address, 1 << bit, self.pace, self.first_health(), now);
+        let endpoint =
+            Endpoint::new(address, 1 << bit, self.redial_policy, self.first_health(), now);
         let (id, stats) = (EndpointId(self.serial), Arc::clone(&endpoint.stats));
         self.endpoints.insert(id, Box::new(endpoint));
         self.dial(id, true, now);
-        self.renewed = None;
+        self.arrival_floor = None;
         (id, stats)
     }
 
@@ -142,7 +144,7 @@ impl SubchannelStates {
         let Some(endpoint) = self.endpoints.remove(&id) else { return };
         self.index.set(id, &endpoint, false);
         self.bits[endpoint.stats.bit.trailing_zeros() as usize] -= 1;
-        self.renewed = None;
+        self.arrival_floor = None;
         if endpoint.connections > 0 && self.index.connected.is_empty() {
             self.begin_outage(now);
         }
@@ -153,34 +155,34 @@ impl SubchannelStates {
     }
 
     pub(crate) fn connected(&mut self, id: EndpointId, now: Instant) {
-        let pace = self.pace;
-        self.edit(id, |endpoint| endpoint.connected(pace, now));
+        let redial_policy = self.redial_policy;
+        self.edit(id, |endpoint| endpoint.connected(redial_policy, now));
     }
 
     pub(crate) fn dial_failed(&mut self, id: EndpointId, reason: &str, now: Instant) {
-        let failed = |it: &mut Endpoint| (it.trouble().is_none(), it.dial_failed(reason, now));
-        let Some((is_news, counts)) = self.edit(id, failed) else { return };
-        self.wants_lookup |= is_news || self.index.connected.is_empty();
+        let failed = |it: &mut Endpoint| (it.error().is_none(), it.dial_failed(reason, now));
+        let Some((is_first_failure, counts)) = self.edit(id, failed) else { return };
+        self.wants_lookup |= is_first_failure || self.index.connected.is_empty();
         if !counts {
-            self.renewed = None;
+            self.arrival_floor = None;
         }
     }
 
     /// A connection takes no more calls. `was_used` says whether its server ever took one.
     pub(crate) fn lost(&mut self, id: EndpointId, was_used: bool, now: Instant) {
-        let (pace, health) = (self.pace, self.first_health());
+        let (redial_policy, health) = (self.redial_policy, self.first_health());
         let has_failed = self.edit(id, |endpoint| {
             if endpoint.connections == 1 {
                 endpoint.health = health;
             }
-            endpoint.lost(was_used, pace, now)
+            endpoint.lost(was_used, redial_policy, now)
         });
         self.wants_lookup = true;
         if has_failed == Some(false) {
-            self.renewed = None;
+            self.arrival_floor = None;
             if self.index.connected.is_empty() {
                 // A last server that has just gone is probably not back yet.
-                self.edit(id, Endpoint::rest);
+                self.edit(id, Endpoint::stay_idle);
                 self.begin_outage(now);
             }
         }
@@ -194,14 +196,14 @@ impl SubchannelStates {
     /// In a rolling restart, the servers that failed earlier are back by the time the last one
     /// goes. Calls must not fail on their old errors.
     fn begin_outage(&mut self, now: Instant) {
-        self.edit_all(|endpoint| endpoint.forgive(now));
+        self.edit_all(|endpoint| endpoint.reset_backoff(now));
     }
 
-    pub(crate) fn set_room(&mut self, id: EndpointId, room: Room) {
+    pub(crate) fn set_capacity(&mut self, id: EndpointId, capacity: Capacity) {
         let max = self.max_connections;
         self.edit(id, |endpoint| {
-            endpoint.wants_more = room == Room::Full && endpoint.connections < max;
-            endpoint.is_stalled = room == Room::Stalled;
+            endpoint.wants_more = capacity == Capacity::Full && endpoint.connections < max;
+            endpoint.is_stalled = capacity == Capacity::Stalled;
         });
     }
 
@@ -217,23 +219,23 @@ impl SubchannelStates {
         }
     }
 
-    /// A watch of `service` has news.
+    /// A watch of `service` has reported `health`.
     pub(crate) fn set_health(&mut self, id: EndpointId, service: &str, health: Health) {
         if self.health_check.as_deref() == Some(service) {
             self.edit(id, |endpoint| endpoint.health = health);
-            self.renewed = None;
+            self.arrival_floor = None;
         }
     }
 
-    /// It has no stream free for a watch of `service`. It is serving all that it allows, so it
-    /// counts as healthy unless it has said otherwise. Returns whether it does.
+    /// The endpoint has no stream free for a watch of `service`. It is serving all the calls that
+    /// it allows, so it counts as healthy unless it has said otherwise. Returns whether it does.
     pub(crate) fn presume_health(&mut self, id: EndpointId, service: &str) -> bool {
-        let is_unwell =
-            self.endpoints.get(&id).is_some_and(|it| matches!(it.health, Health::Unwell(_)));
-        if !is_unwell {
+        let is_unhealthy =
+            self.endpoints.get(&id).is_some_and(|it| matches!(it.health, Health::Unhealthy(_)));
+        if !is_unhealthy {
             self.set_health(id, service, Health::Serving);
         }
-        !is_unwell
+        !is_unhealthy
     }
 
     /// A call has come, or still waits. Dials every endpoint that is due.
@@ -242,25 +244,25 @@ impl SubchannelStates {
             self.dial(id, true, now);
         }
         self.wants_lookup |= self.lookup.failure.is_some() && self.index.connected.is_empty();
-        self.renewed.get_or_insert(self.serial);
+        self.arrival_floor.get_or_insert(self.serial);
         Arrival(self.serial)
     }
 
-    /// Does what was waiting for [`next_timer`](Self::next_timer).
+    /// Handles the timers that are due. [`next_timer`](Self::next_timer) says when to call this.
     pub(crate) fn advance(&mut self, now: Instant) {
         while let Some(&(_, id)) = self.index.timers.first().filter(|(at, _)| *at <= now) {
             if self.endpoints[&id].is_dialling() {
-                self.edit(id, Endpoint::lose_patience);
+                self.edit(id, Endpoint::mark_dial_overdue);
             } else {
                 self.dial(id, false, now);
             }
         }
     }
 
-    fn dial(&mut self, id: EndpointId, was_asked: bool, now: Instant) {
+    fn dial(&mut self, id: EndpointId, was_on_demand: bool, now: Instant) {
         self.serial += 1;
         let number = self.serial;
-        self.edit(id, |endpoint| endpoint.begin_dial(number, was_asked, now));
+        self.edit(id, |endpoint| endpoint.begin_dial(number, was_on_demand, now));
         self.actions.push_back(Action::Dial(id));
     }
 
@@ -295,7 +297,7 @@ impl SubchannelStates {
         self.index.timers.first().map(|(at, _)| *at)
     }
 
-    /// From when a [`demand`](Self::demand) would dial something.
+    /// The time from which a [`demand`](Self::demand) would dial something.
     pub(crate) fn next_due(&self) -> Option<Instant> {
         self.index.due.first().map(|(at, _)| *at)
     }
@@ -306,16 +308,16 @@ impl SubchannelStates {
 
     /// Why a call that does not wait for ready must fail, if nothing is left for it to wait for.
     /// Dials that began after it do not count, or those of many endpoints could hold it for ever.
-    pub(crate) fn hopeless(&self, arrival: Arrival, checks_health: bool) -> Option<String> {
+    pub(crate) fn fail_fast_reason(&self, arrival: Arrival, checks_health: bool) -> Option<String> {
         let usable = if checks_health { &self.index.may_serve } else { &self.index.connected };
-        let arrival = arrival.0.max(self.renewed?);
+        let arrival = arrival.0.max(self.arrival_floor?);
         let awaits_dial = self.index.awaited_dials.first().is_some_and(|dial| *dial <= arrival);
-        let has_hope = !self.lookup.is_complete || !usable.is_empty() || awaits_dial;
-        (!has_hope).then(|| self.reasons())
+        let may_succeed = !self.lookup.is_complete || !usable.is_empty() || awaits_dial;
+        (!may_succeed).then(|| self.reasons())
     }
 
     /// What a call that found no stream is waiting for.
-    pub(crate) fn hold_up(&self, checks_health: bool) -> String {
+    pub(crate) fn wait_reason(&self, checks_health: bool) -> String {
         let mut connected = self.index.connected.iter().map(|id| &self.endpoints[id]);
         match connected.find(|it| !checks_health || it.health == Health::Serving) {
             Some(stalled) if stalled.is_stalled => {
@@ -335,7 +337,7 @@ impl SubchannelStates {
     fn reasons(&self) -> String {
         let pending =
             (!self.lookup.is_complete).then(|| "the target is still being resolved".into());
-        let endpoints = self.endpoints.values().take(REASONS).map(|it| it.hold_up());
+        let endpoints = self.endpoints.values().take(REASONS).map(|it| it.wait_reason());
         let reasons: Vec<_> = endpoints.chain(self.lookup.failure.clone()).chain(pending).collect();
         if reasons.is_empty() {
             "the target has no endpoints".to_owned()

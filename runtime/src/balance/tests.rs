@@ -1,4 +1,4 @@
-//! The subchannel states and picks, with no I/O.
+//! Subchannel states and picks, with no I/O.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Barrier};
@@ -10,8 +10,8 @@ use tonic::Code;
 use super::endpoint_stats::EndpointStats;
 use super::health::Health;
 use super::pick::{Candidate, PickInfo, Picker};
-use super::redial::Pace;
-use super::subchannel_states::{Action, EndpointId, Lookup, Room, SubchannelStates};
+use super::redial::RedialPolicy;
+use super::subchannel_states::{Action, Capacity, EndpointId, Lookup, SubchannelStates};
 use crate::policy::{Balancer, CircuitBreaker, EndpointState};
 
 const MAX_CONNECTIONS: u32 = 3;
@@ -22,12 +22,12 @@ impl Candidate for EndpointStats {
         self
     }
 
-    fn has_room(&self) -> bool {
+    fn has_capacity(&self) -> bool {
         true
     }
 }
 
-/// What the subchannel states's owner would know, kept apart from the subchannel states's own books.
+/// What the channel task would know, kept apart from the state machine's own counts.
 struct World {
     states: SubchannelStates,
     now: Instant,
@@ -36,8 +36,8 @@ struct World {
 }
 
 impl World {
-    fn new(pace: Pace) -> Self {
-        let mut states = SubchannelStates::new(pace, MAX_CONNECTIONS);
+    fn new(redial_policy: RedialPolicy) -> Self {
+        let mut states = SubchannelStates::new(redial_policy, MAX_CONNECTIONS);
         states.looked_up(Lookup { is_complete: true, failure: None });
         let (connections, dialling) = Default::default();
         Self { states, now: Instant::now(), connections, dialling }
@@ -73,10 +73,11 @@ impl World {
                 states.lost(id, random.bool(), now);
                 self.connections.insert(id, count - 1);
             }
-            (8, Some((id, 1..))) => {
-                states.set_room(id, [Room::Free, Room::Full, Room::Stalled][random.usize(..3)])
-            }
-            (9, Some((id, 1..))) => states.set_health(id, "", Health::Unwell(String::new())),
+            (8, Some((id, 1..))) => states.set_capacity(
+                id,
+                [Capacity::Free, Capacity::Full, Capacity::Stalled][random.usize(..3)],
+            ),
+            (9, Some((id, 1..))) => states.set_health(id, "", Health::Unhealthy(String::new())),
             (10, _) => states.set_health_check(random.bool().then(|| Arc::from(""))),
             (11, _) => _ = states.demand(now),
             _ => {
@@ -93,7 +94,8 @@ impl World {
 fn after_any_events_the_books_agree_and_a_call_neither_fails_early_nor_waits_for_ever() {
     for seed in 0..300 {
         fastrand::seed(seed);
-        let (mut random, mut world) = (fastrand::Rng::with_seed(seed), World::new(Pace::default()));
+        let (mut random, mut world) =
+            (fastrand::Rng::with_seed(seed), World::new(RedialPolicy::default()));
         for _ in 0..random.u32(1..200) {
             world.step(&mut random);
         }
@@ -117,13 +119,17 @@ fn after_any_events_the_books_agree_and_a_call_neither_fails_early_nor_waits_for
             world.take_actions();
         }
         let is_connected = world.connections.values().any(|count| *count > 0);
-        assert_eq!(world.states.hopeless(arrival, false).is_none(), is_connected, "seed {seed}");
+        assert_eq!(
+            world.states.fail_fast_reason(arrival, false).is_none(),
+            is_connected,
+            "seed {seed}"
+        );
     }
 }
 
 #[test]
 fn a_dial_that_began_before_an_outage_fails_no_call() {
-    let World { mut states, now, .. } = World::new(Pace::fixed(SECOND, SECOND));
+    let World { mut states, now, .. } = World::new(RedialPolicy::fixed(SECOND, SECOND));
     let [last, late] = ["last:1", "late:1"].map(|address| states.add(address.into(), now).0);
     states.connected(last, now);
     states.lost(last, true, now);
@@ -131,16 +137,16 @@ fn a_dial_that_began_before_an_outage_fails_no_call() {
     states.dial_failed(last, "refused", now);
     states.dial_failed(late, "refused", now);
     states.demand(now);
-    assert_eq!(states.hopeless(arrival, false), None);
+    assert_eq!(states.fail_fast_reason(arrival, false), None);
 
     states.dial_failed(late, "refused", now);
     let reasons = "cannot connect to last:1: refused; cannot connect to late:1: refused";
-    assert_eq!(states.hopeless(arrival, false).unwrap(), reasons);
+    assert_eq!(states.fail_fast_reason(arrival, false).unwrap(), reasons);
 }
 
 #[test]
 fn news_from_a_watch_that_has_been_replaced_is_ignored() {
-    let World { mut states, now, .. } = World::new(Pace::default());
+    let World { mut states, now, .. } = World::new(RedialPolicy::default());
     let (id, _) = states.add("a:1".into(), now);
     states.connected(id, now);
     states.set_health_check(Some("new".into()));
@@ -152,7 +158,7 @@ fn news_from_a_watch_that_has_been_replaced_is_ignored() {
 
 #[test]
 fn up_to_sixty_four_endpoints_have_a_bit_each_however_many_have_come_and_gone() {
-    let World { mut states, now, .. } = World::new(Pace::default());
+    let World { mut states, now, .. } = World::new(RedialPolicy::default());
     let mut subchannels: Vec<_> = (0..64).map(|_| states.add(String::new(), now)).collect();
     for turn in 0..100 {
         states.remove(subchannels.swap_remove(turn * 7 % 64).0, now);
@@ -169,7 +175,7 @@ fn of_the_threads_that_find_a_trial_due_exactly_one_gets_it() {
     let pick_info = PickInfo { balancer: Balancer::PickFirst, breaker, ..PickInfo::default() };
     let endpoints = [EndpointStats::new(1, start), EndpointStats::new(2, start)];
     let (broken, guard) = picker.pick(&endpoints, &pick_info, |_| true, || start).unwrap();
-    guard.judge(broken, Code::Internal, || start);
+    guard.record_result(broken, Code::Internal, || start);
 
     // A pick reads the time to see that the trial is due, and again to take it. All wait there.
     let barrier = Barrier::new(THREADS);
@@ -205,7 +211,7 @@ fn load_returns_to_zero_however_calls_end_and_whatever_was_forgotten() {
                 0 => open.push((endpoint, guard)),
                 1 => guard.release(endpoint, || false),
                 _ => {
-                    guard.judge(endpoint, Code::Ok, || now);
+                    guard.record_result(endpoint, Code::Ok, || now);
                     guard.release(endpoint, || false);
                 }
             }

@@ -20,7 +20,7 @@ pub enum Balancer {
     PickFirst,
 }
 
-/// A policy's word on the circuit breaker.
+/// What a policy says about the circuit breaker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breaker {
     /// No breaker, whatever the builder was given.
@@ -71,7 +71,7 @@ pub(crate) struct Steering {
     pub(crate) breaker: Option<Breaker>,
     /// A request's own `WaitForReady` comes before this.
     pub(crate) wait_for_ready: Option<bool>,
-    /// Pass over endpoints that their health service reports as unwell.
+    /// Pass over endpoints that their health service reports as unhealthy.
     pub(crate) checks_health: bool,
 }
 

@@ -68,8 +68,8 @@ impl Keepalive {
         }
     }
 
-    /// On a slow link the answer queues behind data, so this waits for as long as there is a liveness.
-    /// It feels for one in steps, which spares each read a look at the clock.
+    /// On a slow link the answer queues behind data, so this waits for as long as the peer shows
+    /// signs of life. It checks for them in steps, so that no read has to look at the clock.
     async fn is_answered(&self, pings: &mut Pings, liveness: &mut Liveness) -> bool {
         let mut answer = pin!(pings.ping());
         liveness.has_progressed();

@@ -18,21 +18,23 @@ use crate::contain::contain;
 use crate::rt::{Instant, RuntimeHandle, Timer};
 use crate::wire::{Buffered, Handle, Rest};
 
-/// After this many frames, the wake that offers the next is put off, which keeps the back-pressure
-/// on a busy stream. A stream that is not polled wakes nobody again, so a second wake is the handle's.
+/// After this many frames have been read ahead, a single wake no longer causes a poll at once. That
+/// keeps the back-pressure on a busy stream. A stream that is not polled does not wake its task
+/// again, so a second wake must come from the cancellation handle.
 const MAX_FRAMES: u32 = 32;
 
-/// A single wake may be the handle's too. It is put off for this long, doubled for each later frame.
+/// The single wake may also have come from the cancellation handle, so the body is still polled
+/// after this delay. The delay doubles with each further frame.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Cancellation {
     wakes: Arc<Wakes>,
     frames: u32,
-    put_off: Option<(Instant, Pin<Box<Timer>>)>,
+    delayed_poll: Option<(Instant, Pin<Box<Timer>>)>,
 }
 
 struct Wakes {
-    /// Since the last poll of the body. Relaxed: waking `task` orders it.
+    /// The wakes since the last poll of the body. Relaxed: waking `task` orders the count.
     count: AtomicU32,
     task: AtomicWaker,
 }
@@ -47,7 +49,7 @@ impl Wake for Wakes {
 impl Cancellation {
     pub(super) fn new() -> Self {
         let wakes = Arc::new(Wakes { count: AtomicU32::new(1), task: AtomicWaker::new() });
-        Self { wakes, frames: 0, put_off: None }
+        Self { wakes, frames: 0, delayed_poll: None }
     }
 
     /// The request is about to be sent, so the next check heeds any wake.
@@ -67,7 +69,7 @@ impl Cancellation {
         self.wakes.task.register(cx.waker());
         if self.is_due(runtime, cx) {
             self.wakes.count.swap(0, Ordering::Relaxed);
-            self.put_off = None;
+            self.delayed_poll = None;
             let waker = Waker::from(Arc::clone(&self.wakes));
             let cx = &mut Context::from_waker(&waker);
             let read = contain("a message stream", || {
@@ -86,7 +88,7 @@ impl Cancellation {
             (1, Some(extra)) => {
                 let pause = FIRST_PAUSE * (1 << extra.min(20));
                 let (until, timer) = self
-                    .put_off
+                    .delayed_poll
                     .get_or_insert_with(|| (Instant::now() + pause, Box::pin(Timer::default())));
                 timer.as_mut().poll(*until, runtime, cx)
             }

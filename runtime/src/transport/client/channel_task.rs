@@ -1,5 +1,6 @@
-//! The one task of a channel that tells the subchannel states what happens, and does what it says. It owns
-//! the connections, so when it ends with its runtime a later call can start afresh.
+//! The channel task passes events to the subchannel states, performs the actions that result, and
+//! serves the queue. It owns the connections, so if it ends with its runtime, a later call can
+//! start afresh.
 
 use std::future::{pending, poll_fn};
 use std::mem;
@@ -24,21 +25,28 @@ pub(super) struct ChannelTask {
     /// `None` only as the channel task is dropped.
     resolution: Option<Resolution>,
     subchannels: Subchannels,
-    /// It has set [`Pool::awaits_call`].
+    /// This task has set [`Pool::awaits_call`].
     awaits_call: bool,
-    /// Why the calls that wait should fail when it ends, and not start another.
-    fault: Option<&'static str>,
+    /// If this is set when the task ends, waiting calls fail with it instead of starting another
+    /// task.
+    failure_reason: Option<&'static str>,
 }
 
 impl ChannelTask {
     pub(super) fn new(pool: Arc<Pool>, resolution: Resolution) -> Self {
         let subchannels = Subchannels::new(Arc::clone(&pool));
-        Self { pool, resolution: Some(resolution), subchannels, awaits_call: false, fault: None }
+        Self {
+            pool,
+            resolution: Some(resolution),
+            subchannels,
+            awaits_call: false,
+            failure_reason: None,
+        }
     }
 
     /// Fails the calls that wait, instead of running.
     pub(super) fn fail(mut self, reason: &'static str) {
-        self.fault = Some(reason);
+        self.failure_reason = Some(reason);
     }
 
     pub(super) async fn run(self) {
@@ -67,26 +75,25 @@ impl ChannelTask {
                 }
             });
             poll_fn(
-                |cx| if self.take_news(cx) { Poll::Ready(()) } else { woken.as_mut().poll(cx) },
+                |cx| if self.poll_events(cx) { Poll::Ready(()) } else { woken.as_mut().poll(cx) },
             )
             .await;
             coop::consume_budget().await;
         }
     }
 
-    /// Tells the subchannel states what has happened. Returns whether anything had.
-    fn take_news(&mut self, cx: &mut Context<'_>) -> bool {
+    /// Passes events to the subchannel states. Returns whether there were any.
+    fn poll_events(&mut self, cx: &mut Context<'_>) -> bool {
         let Some(resolution) = &mut self.resolution else { return false };
         let resolved = resolution.poll_change(cx).map(|change| self.subchannels.follow(change));
         self.subchannels.poll_events(cx).is_ready() || resolved.is_ready()
     }
 
-    /// Answers the calls that can be answered, and does what the subchannel states asks. Returns when it
-    /// next has something to do by itself.
+    /// Serves the queue, and performs the pending actions. Returns when the next timer is due.
     fn act(&mut self) -> Option<Instant> {
         let (pool, now) = (&*self.pool, Instant::now());
-        let crowded = mem::take(&mut *lock(&pool.crowded));
-        crowded.into_iter().for_each(|id| self.subchannels.watch_for_room(id));
+        let saturated = mem::take(&mut *lock(&pool.saturated));
+        saturated.into_iter().for_each(|id| self.subchannels.watch_capacity(id));
         self.subchannels.publish();
 
         let mut state = pool.state();
@@ -98,8 +105,9 @@ impl ChannelTask {
         states.advance(now);
         let served = queue.serve(|Waiter { pick_info, waits_for_ready, arrival, .. }| {
             let failure = || {
-                let hopeless = || states.hopeless(*arrival, pick_info.checks_health);
-                Some(Err(Status::unavailable((!waits_for_ready).then(hopeless)??)))
+                let fail_fast_reason =
+                    || states.fail_fast_reason(*arrival, pick_info.checks_health);
+                Some(Err(Status::unavailable((!waits_for_ready).then(fail_fast_reason)??)))
             };
             pool.pick(pick_info, |_| true).map(Ok).or_else(failure)
         });
@@ -116,7 +124,7 @@ impl ChannelTask {
         for action in actions {
             match action {
                 Action::Dial(id) => self.subchannels.dial(id),
-                Action::LookUp => self.resolution.iter().for_each(Resolution::hasten),
+                Action::LookUp => self.resolution.iter().for_each(Resolution::resolve_now),
                 Action::Rewatch => self.subchannels.rewatch_health(),
             }
         }
@@ -134,13 +142,15 @@ impl Drop for ChannelTask {
         let waiters = {
             let mut state = self.pool.state();
             state.states.clear();
-            state.unfollowed = resolution;
+            state.unowned_resolution = resolution;
             state.queue.take_all()
         };
         let panic = "the channel's task panicked: its runtime needs the time and I/O drivers";
-        if let Some(fault) = self.fault.or(std::thread::panicking().then_some(panic)) {
+        if let Some(failure_reason) =
+            self.failure_reason.or(std::thread::panicking().then_some(panic))
+        {
             for waiter in waiters {
-                _ = waiter.answer.send(Err(Status::unavailable(fault)));
+                _ = waiter.answer.send(Err(Status::unavailable(failure_reason)));
             }
         }
     }

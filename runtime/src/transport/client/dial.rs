@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Settings;
 use super::connection::{Connection, Connector, Remote};
-use super::target::{Endpoint, Place};
+use super::target::{Address, Endpoint};
 use crate::contain::contain_io;
 use crate::transport::BoxIo;
 
@@ -21,7 +21,7 @@ pub(super) async fn open(
     connector: &Arc<Connector>,
 ) -> Result<Arc<Connection>, String> {
     let remote = Remote {
-        name: endpoint.place.to_string(),
+        name: endpoint.address.to_string(),
         scheme: scheme(settings),
         authority: settings.authority.as_ref().unwrap_or(&endpoint.authority).clone(),
     };
@@ -35,9 +35,11 @@ fn scheme(settings: &Settings) -> Scheme {
 
 async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
     // A host that drops packets refuses nothing, and the kernel's own retries grow seconds apart.
-    // So fresh tries run beside the first, which a slow link may need all of its time for.
-    let fresh_tries = async {
-        let Some(interval) = settings.pace().fresh_tries else { return pending().await };
+    // So further tries run beside the first, which a slow link may need all of its time for.
+    let parallel_tries = async {
+        let Some(interval) = settings.redial_policy().parallel_tries else {
+            return pending().await;
+        };
         sleep(interval).await;
         loop {
             if let Ok(answer) = timeout(interval, connect(endpoint, settings)).await {
@@ -48,7 +50,7 @@ async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
     let io = tokio::select! {
         biased;
         first = connect(endpoint, settings) => first?,
-        fresh = fresh_tries => fresh?,
+        fresh = parallel_tries => fresh?,
     };
     #[cfg(feature = "tls")]
     if let Some(tls) = &settings.tls {
@@ -58,18 +60,18 @@ async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
 }
 
 async fn connect(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
-    Ok(match (&settings.connector, &endpoint.place) {
-        (Some(connector), place @ (Place::Socket(_) | Place::Name(..))) => {
-            let uri = Uri::builder().scheme(scheme(settings)).authority(place.to_string());
+    Ok(match (&settings.connector, &endpoint.address) {
+        (Some(connector), address @ (Address::Socket(_) | Address::Name(..))) => {
+            let uri = Uri::builder().scheme(scheme(settings)).authority(address.to_string());
             connector(uri.path_and_query("/").build().map_err(io::Error::other)?).await?
         }
-        (None, Place::Socket(address)) => {
+        (None, Address::Socket(address)) => {
             let stream = TcpStream::connect(address).await?;
             settings.tcp.apply(&stream)?;
             Box::new(stream)
         }
         #[cfg(unix)]
-        (_, Place::Unix(path)) => Box::new(tokio::net::UnixStream::connect(path).await?),
+        (_, Address::Unix(path)) => Box::new(tokio::net::UnixStream::connect(path).await?),
         _ => return Err(io::ErrorKind::Unsupported.into()),
     })
 }

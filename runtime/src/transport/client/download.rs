@@ -1,4 +1,4 @@
-//! A response's body. It holds the call's picked stream until the trailers, and its upload until then too.
+//! A response's body. It holds the call's stream, and any unfinished upload, until the trailers.
 
 use std::fmt;
 use std::future::poll_fn;

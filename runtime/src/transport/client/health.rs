@@ -13,9 +13,9 @@ use tonic::body::Body;
 use tonic::{Code, Status};
 
 use super::Settings;
+use super::connected::PooledConnection;
 use super::connection::{StreamPermit, Unopened};
 use super::download::Download;
-use super::link::Link;
 use super::picked_stream::PickedStream;
 use super::pool::Pool;
 use crate::balance::health::{self, Health};
@@ -26,47 +26,48 @@ use crate::wire::{Buffered, End, Frames, Item, headers, poll_item, reply, status
 
 const REWATCH: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(10));
 
-/// The server's messages have two bytes. It may not make the channel hold more than this of one.
+/// A real message has two bytes. A server cannot make the channel hold more than this of one.
 const MAX_MESSAGE: usize = 4 << 10;
 
-/// Tells the subchannel states each change. Its owner drops it when the connection retires, so that it never
-/// holds up a server's stop.
+/// Reports each change of health to the pool. The channel task drops this future when the
+/// connection retires, so the watch never delays a server's stop.
 pub(super) async fn watch(
-    link: &Arc<Link>,
+    pooled: &Arc<PooledConnection>,
     service: &str,
     pool: &Pool,
     id: EndpointId,
 ) -> Infallible {
-    let tell = |health| pool.tell(|states| states.set_health(id, service, health));
+    let report = |health| pool.update_states(|states| states.set_health(id, service, health));
     let settings = &pool.settings;
     let mut backoff = REWATCH;
     loop {
-        let mut permit = link.connection.try_acquire();
-        if permit.is_none() && !link.connection.is_retired() {
-            pool.tell(|states| _ = states.presume_health(id, service));
-            permit = link.connection.acquire().await;
+        let mut permit = pooled.connection.try_acquire();
+        if permit.is_none() && !pooled.connection.is_retired() {
+            pool.update_states(|states| _ = states.presume_health(id, service));
+            permit = pooled.connection.acquire().await;
         }
         let Some(permit) = permit else { break };
         let limit = settings.connect_timeout;
         let silent = |_| Err(Status::deadline_exceeded(format!("no answer within {limit:?}")));
-        match timeout(limit, start(link, permit, service, settings)).await.unwrap_or_else(silent) {
+        match timeout(limit, start(pooled, permit, service, settings)).await.unwrap_or_else(silent)
+        {
             Ok((mut replies, first)) => {
-                tell(first);
-                // When it ends, its last word stands until the next watch has spoken.
+                report(first);
+                // When the watch ends, its last status stands until the next watch gives one.
                 while let Ok(health) = replies.next().await {
-                    tell(health);
+                    report(health);
                 }
                 backoff = REWATCH;
             }
-            Err(_) if link.connection.is_retired() => break,
+            Err(_) if pooled.connection.is_retired() => break,
             Err(status) if status.code() == Code::Unimplemented => {
                 tracing::info!(service, "a server has no health service, so it counts as healthy");
-                tell(Health::Serving);
+                report(Health::Serving);
                 break;
             }
             Err(status) => {
                 let failure = status::summary(&status);
-                tell(Health::Unwell(format!("its health check failed with {failure}")));
+                report(Health::Unhealthy(format!("its health check failed with {failure}")));
             }
         }
         sleep(backoff.next()).await;
@@ -74,9 +75,9 @@ pub(super) async fn watch(
     std::future::pending().await
 }
 
-/// Starts a watch, and waits for its first word.
+/// Starts a watch, and waits for its first status.
 async fn start(
-    link: &Arc<Link>,
+    pooled: &Arc<PooledConnection>,
     mut permit: StreamPermit,
     service: &str,
     settings: &Settings,
@@ -103,7 +104,7 @@ async fn start(
     if status::code(response.headers()).is_some() {
         return Err(end_of_watch(Ok(Some(response.headers().clone()))));
     }
-    let body = Download::start(response, PickedStream::new(link, permit, None), None).into_body();
+    let body = Download::start(response, PickedStream::new(pooled, permit, None), None).into_body();
     let mut replies = Replies { body, messages: Reassembler::default() };
     let first = replies.next().await?;
     Ok((replies, first))

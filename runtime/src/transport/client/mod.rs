@@ -6,11 +6,11 @@
 
 mod cancellation;
 mod channel_task;
+mod connected;
 mod connection;
 mod dial;
 mod download;
 mod health;
-mod link;
 mod picked_stream;
 mod pool;
 mod queue;
@@ -19,8 +19,9 @@ mod resolve;
 mod send;
 mod settings;
 mod subchannels;
+mod subscriptions;
 pub(crate) mod target;
-mod watches;
+mod wait;
 
 use std::sync::{Arc, Weak};
 
@@ -77,10 +78,10 @@ impl Transport {
         let checks_health = pool.state().states.health_check().is_some();
         let pick_info =
             pool.settings.pick_info(&Steering { checks_health, ..Steering::default() }, 0);
-        Arc::clone(pool).wait_for_stream(pick_info, pool.settings.wait_for_ready).await.map(drop)
+        wait::for_stream(Arc::clone(pool), pick_info, pool.settings.wait_for_ready).await.map(drop)
     }
 
-    /// What updates and reports use. It keeps no connection open.
+    /// The handle that updates and reports use. It keeps no connection open.
     pub(crate) fn endpoints(&self) -> Weak<dyn Endpoints> {
         Arc::<Pool>::downgrade(self.pool())
     }

@@ -5,28 +5,32 @@ use std::sync::Arc;
 use tokio::time::Instant;
 use tonic::Code;
 
+use super::connected::PooledConnection;
 use super::connection::StreamPermit;
-use super::link::Link;
 use crate::attempt::{Attempt, LostToHedge};
 use crate::balance::endpoint_stats::PickGuard;
 use crate::interceptor::Deadline;
 
 pub(super) struct PickedStream {
     permit: StreamPermit,
-    link: Arc<Link>,
+    pooled: Arc<PooledConnection>,
     /// `None` for a health watch, which is not load.
     guard: Option<PickGuard>,
     deadline: Option<Instant>,
-    /// The deadline is the attempt's own. Reaching it counts against the endpoint.
+    /// `deadline` is the attempt's own timeout, so reaching it counts against the endpoint.
     is_timed: bool,
     lost_to_hedge: LostToHedge,
 }
 
 impl PickedStream {
     #[inline]
-    pub(super) fn new(link: &Arc<Link>, permit: StreamPermit, guard: Option<PickGuard>) -> Self {
+    pub(super) fn new(
+        pooled: &Arc<PooledConnection>,
+        permit: StreamPermit,
+        guard: Option<PickGuard>,
+    ) -> Self {
         let (deadline, is_timed, lost_to_hedge) = Default::default();
-        Self { permit, link: Arc::clone(link), guard, deadline, is_timed, lost_to_hedge }
+        Self { permit, pooled: Arc::clone(pooled), guard, deadline, is_timed, lost_to_hedge }
     }
 
     pub(super) fn permit(&self) -> &StreamPermit {
@@ -37,8 +41,8 @@ impl PickedStream {
         &mut self.permit
     }
 
-    pub(super) fn link(&self) -> &Link {
-        &self.link
+    pub(super) fn pooled(&self) -> &PooledConnection {
+        &self.pooled
     }
 
     /// The request's head is on the connection.
@@ -49,20 +53,20 @@ impl PickedStream {
         if let Some(guard) = &mut self.guard {
             guard.sent();
         }
-        self.link.note_request();
+        self.pooled.note_request();
     }
 
-    /// The response's headers have come. `goes_on` says whether more follows them, and is asked
-    /// only if that matters.
+    /// The response's headers have come. `goes_on` says whether more follows them, and is called
+    /// only if the call's result is wanted.
     #[inline]
     pub(super) fn answered(&mut self, goes_on: impl FnOnce() -> bool) {
-        self.link.note_answer();
+        self.pooled.note_answer();
         if let Some(guard) = self.guard.as_mut().filter(|it| it.awaits_result() && goes_on()) {
-            guard.answered(&self.link.stats);
+            guard.answered(&self.pooled.stats);
         }
     }
 
-    /// Says how the call ended. `code` is asked only if that matters.
+    /// Records how the call ended. `code` is called only if the result is wanted.
     #[inline]
     pub(super) fn report(&self, code: impl FnOnce() -> Code) {
         if let Some(guard) = self.guard.as_ref().filter(|guard| guard.awaits_result()) {
@@ -70,11 +74,11 @@ impl PickedStream {
                 Code::DeadlineExceeded | Code::Cancelled if self.has_timed_out() => {
                     Code::Unavailable
                 }
-                // The server noticed the call's own deadline first. That is only silence.
+                // The server noticed the caller's deadline first, which counts only as silence.
                 Code::DeadlineExceeded | Code::Cancelled if self.is_overdue() => return,
                 code => code,
             };
-            guard.judge(&self.link.stats, code, Instant::now);
+            guard.record_result(&self.pooled.stats, code, Instant::now);
         }
     }
 
@@ -96,7 +100,7 @@ impl Drop for PickedStream {
             self.report(|| Code::Unavailable);
         }
         if let Some(guard) = &self.guard {
-            guard.release(&self.link.stats, || self.is_overdue());
+            guard.release(&self.pooled.stats, || self.is_overdue());
         }
     }
 }

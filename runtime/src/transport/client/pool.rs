@@ -1,27 +1,23 @@
-//! What a channel's calls share with its channel task. A call that finds a stream free takes no lock
-//! here. Any other joins the queue, and the channel task answers it.
+//! What a channel's calls share with the channel task. A call that finds a stream free takes no
+//! lock here. Any other joins the queue, which the channel task serves.
 
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use retune_core::cell::Cell;
 use retune_core::lanes::Lanes;
-use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use super::Settings;
-use super::channel_task::ChannelTask;
+use super::connected::{ConnectedEndpoint, PooledConnection};
 use super::connection::Connector;
-use super::link::{Connected, Link};
 use super::picked_stream::PickedStream;
 use super::queue::{Grant, Position, Queue, Waiter};
 use super::resolve::Resolution;
 use super::target::Source;
-use crate::attempt::HoldUp;
 use crate::balance::pick::{PickInfo, Picker};
 use crate::balance::subchannel_states::{EndpointId, SubchannelStates};
 use crate::engine::{Endpoints, ReplayBudget};
@@ -34,14 +30,14 @@ pub(super) struct Pool {
     pub(super) replay: Arc<ReplayBudget>,
     pub(super) connector: Arc<Connector>,
     pub(super) tasks: TaskTracker,
-    /// In the target's order. Only the channel task publishes it.
-    pub(super) connected: Cell<Vec<Connected>>,
+    /// The connected endpoints, in the target's order. Only the channel task publishes them.
+    pub(super) connected: Cell<Vec<ConnectedEndpoint>>,
     picker: Picker,
-    /// The channel task sets this when an endpoint would be dialled for a call. The next pick clears it
-    /// and wakes the channel task. Relaxed: that wake orders the rest.
+    /// The channel task sets this when a call would cause a dial. The next pick clears it and wakes
+    /// that task. Relaxed: the wake orders the rest.
     pub(super) awaits_call: AtomicBool,
-    /// Endpoints that picks have marked as crowded, each at most once, for the channel task to watch.
-    pub(super) crowded: Mutex<Vec<EndpointId>>,
+    /// Endpoints that picks have found saturated, each at most once, for the channel task to watch.
+    pub(super) saturated: Mutex<Vec<EndpointId>>,
     state: Mutex<State>,
     pub(super) wake_task: Notify,
     /// No more calls will come.
@@ -52,8 +48,9 @@ pub(super) struct Pool {
 pub(super) struct State {
     pub(super) states: SubchannelStates,
     pub(super) queue: Queue,
-    /// The target, while no channel task follows it: until the first call, and after its runtime ends.
-    pub(super) unfollowed: Option<Resolution>,
+    /// The target's resolution while there is no channel task to own it: until the first call, and
+    /// after the task's runtime has ended.
+    pub(super) unowned_resolution: Option<Resolution>,
 }
 
 impl Pool {
@@ -66,9 +63,12 @@ impl Pool {
         let (settings, tasks) = (Arc::new(settings), TaskTracker::new());
         let Settings { http2, keepalive, connect_timeout, max_unread_bytes, .. } = *settings;
         let state = State {
-            states: SubchannelStates::new(settings.pace(), settings.max_connections_per_endpoint),
+            states: SubchannelStates::new(
+                settings.redial_policy(),
+                settings.max_connections_per_endpoint,
+            ),
             queue: Queue::default(),
-            unfollowed: Some(Resolution::new(source, Arc::clone(&settings))),
+            unowned_resolution: Some(Resolution::new(source, Arc::clone(&settings))),
         };
         Self {
             settings,
@@ -84,7 +84,7 @@ impl Pool {
             connected: Cell::new(Lanes::at_least(8), None),
             picker: Picker::default(),
             awaits_call: AtomicBool::new(false),
-            crowded: Mutex::default(),
+            saturated: Mutex::default(),
             state: Mutex::new(state),
             wake_task: Notify::new(),
             closed: Latch::default(),
@@ -96,8 +96,8 @@ impl Pool {
         lock(&self.state)
     }
 
-    /// Tells the subchannel states something, and has the channel task act on it.
-    pub(super) fn tell(&self, event: impl FnOnce(&mut SubchannelStates)) {
+    /// Applies an event to the subchannel states, and wakes the channel task to act on it.
+    pub(super) fn update_states(&self, event: impl FnOnce(&mut SubchannelStates)) {
         event(&mut self.state().states);
         self.wake_task.notify_one();
     }
@@ -107,62 +107,40 @@ impl Pool {
     pub(super) fn pick(
         &self,
         pick_info: &PickInfo,
-        accepts: impl Fn(&Link) -> bool,
+        accepts: impl Fn(&PooledConnection) -> bool,
     ) -> Option<PickedStream> {
         if self.awaits_call.load(Ordering::Relaxed) {
             self.awaits_call.store(false, Ordering::Relaxed);
             self.wake_task.notify_one();
         }
         let connected = self.connected.capture();
-        let accepts_any = |endpoint: &Connected| endpoint.links.iter().any(|link| accepts(link));
+        let accepts_any = |endpoint: &ConnectedEndpoint| {
+            endpoint.connections.iter().any(|pooled| accepts(pooled))
+        };
         loop {
             let (endpoint, guard) =
                 self.picker.pick(connected.get()?, pick_info, accepts_any, Instant::now)?;
-            for link in endpoint.links.iter().filter(|link| accepts(link)) {
-                if let Some(permit) = link.connection.try_acquire() {
-                    return Some(PickedStream::new(link, permit, Some(guard)));
+            for pooled in endpoint.connections.iter().filter(|pooled| accepts(pooled)) {
+                if let Some(permit) = pooled.connection.try_acquire() {
+                    return Some(PickedStream::new(pooled, permit, Some(guard)));
                 }
             }
             guard.release(&endpoint.stats, || false);
-            self.note_crowded(endpoint);
+            self.note_saturated(endpoint);
         }
     }
 
     #[cold]
-    fn note_crowded(&self, endpoint: &Connected) {
-        if !endpoint.is_crowded.swap(true, Ordering::Relaxed) {
-            lock(&self.crowded).push(endpoint.id);
+    fn note_saturated(&self, endpoint: &ConnectedEndpoint) {
+        if !endpoint.is_saturated.swap(true, Ordering::Relaxed) {
+            lock(&self.saturated).push(endpoint.id);
             self.wake_task.notify_one();
         }
     }
 
-    /// Waits for a stream. Unless `waits_for_ready`, it fails once every endpoint has.
-    pub(super) async fn wait_for_stream(
-        self: Arc<Self>,
-        pick_info: PickInfo,
-        waits_for_ready: bool,
-    ) -> Grant {
-        loop {
-            let (answer, answered) = oneshot::channel();
-            let (position, unfollowed) = self.join(pick_info, waits_for_ready, answer)?;
-            let _queued = Queued { pool: &self, position };
-            match unfollowed {
-                Some(resolution) => self.start(resolution),
-                None => self.wake_task.notify_one(),
-            }
-            // No answer means that the channel task has ended, perhaps with its runtime.
-            if let Ok(answer) = answered.await {
-                return answer;
-            }
-        }
-    }
-
-    pub(super) fn hold_up(self: &Arc<Self>, checks_health: bool) -> HoldUp {
-        Arc::new(CurrentHoldUp { pool: Arc::clone(self), checks_health })
-    }
-
-    /// Queues a call. If there is no channel task, the caller gets the target and must start one.
-    fn join(
+    /// Queues a call. If there is no channel task, the caller gets the resolution and must start
+    /// one.
+    pub(super) fn join(
         &self,
         pick_info: PickInfo,
         waits_for_ready: bool,
@@ -176,28 +154,12 @@ impl Pool {
         if state.queue.len() >= limit as usize {
             return Err(Status::resource_exhausted(format!(
                 "`max_waiting_calls` ({limit}) are already {}",
-                state.states.hold_up(pick_info.checks_health)
+                state.states.wait_reason(pick_info.checks_health)
             )));
         }
         let arrival = state.states.demand(Instant::now());
         let position = state.queue.join(Waiter { pick_info, waits_for_ready, arrival, answer });
-        Ok((position, state.unfollowed.take()))
-    }
-
-    /// Starts a channel task at home. The caller's own runtime stands in for one that is just ending.
-    fn start(self: &Arc<Self>, resolution: Resolution) {
-        let is_alive = |runtime: &Handle| {
-            let probe = runtime.spawn(std::future::pending::<()>());
-            let is_alive = !probe.is_finished();
-            probe.abort();
-            is_alive
-        };
-        let runtime = self.runtime.get().into_iter().chain(Handle::try_current()).find(is_alive);
-        let task = ChannelTask::new(Arc::clone(self), resolution);
-        match runtime {
-            Some(runtime) => _ = self.tasks.spawn_on(task.run(), &runtime),
-            None => task.fail("a channel needs a tokio runtime, and none is running"),
-        }
+        Ok((position, state.unowned_resolution.take()))
     }
 
     /// Closes every connection now, and waits for the tasks to end.
@@ -211,37 +173,11 @@ impl Pool {
 
 impl Endpoints for Pool {
     fn check_health(&self, service: Option<&str>) {
-        self.tell(|states| states.set_health_check(service.map(Arc::from)));
+        self.update_states(|states| states.set_health_check(service.map(Arc::from)));
     }
 
     fn report(&self) -> Vec<EndpointReport> {
         self.state().states.report()
-    }
-}
-
-struct CurrentHoldUp {
-    pool: Arc<Pool>,
-    checks_health: bool,
-}
-
-impl fmt::Display for CurrentHoldUp {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = self.pool.state().states.hold_up(self.checks_health);
-        f.write_str(&text)
-    }
-}
-
-/// Takes a call that gives up out of the queue.
-struct Queued<'a> {
-    pool: &'a Pool,
-    position: Position,
-}
-
-impl Drop for Queued<'_> {
-    fn drop(&mut self) {
-        let waiter = self.pool.state().queue.leave(self.position);
-        // After the lock, since this wakes the call's task.
-        drop(waiter);
     }
 }
 

@@ -18,7 +18,7 @@ pub(super) struct Waiter {
     pub(super) answer: oneshot::Sender<Grant>,
 }
 
-/// Where a waiter stands.
+/// A waiter's key in the queue.
 #[derive(Clone, Copy)]
 pub(super) struct Position {
     line: usize,
@@ -56,7 +56,7 @@ impl Queue {
         waiter
     }
 
-    /// Takes out, in order, the waiters for which `answer` has one.
+    /// Removes, oldest first, the waiters for which `answer` returns a grant.
     pub(super) fn serve(&mut self, mut answer: impl FnMut(&Waiter) -> Option<Grant>) -> Served {
         let (mut served, mut is_stuck) = (Vec::new(), [false; 4]);
         loop {
@@ -72,7 +72,7 @@ impl Queue {
         }
     }
 
-    /// Takes out every waiter. Each that is dropped unanswered joins again.
+    /// Removes every waiter. A call whose waiter is dropped unanswered joins again.
     pub(super) fn take_all(&mut self) -> Vec<Waiter> {
         self.lines.iter_mut().flat_map(|line| std::mem::take(line).into_values()).collect()
     }

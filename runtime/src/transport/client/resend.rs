@@ -23,7 +23,7 @@ pub(super) struct Log {
 }
 
 impl Log {
-    /// Returns `false` if a cap does not allow it, after which the log is of no use.
+    /// Keeps a frame. Returns `false` if a cap forbids that, after which the log is of no use.
     ///
     /// The first frame is the whole of a unary request. It counts against no shared cap, so that
     /// no other call can cost this one its resend. `budget` is `None` if retry has paid already.
@@ -43,7 +43,7 @@ impl Log {
 /// The refusals that one attempt has met.
 pub(super) struct Refusals {
     pub(super) count: u32,
-    /// The links that refused it and stayed open.
-    pub(super) links: Vec<u64>,
+    /// The ids of the connections that refused the attempt and stayed open.
+    pub(super) connections: Vec<u64>,
     pub(super) last: Status,
 }

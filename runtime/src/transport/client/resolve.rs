@@ -12,8 +12,8 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Settings;
-use super::target::{self, Endpoint, Place, Source, Updates};
-use super::watches::{Watch, Watches};
+use super::subscriptions::{Subscription, Subscriptions};
+use super::target::{self, Address, Endpoint, Source, Updates};
 use crate::balance::subchannel_states::Lookup;
 use crate::contain::contain_io;
 
@@ -34,21 +34,21 @@ pub(super) struct Resolution {
     /// `entries` has changed, or has yet to be followed.
     is_new: bool,
     discovery_failure: Option<String>,
-    /// Only ever searched, since its order differs from run to run.
-    names: HashMap<Place, Name>,
-    lookups: Watches<(Place, Found)>,
-    hasten: watch::Sender<()>,
+    /// This map is never iterated, since its order differs from run to run.
+    names: HashMap<Address, Name>,
+    lookups: Subscriptions<(Address, Found)>,
+    resolve_now: watch::Sender<()>,
 }
 
 struct Name {
-    /// The last good ones.
+    /// The addresses of the last lookup that succeeded.
     addresses: Vec<SocketAddr>,
     /// The result of the last lookup.
     outcome: Option<Result<(), String>>,
-    _lookups: Watch,
+    _lookups: Subscription,
 }
 
-/// Each part is `None` if it is as it was.
+/// Each field is `None` if that part has not changed.
 pub(super) struct Change {
     /// Every address, in the target's order.
     pub(super) endpoints: Option<Vec<Endpoint>>,
@@ -64,43 +64,46 @@ impl Resolution {
             is_new: true,
             discovery_failure: None,
             names: HashMap::new(),
-            lookups: Watches::default(),
-            hasten: watch::Sender::new(()),
+            lookups: Subscriptions::default(),
+            resolve_now: watch::Sender::new(()),
         }
     }
 
-    /// Lets go of all that belongs to one runtime. The next poll starts again.
+    /// Drops everything that belongs to the current runtime. The next poll starts the lookups
+    /// again.
     pub(super) fn suspend(self) -> Self {
-        Self { is_new: true, names: HashMap::new(), lookups: Watches::default(), ..self }
+        Self { is_new: true, names: HashMap::new(), lookups: Subscriptions::default(), ..self }
     }
 
     /// Has the names looked up as soon as [`MIN_REFRESH`] allows.
-    pub(super) fn hasten(&self) {
-        self.hasten.send_replace(());
+    pub(super) fn resolve_now(&self) {
+        self.resolve_now.send_replace(());
     }
 
     pub(super) fn poll_change(&mut self, cx: &mut Context<'_>) -> Poll<Change> {
-        // All that are ready, so that no call fails on a set that has been replaced.
+        // Every update that is ready is taken, so that no call fails on a set that has been
+        // replaced.
         let updates = (0..MAX_UPDATES).take_while(|_| self.poll_discovery(cx).is_ready());
-        let mut has_news = updates.count() > 0;
-        let mut has_moved = mem::take(&mut self.is_new);
-        if has_moved {
+        let mut has_changed = updates.count() > 0;
+        let mut has_new_addresses = mem::take(&mut self.is_new);
+        if has_new_addresses {
             self.follow_names();
         }
-        let mut has_looked = false;
-        while let Poll::Ready(Some((place, found))) = self.lookups.poll_next_unpin(cx) {
-            let Some(name) = self.names.get_mut(&place) else { continue };
-            let outcome = Some(found.map(|addresses| has_moved |= name.set(addresses)));
-            has_news |= mem::replace(&mut name.outcome, outcome) != name.outcome;
-            has_looked = true;
+        let mut has_looked_up = false;
+        while let Poll::Ready(Some((address, found))) = self.lookups.poll_next_unpin(cx) {
+            let Some(name) = self.names.get_mut(&address) else { continue };
+            let outcome = Some(found.map(|addresses| has_new_addresses |= name.set(addresses)));
+            has_changed |= mem::replace(&mut name.outcome, outcome) != name.outcome;
+            has_looked_up = true;
         }
-        has_news |= has_moved;
-        // Even the same failure again is reported, since calls that still wait hasten the next lookup.
-        if !has_news && !has_looked {
+        has_changed |= has_new_addresses;
+        // Even a repeated failure is reported, since calls that still wait bring the next lookup
+        // forward.
+        if !has_changed && !has_looked_up {
             return Poll::Pending;
         }
         let (endpoints, lookup) =
-            (has_moved.then(|| self.endpoints()), has_news.then(|| self.lookup()));
+            (has_new_addresses.then(|| self.endpoints()), has_changed.then(|| self.lookup()));
         Poll::Ready(Change { endpoints, lookup })
     }
 
@@ -133,12 +136,14 @@ impl Resolution {
         let mut old = mem::take(&mut self.names);
         // A connector is given the name, which may mean nothing to DNS.
         let entries = self.entries.iter().flatten().filter(|_| self.settings.connector.is_none());
-        for Endpoint { place, .. } in entries {
-            let Place::Name(host, port) = place else { continue };
-            self.names.entry(place.clone()).or_insert_with(|| {
-                old.remove(place).unwrap_or_else(|| {
-                    let (settings, hasten) = (Arc::clone(&self.settings), self.hasten.subscribe());
-                    let lookups = self.lookups.add(lookups(host.clone(), *port, settings, hasten));
+        for Endpoint { address, .. } in entries {
+            let Address::Name(host, port) = address else { continue };
+            self.names.entry(address.clone()).or_insert_with(|| {
+                old.remove(address).unwrap_or_else(|| {
+                    let (settings, resolve_now) =
+                        (Arc::clone(&self.settings), self.resolve_now.subscribe());
+                    let lookups =
+                        self.lookups.add(lookups(host.clone(), *port, settings, resolve_now));
                     Name { addresses: Vec::new(), outcome: None, _lookups: lookups }
                 })
             });
@@ -146,9 +151,10 @@ impl Resolution {
     }
 
     fn endpoints(&self) -> Vec<Endpoint> {
-        let addresses = |entry: &Endpoint| match self.names.get(&entry.place) {
+        let addresses = |entry: &Endpoint| match self.names.get(&entry.address) {
             Some(name) => {
-                let at = |it: &SocketAddr| Endpoint { place: Place::Socket(*it), ..entry.clone() };
+                let at =
+                    |it: &SocketAddr| Endpoint { address: Address::Socket(*it), ..entry.clone() };
                 name.addresses.iter().map(at).collect()
             }
             None => vec![entry.clone()],
@@ -157,7 +163,7 @@ impl Resolution {
     }
 
     fn lookup(&self) -> Lookup {
-        let names = || self.entries.iter().flatten().filter_map(|it| self.names.get(&it.place));
+        let names = || self.entries.iter().flatten().filter_map(|it| self.names.get(&it.address));
         let has_set = self.entries.is_some() || self.discovery_failure.is_some();
         let failure = names().find_map(|name| name.outcome.as_ref()?.as_ref().err());
         Lookup {
@@ -168,7 +174,8 @@ impl Resolution {
 }
 
 impl Name {
-    /// Returns whether they differ. DNS servers rotate their answers, so a new order does not.
+    /// Returns whether the addresses changed. DNS servers rotate their answers, so a new order is
+    /// no change.
     fn set(&mut self, addresses: Vec<SocketAddr>) -> bool {
         let sorted = |addresses: &[SocketAddr]| {
             let mut sorted = addresses.to_vec();
@@ -188,22 +195,22 @@ fn lookups(
     host: String,
     port: u16,
     settings: Arc<Settings>,
-    hasten: watch::Receiver<()>,
-) -> impl Stream<Item = (Place, Found)> {
-    let first = (hasten, settings.pace().unasked, Duration::ZERO, Duration::ZERO);
-    stream::unfold(first, move |(mut hasten, mut backoff, earliest, latest)| {
+    resolve_now: watch::Receiver<()>,
+) -> impl Stream<Item = (Address, Found)> {
+    let first = (resolve_now, settings.redial_policy().background, Duration::ZERO, Duration::ZERO);
+    stream::unfold(first, move |(mut resolve_now, mut backoff, earliest, latest)| {
         let (host, settings) = (host.clone(), Arc::clone(&settings));
         async move {
             if !latest.is_zero() {
                 sleep(earliest).await;
-                _ = timeout(latest - earliest, hasten.changed()).await;
+                _ = timeout(latest - earliest, resolve_now.changed()).await;
             }
-            hasten.mark_unchanged();
+            resolve_now.mark_unchanged();
             let found = look_up(&host, port, &settings).await;
-            let (name, pace) = (Place::Name(host, port), settings.pace());
+            let (name, redial_policy) = (Address::Name(host, port), settings.redial_policy());
             let latest = match &found {
                 Ok(_) => {
-                    backoff = pace.unasked;
+                    backoff = redial_policy.background;
                     settings.dns_refresh
                 }
                 Err(error) => {
@@ -211,10 +218,10 @@ fn lookups(
                     backoff.next().min(settings.dns_refresh)
                 }
             };
-            let is_fixed = found.is_err() && pace.asked.is_none();
+            let is_fixed = found.is_err() && redial_policy.on_demand.is_none();
             let earliest = if is_fixed { latest } else { MIN_REFRESH.min(latest) };
             let found = found.map_err(|error| format!("cannot resolve {name}: {error}"));
-            Some(((name, found), (hasten, backoff, earliest, latest)))
+            Some(((name, found), (resolve_now, backoff, earliest, latest)))
         }
     })
 }

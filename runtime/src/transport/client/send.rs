@@ -19,6 +19,7 @@ use super::download::Download;
 use super::picked_stream::PickedStream;
 use super::pool::Pool;
 use super::resend::{Log, MAX_REFUSALS, Refusals};
+use super::wait::{self, WaitReason};
 use super::{Transport, WaitForReady};
 use crate::attempt::{Attempt, History, HoldUp};
 use crate::engine::ReplayBudget;
@@ -38,7 +39,7 @@ pub struct Sending {
     headers: Option<HeaderMap>,
     saved: SavedHeaders,
     body: Buffered<Body>,
-    /// Of a body that has ended, in case the request has to wait.
+    /// The cancellation handle of a body that has ended, in case the request has to wait.
     handle: Handle,
     refusals: Option<Box<Refusals>>,
     state: State,
@@ -108,7 +109,7 @@ impl Sending {
         let (pool, Attempt { steering, history, .. }) = (self.pool(), &self.attempt);
         let pick_info = pool.settings.pick_info(steering, history.tried);
         let elsewhere = |refusals: &Refusals| {
-            pool.pick(&pick_info, |link| !refusals.links.contains(&link.number))
+            pool.pick(&pick_info, |pooled| !refusals.connections.contains(&pooled.id))
         };
         let stream = self.refusals.as_deref().and_then(elsewhere);
         if let Some(stream) = stream.or_else(|| pool.pick(&pick_info, |_| true)) {
@@ -116,8 +117,10 @@ impl Sending {
         }
         let asked = self.extensions.get::<WaitForReady>().map(|asked| asked.0);
         let waits = asked.or(steering.wait_for_ready).unwrap_or(pool.settings.wait_for_ready);
-        let stream = Box::pin(Arc::clone(pool).wait_for_stream(pick_info, waits));
-        let (cancellation, hold_up) = (Cancellation::new(), pool.hold_up(pick_info.checks_health));
+        let stream = Box::pin(wait::for_stream(Arc::clone(pool), pick_info, waits));
+        let hold_up =
+            Arc::new(WaitReason { pool: Arc::clone(pool), checks_health: pick_info.checks_health });
+        let cancellation = Cancellation::new();
         self.state = State::Waiting(Box::new(Waiting { stream, cancellation, hold_up }));
         Ok(())
     }
@@ -146,7 +149,8 @@ impl Sending {
     }
 
     fn send(&mut self, mut stream: PickedStream) -> Result<(), Status> {
-        let repeats = self.refusals.as_ref().filter(|it| it.links.contains(&stream.link().number));
+        let repeats =
+            self.refusals.as_ref().filter(|it| it.connections.contains(&stream.pooled().id));
         if let Some(refusals) = repeats.filter(|_| self.attempt.history.resent) {
             stream.report(|| refusals.last.code());
             return Err(refusals.last.clone());
@@ -173,7 +177,7 @@ impl Sending {
         };
         stream.sent(&self.attempt);
         let history = &mut self.attempt.history;
-        history.tried |= stream.link().stats.bit;
+        history.tried |= stream.pooled().stats.bit;
         if self.refusals.is_some() {
             history.resends += 1;
             history.resent |= repeats.is_some();
@@ -196,17 +200,17 @@ impl Sending {
             self.pool().replay.note_lost_retry();
             return Err(give_up("a replay cap kept the request from being resent".to_owned()));
         };
-        let (count, mut links) = self
+        let (count, mut connections) = self
             .refusals
             .take()
-            .map_or((1, Vec::new()), |earlier| (earlier.count + 1, earlier.links));
+            .map_or((1, Vec::new()), |earlier| (earlier.count + 1, earlier.connections));
         if count == MAX_REFUSALS {
             return Err(give_up(format!("the request has been refused {count} times")));
         }
         if error.cause() != Cause::PeerGoAway {
-            links.push(stream.link().number);
+            connections.push(stream.pooled().id);
         }
-        self.refusals = Some(Box::new(Refusals { count, links, last }));
+        self.refusals = Some(Box::new(Refusals { count, connections, last }));
         self.body.rewind(log.frames);
         Ok(())
     }
@@ -268,7 +272,8 @@ fn add_user_agent(headers: &mut HeaderMap, channel: &HeaderValue) {
 }
 
 impl Sent {
-    /// Sends what it can of the request. It fails only if the caller's own stream does.
+    /// Sends as much of the request as the window allows. Only the caller's own stream can fail
+    /// this.
     fn poll_upload(
         &mut self,
         body: &mut Buffered<Body>,

@@ -10,7 +10,7 @@ use http::uri::Authority;
 use http::{HeaderValue, Uri};
 
 use crate::balance::pick::PickInfo;
-use crate::balance::redial::Pace;
+use crate::balance::redial::RedialPolicy;
 use crate::error::{Error, positive, require};
 use crate::policy::{Balancer, Breaker, CircuitBreaker, Steering};
 use crate::transport::inbox::UnreadBudget;
@@ -91,9 +91,9 @@ impl Settings {
         self.breaker.as_ref().map_or(Ok(()), CircuitBreaker::validate)
     }
 
-    pub(super) fn pace(&self) -> Pace {
+    pub(super) fn redial_policy(&self) -> RedialPolicy {
         self.reconnect_backoff
-            .map_or_else(Pace::default, |(initial, max)| Pace::fixed(initial, max))
+            .map_or_else(RedialPolicy::default, |(initial, max)| RedialPolicy::fixed(initial, max))
     }
 
     /// What a call's generation says, and these settings where it says nothing.

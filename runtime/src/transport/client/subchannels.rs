@@ -1,4 +1,4 @@
-//! The I/O behind each endpoint of the subchannel states: its dial, its connections and its health watch.
+//! The I/O behind each endpoint: its dial, its connections and its health watch.
 
 use std::collections::{BTreeMap, HashMap};
 use std::mem;
@@ -11,71 +11,71 @@ use futures_util::StreamExt;
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::connected::{ConnectedEndpoint, PooledConnection};
 use super::connection::Connection;
-use super::link::{Connected, Link};
 use super::pool::Pool;
 use super::resolve::Change;
+use super::subscriptions::{Subscription, Subscriptions};
 use super::target::Endpoint;
-use super::watches::{Watch, Watches};
 use super::{dial, health};
 use crate::balance::endpoint_stats::EndpointStats;
-use crate::balance::subchannel_states::{EndpointId, Room};
+use crate::balance::subchannel_states::{Capacity, EndpointId};
 
 /// Events are taken this many at a time, so that one publication covers them all.
 const BATCH: usize = 256;
 
-/// A further connection is closed once it has been idle from one such tick to the next.
-const IDLE_TICK: Duration = Duration::from_secs(60);
+/// A further connection is closed once it has been idle for one whole such period.
+const IDLE_PERIOD: Duration = Duration::from_secs(60);
 
 pub(super) struct Subchannels {
     pool: Arc<Pool>,
     subchannels: BTreeMap<EndpointId, Box<Subchannel>>,
     /// The target's order.
     order: Vec<EndpointId>,
-    events: Watches<(EndpointId, Event)>,
-    last_link: u64,
+    events: Subscriptions<(EndpointId, Event)>,
+    last_connection_id: u64,
     /// [`Pool::connected`] is out of date.
     has_changed: bool,
 }
 
-/// Dropping it ends its dial and watches, and lets its connections drain.
+/// Dropping a subchannel ends its dial and its health watch, and lets its connections drain.
 struct Subchannel {
     endpoint: Endpoint,
     stats: Arc<EndpointStats>,
-    is_crowded: Arc<AtomicBool>,
-    dial: Option<Watch>,
-    links: Vec<WatchedLink>,
+    is_saturated: Arc<AtomicBool>,
+    dial: Option<Subscription>,
+    connections: Vec<WatchedConnection>,
 }
 
-struct WatchedLink {
-    link: Arc<Link>,
-    _end: Watch,
-    room: Option<Watch>,
-    /// On one of an endpoint's connections.
-    health: Option<Watch>,
-    /// On all but an endpoint's first.
-    tick: Option<Watch>,
+struct WatchedConnection {
+    pooled: Arc<PooledConnection>,
+    _end: Subscription,
+    capacity: Option<Subscription>,
+    /// The health watch, which one of an endpoint's connections carries.
+    health: Option<Subscription>,
+    /// The idle timer, which every connection but an endpoint's first has.
+    idle_timer: Option<Subscription>,
 }
 
 enum Event {
     Dialled(Result<Arc<Connection>, String>),
-    /// The link with this number takes no more calls.
+    /// The connection with this id takes no more calls.
     Retired(u64),
-    /// The link with this number has a stream free.
-    Room(u64),
-    /// It is time to see whether the link with this number is idle.
-    Tick(u64),
+    /// The connection with this id has a stream free.
+    StreamFree(u64),
+    /// The idle timer of the connection with this id has fired.
+    IdleTimer(u64),
 }
 
 impl Subchannel {
-    fn watch_for_room(&mut self, id: EndpointId, events: &mut Watches<(EndpointId, Event)>) {
-        for watched in self.links.iter_mut().filter(|watched| watched.room.is_none()) {
-            let link = Arc::clone(&watched.link);
-            watched.room = Some(events.once(async move {
-                if link.connection.acquire().await.is_none() {
+    fn watch_capacity(&mut self, id: EndpointId, events: &mut Subscriptions<(EndpointId, Event)>) {
+        for watched in self.connections.iter_mut().filter(|watched| watched.capacity.is_none()) {
+            let pooled = Arc::clone(&watched.pooled);
+            watched.capacity = Some(events.once(async move {
+                if pooled.connection.acquire().await.is_none() {
                     std::future::pending::<()>().await;
                 }
-                (id, Event::Room(link.number))
+                (id, Event::StreamFree(pooled.id))
             }));
         }
     }
@@ -84,7 +84,7 @@ impl Subchannel {
 impl Subchannels {
     pub(super) fn new(pool: Arc<Pool>) -> Self {
         let (subchannels, order, events) = Default::default();
-        Self { pool, subchannels, order, events, last_link: 0, has_changed: false }
+        Self { pool, subchannels, order, events, last_connection_id: 0, has_changed: false }
     }
 
     /// Adds the target's new addresses, and drains those that have left it.
@@ -104,10 +104,10 @@ impl Subchannels {
                 // The target lists it twice.
                 Some(None) => continue,
                 None => {
-                    let (id, stats) = state.states.add(endpoint.place.to_string(), now);
+                    let (id, stats) = state.states.add(endpoint.address.to_string(), now);
                     ids.insert(endpoint.clone(), id);
-                    let (is_crowded, dial, links) = Default::default();
-                    (id, Box::new(Subchannel { endpoint, stats, is_crowded, dial, links }))
+                    let (is_saturated, dial, connections) = Default::default();
+                    (id, Box::new(Subchannel { endpoint, stats, is_saturated, dial, connections }))
                 }
             };
             self.subchannels.insert(id, subchannel);
@@ -124,7 +124,7 @@ impl Subchannels {
         // A task of its own, since a connector or a TLS handshake may take a thread's time.
         let task = self.pool.tasks.spawn(async move {
             let opened = dial::open(&endpoint, &pool.settings, &pool.connector).await;
-            let address = &endpoint.place;
+            let address = &endpoint.address;
             opened.inspect_err(|error| tracing::debug!(%address, error, "a dial failed"))
         });
         let task = AbortOnDropHandle::new(task);
@@ -139,50 +139,54 @@ impl Subchannels {
         subchannel.dial = Some(self.events.once(dialled));
     }
 
-    /// A pick found the endpoint crowded.
-    pub(super) fn watch_for_room(&mut self, id: EndpointId) {
+    /// Asks to be told when a saturated endpoint has a stream free, and dials a further connection
+    /// if that would help.
+    pub(super) fn watch_capacity(&mut self, id: EndpointId) {
         let Some(subchannel) = self.subchannels.get_mut(&id) else { return };
-        subchannel.watch_for_room(id, &mut self.events);
-        let is_full = subchannel.links.iter().all(|watched| watched.link.connection.is_full());
+        subchannel.watch_capacity(id, &mut self.events);
+        let is_full =
+            subchannel.connections.iter().all(|watched| watched.pooled.connection.is_full());
         let mut state = self.pool.state();
-        state.states.set_room(id, if is_full { Room::Full } else { Room::Stalled });
+        state.states.set_capacity(id, if is_full { Capacity::Full } else { Capacity::Stalled });
         state.states.demand(Instant::now());
     }
 
     pub(super) fn rewatch_health(&mut self) {
         for id in self.order.clone() {
-            let links = self.subchannels.get_mut(&id).into_iter().flat_map(|it| &mut it.links);
-            links.for_each(|watched| watched.health = None);
+            let connections =
+                self.subchannels.get_mut(&id).into_iter().flat_map(|it| &mut it.connections);
+            connections.for_each(|watched| watched.health = None);
             self.watch_health(id);
         }
     }
 
     fn watch_health(&mut self, id: EndpointId) {
         let is_unwatched = |subchannel: &&mut Box<Subchannel>| {
-            !subchannel.links.is_empty()
-                && subchannel.links.iter().all(|watched| watched.health.is_none())
+            !subchannel.connections.is_empty()
+                && subchannel.connections.iter().all(|watched| watched.health.is_none())
         };
         let Some(subchannel) = self.subchannels.get_mut(&id).filter(is_unwatched) else { return };
         let Some(service) = self.pool.state().states.health_check().cloned() else { return };
         let Some(watched) =
-            subchannel.links.iter_mut().find(|watched| !watched.link.connection.is_full())
+            subchannel.connections.iter_mut().find(|watched| !watched.pooled.connection.is_full())
         else {
-            // It is asked on the first connection to have room. No call would open one to a server
-            // that is unwell.
+            // The watch starts on the first connection to have a stream free. Calls open no further
+            // connection to an unhealthy endpoint, so for such an endpoint this code does.
             if self.pool.state().states.presume_health(id, &service) {
-                return subchannel.watch_for_room(id, &mut self.events);
+                return subchannel.watch_capacity(id, &mut self.events);
             }
             self.pool.wake_task.notify_one();
-            return self.watch_for_room(id);
+            return self.watch_capacity(id);
         };
-        let (pool, link) = (Arc::clone(&self.pool), Arc::clone(&watched.link));
+        let (pool, pooled) = (Arc::clone(&self.pool), Arc::clone(&watched.pooled));
         watched.health = Some(
             self.events
-                .once(async move { match health::watch(&link, &service, &pool, id).await {} }),
+                .once(async move { match health::watch(&pooled, &service, &pool, id).await {} }),
         );
     }
 
-    /// Tells the subchannel states what has happened to dials and connections. Ready if anything had.
+    /// Passes the events of dials and connections to the subchannel states. Ready if there were
+    /// any.
     pub(super) fn poll_events(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         let mut news = Poll::Pending;
         for _ in 0..BATCH {
@@ -195,88 +199,96 @@ impl Subchannels {
 
     fn handle(&mut self, id: EndpointId, event: Event, now: Instant) {
         let Some(subchannel) = self.subchannels.get_mut(&id) else { return };
-        let position =
-            |number| subchannel.links.iter().position(|watched| watched.link.number == number);
+        let position = |connection_id| {
+            subchannel.connections.iter().position(|watched| watched.pooled.id == connection_id)
+        };
         match event {
             Event::Dialled(Err(reason)) => self.pool.state().states.dial_failed(id, &reason, now),
             Event::Dialled(Ok(connection)) => {
                 subchannel.dial = None;
-                self.last_link += 1;
-                let (number, stats) = (self.last_link, Arc::clone(&subchannel.stats));
-                let watched = Arc::clone(&connection);
+                self.last_connection_id += 1;
+                let (connection_id, stats) =
+                    (self.last_connection_id, Arc::clone(&subchannel.stats));
+                let retiring = Arc::clone(&connection);
                 let end = self.events.once(async move {
-                    watched.retired().await;
-                    (id, Event::Retired(number))
+                    retiring.retired().await;
+                    (id, Event::Retired(connection_id))
                 });
-                let link = Arc::new(Link::new(number, connection, stats));
-                let tick =
-                    (!subchannel.links.is_empty()).then(|| self.events.once(tick(id, number)));
-                subchannel.links.reserve_exact(1);
-                subchannel.links.push(WatchedLink {
-                    link,
+                let pooled = Arc::new(PooledConnection::new(connection_id, connection, stats));
+                let idle_timer = (!subchannel.connections.is_empty())
+                    .then(|| self.events.once(idle_timer(id, connection_id)));
+                subchannel.connections.reserve_exact(1);
+                subchannel.connections.push(WatchedConnection {
+                    pooled,
                     _end: end,
-                    room: None,
+                    capacity: None,
                     health: None,
-                    tick,
+                    idle_timer,
                 });
                 // A new flag, which a pick that has yet to see this connection cannot set.
-                subchannel.is_crowded = Arc::default();
+                subchannel.is_saturated = Arc::default();
                 self.pool.state().states.connected(id, now);
                 self.has_changed = true;
                 self.watch_health(id);
             }
-            Event::Retired(number) => {
-                let Some(at) = position(number) else { return };
-                let was_used = subchannel.links.remove(at).link.was_used();
+            Event::Retired(connection_id) => {
+                let Some(at) = position(connection_id) else { return };
+                let was_used = subchannel.connections.remove(at).pooled.was_used();
                 // The next pick finds out whether those that are left call for another.
-                subchannel.is_crowded = Arc::default();
+                subchannel.is_saturated = Arc::default();
                 self.pool.state().states.lost(id, was_used, now);
                 self.has_changed = true;
                 self.watch_health(id);
             }
-            Event::Room(number) => {
-                let Some(at) = position(number) else { return };
-                subchannel.links[at].room = None;
-                subchannel.is_crowded.store(false, Ordering::Relaxed);
-                self.pool.state().states.set_room(id, Room::Free);
+            Event::StreamFree(connection_id) => {
+                let Some(at) = position(connection_id) else { return };
+                subchannel.connections[at].capacity = None;
+                subchannel.is_saturated.store(false, Ordering::Relaxed);
+                self.pool.state().states.set_capacity(id, Capacity::Free);
                 self.watch_health(id);
             }
-            Event::Tick(number) => {
-                let Some(at) = position(number).filter(|at| *at > 0) else { return };
-                if subchannel.links[at].health.is_some()
-                    || !subchannel.links[at].link.has_stayed_idle()
+            Event::IdleTimer(connection_id) => {
+                let Some(at) = position(connection_id).filter(|at| *at > 0) else { return };
+                if subchannel.connections[at].health.is_some()
+                    || !subchannel.connections[at].pooled.has_stayed_idle()
                 {
-                    subchannel.links[at].tick = Some(self.events.once(tick(id, number)));
+                    subchannel.connections[at].idle_timer =
+                        Some(self.events.once(idle_timer(id, connection_id)));
                     return;
                 }
-                // A call that has just picked it still finishes there, and then it closes.
-                subchannel.links.remove(at);
-                subchannel.is_crowded = Arc::default();
+                // A call that has just picked the connection still finishes there before it closes.
+                subchannel.connections.remove(at);
+                subchannel.is_saturated = Arc::default();
                 self.pool.state().states.closed_spare(id);
                 self.has_changed = true;
             }
         }
     }
 
-    /// Shows picks the connections that there are now.
+    /// Publishes the current connections for picks to read.
     pub(super) fn publish(&mut self) {
         if !mem::take(&mut self.has_changed) {
             return;
         }
         let subchannels = self.order.iter().map(|id| (*id, &self.subchannels[id]));
-        let connected =
-            subchannels.filter(|(_, it)| !it.links.is_empty()).map(|(id, it)| Connected {
+        let connected = subchannels.filter(|(_, it)| !it.connections.is_empty()).map(|(id, it)| {
+            ConnectedEndpoint {
                 id,
                 stats: Arc::clone(&it.stats),
-                links: it.links.iter().map(|watched| Arc::clone(&watched.link)).collect(),
-                is_crowded: Arc::clone(&it.is_crowded),
-            });
+                connections: it
+                    .connections
+                    .iter()
+                    .map(|watched| Arc::clone(&watched.pooled))
+                    .collect(),
+                is_saturated: Arc::clone(&it.is_saturated),
+            }
+        });
         // This cell is never closed, so the publish cannot be refused.
         _ = self.pool.connected.publish(Some(connected.collect()));
     }
 }
 
-async fn tick(id: EndpointId, link: u64) -> (EndpointId, Event) {
-    sleep(IDLE_TICK).await;
-    (id, Event::Tick(link))
+async fn idle_timer(id: EndpointId, connection_id: u64) -> (EndpointId, Event) {
+    sleep(IDLE_PERIOD).await;
+    (id, Event::IdleTimer(connection_id))
 }

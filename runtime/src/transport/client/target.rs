@@ -152,17 +152,17 @@ const SCHEMES: [&str; 6] = ["http://", "https://", "dns:", "ipv4:", "ipv6:", "un
 pub struct Endpoint {
     /// What requests name as their host.
     pub(super) authority: Authority,
-    pub(super) place: Place,
+    pub(super) address: Address,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Place {
+pub(super) enum Address {
     Socket(SocketAddr),
     Name(String, u16),
     Unix(PathBuf),
 }
 
-impl Display for Place {
+impl Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Socket(address) => address.fmt(f),
@@ -195,7 +195,7 @@ fn parse_entry(entry: &str, tls: bool, in_address_list: &mut bool) -> Result<End
             return Err("the socket's path is missing".to_owned());
         }
         let authority = Authority::from_static("localhost");
-        return Ok(Endpoint { authority, place: Place::Unix(path.into()) });
+        return Ok(Endpoint { authority, address: Address::Unix(path.into()) });
     }
     let (scheme, rest) = entry.split_once(':').unwrap_or_default();
     match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//")) {
@@ -254,12 +254,12 @@ fn parse_host(text: &str, default_port: Option<u16>) -> Result<Endpoint, String>
     let port = port.ok_or("the port must be from 1 to 65535")?;
 
     let is_name = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    let place = match format!("{host}:{port}").parse() {
-        Ok(address) => Place::Socket(address),
-        Err(_) if host.chars().all(is_name) => Place::Name(host.to_owned(), port),
+    let address = match format!("{host}:{port}").parse() {
+        Ok(address) => Address::Socket(address),
+        Err(_) if host.chars().all(is_name) => Address::Name(host.to_owned(), port),
         Err(_) => return Err(format!("{host:?} is neither an IP address nor a host name")),
     };
-    Ok(Endpoint { authority, place })
+    Ok(Endpoint { authority, address })
 }
 
 impl Endpoint {

@@ -70,12 +70,10 @@ impl SendRequest {
         Ok((ResponseFuture(response), SendStream(stream)))
     }
 
-    /// Why the connection opens no more streams, if it does not.
-    pub(crate) fn error(&self) -> Option<Error> {
-        match self.0.clone().poll_ready(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Err(error)) => Some(Error(error)),
-            _ => None,
-        }
+    /// Returns `false` once the connection has failed, had a GOAWAY or run out of stream ids.
+    pub(crate) fn opens_streams(&self) -> bool {
+        let ready = self.0.clone().poll_ready(&mut Context::from_waker(Waker::noop()));
+        !matches!(ready, Poll::Ready(Err(_)))
     }
 }
 

@@ -3,20 +3,20 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, SetOnce};
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::awaited::Awaited;
-use super::task::{Serving, Task};
+use super::task::{PeerTracker, Task};
 use super::{Connection, Remote, Shared};
 use crate::BoxError;
-use crate::rt::{Latch, lock};
+use crate::rt::{Latch, Mutex, lock};
 use crate::transport::frame_observer::FrameObserver;
 use crate::transport::inbox::{Collector, UnreadBudget};
 use crate::transport::keepalive::OpenCalls;
@@ -25,7 +25,7 @@ use crate::transport::{BoxIo, Http2, Keepalive, http2};
 
 pub(crate) struct Connector {
     pub(super) http2: Http2,
-    /// For the next connection.
+    /// The setting for the next connection.
     keepalive: Mutex<Option<Keepalive>>,
     connect_timeout: Duration,
     budget: Arc<UnreadBudget>,
@@ -59,7 +59,7 @@ impl Connector {
     ) -> Result<Arc<Connection>, BoxError> {
         let observer = FrameObserver::for_client();
         let peer_info = observer.peer_info();
-        let opening = pin!(async { self.greet(dial.await?, observer, remote).await });
+        let opening = pin!(async { self.handshake(dial.await?, observer, remote).await });
         let failure = tokio::select! {
             biased;
             opened = opening => match opened {
@@ -74,7 +74,7 @@ impl Connector {
         Err(peer_info.go_away().map_or(failure, |it| format!("the server sent {it}").into()))
     }
 
-    async fn greet(
+    async fn handshake(
         self: &Arc<Self>,
         io: BoxIo,
         observer: FrameObserver,
@@ -104,11 +104,11 @@ impl Connector {
             write_stall: outbox.write_stall(),
             streams: Semaphore::new(0),
             calls: OpenCalls::default(),
-            retired: SetOnce::new(),
+            retired: Latch::default(),
             closed_because: OnceLock::new(),
         });
-        let serving = Serving::new(Arc::clone(&shared), *lock(&self.keepalive));
-        self.tasks.spawn(Box::new(Task { serving, socket, outbox, collector }).run());
+        let peer_tracker = PeerTracker::new(Arc::clone(&shared), *lock(&self.keepalive));
+        self.tasks.spawn(Box::new(Task { peer_tracker, socket, outbox, collector }).run());
         Ok(Arc::new(Connection { sender, shared }))
     }
 

@@ -1,4 +1,4 @@
-//! One call's stream on a connection, and the words for how it failed.
+//! One call's stream on a connection, and the status that it gets if that stream fails.
 
 use std::mem;
 use std::sync::Arc;
@@ -10,8 +10,8 @@ use tokio::sync::SemaphorePermit;
 use tokio::task::JoinHandle;
 use tonic::Status;
 
-use super::awaited::Expected;
-use super::{Connection, Retired, Shared};
+use super::awaited::PendingResponse;
+use super::{Connection, Shared};
 use crate::transport::http2::{self, Cause, Reason};
 use crate::transport::inbox::Inbound;
 use crate::transport::metadata::HeaderLimit;
@@ -23,7 +23,7 @@ const PSEUDO_HEADERS_SIZE: usize = 29 + 4 + 5 + 4 * 32;
 /// The right to one stream. Hold it until that stream ends.
 pub(crate) struct StreamPermit {
     connection: Arc<Connection>,
-    response: Expected,
+    response: PendingResponse,
 }
 
 /// Why no stream was opened. Nothing was sent.
@@ -39,7 +39,7 @@ impl StreamPermit {
     pub(super) fn new(connection: &Arc<Connection>, acquired: SemaphorePermit<'_>) -> Self {
         acquired.forget();
         connection.shared.calls.begin();
-        Self { connection: Arc::clone(connection), response: Expected::None }
+        Self { connection: Arc::clone(connection), response: PendingResponse::None }
     }
 
     /// Sends a request's head.
@@ -64,7 +64,7 @@ impl StreamPermit {
 
         match self.connection.sender.send(head) {
             Ok((response, stream)) => {
-                self.response = Expected::Held(response);
+                self.response = PendingResponse::Held(response);
                 Ok(Pump::new(stream))
             }
             Err(error) => Err(self.unopened(&error)),
@@ -73,12 +73,11 @@ impl StreamPermit {
 
     #[cold]
     fn unopened(&self, error: &http2::Error) -> Unopened {
-        let Some(ended) = self.connection.sender.error() else {
+        if self.connection.sender.opens_streams() {
             let message = format!("HTTP/2 forbids this metadata: {error}");
             return Unopened::Invalid(Status::internal(message));
-        };
-        let is_lost = matches!(ended.cause(), Cause::Io | Cause::Protocol);
-        self.connection.shared.retire(if is_lost { Retired::Lost } else { Retired::GoAway });
+        }
+        self.connection.shared.retire();
         Unopened::Retired
     }
 
@@ -133,7 +132,7 @@ impl Drop for StreamPermit {
     fn drop(&mut self) {
         let Shared { awaited, write_stall, calls, streams, .. } = &*self.connection.shared;
         // An unanswered request may still be queued in h2.
-        if awaited.let_go(mem::take(&mut self.response)) {
+        if awaited.release(mem::take(&mut self.response)) {
             write_stall.call_abandoned();
         }
         calls.end();

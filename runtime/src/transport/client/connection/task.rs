@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use tokio::sync::Semaphore;
 
-use super::{Retired, Shared};
+use super::Shared;
 use crate::BoxError;
 use crate::transport::alarms::Alarms;
 use crate::transport::inbox::Collector;
@@ -14,8 +14,8 @@ use crate::transport::outbox::Outbox;
 use crate::transport::{Keepalive, http2};
 
 pub(super) struct Task {
-    /// First, so that however the task ends, new calls stay away before the socket fails the old.
-    pub(super) serving: Serving,
+    /// This field drops first, so that new calls stay away before the socket fails the open ones.
+    pub(super) peer_tracker: PeerTracker,
     pub(super) socket: http2::client::Connection,
     pub(super) outbox: Outbox,
     pub(super) collector: Collector,
@@ -23,11 +23,11 @@ pub(super) struct Task {
 
 impl Task {
     pub(super) async fn run(mut self: Box<Self>) {
-        let Self { serving, socket, outbox, collector } = &mut *self;
-        let shared = Arc::clone(&serving.shared);
+        let Self { peer_tracker, socket, outbox, collector } = &mut *self;
+        let shared = Arc::clone(&peer_tracker.shared);
         let mut alarms = Alarms::new();
         alarms.set("the channel was stopped", shared.connector.cut.wait());
-        if let Some(keepalive) = serving.keepalive
+        if let Some(keepalive) = peer_tracker.keepalive
             && let Some(pings) = socket.pings()
         {
             let dead = keepalive.until_dead(pings, outbox.liveness(), || shared.calls.any());
@@ -40,7 +40,7 @@ impl Task {
                 return Poll::Ready(Err(BoxError::from(reason)));
             }
             let closed = socket.poll_closed(cx);
-            serving.keep_up();
+            peer_tracker.update();
             collector.collect(cx, |window| socket.set_stream_window(window));
             let read = shared.peer_info.read();
             if read.wrapping_sub(swept_at) > interval {
@@ -51,30 +51,31 @@ impl Task {
         let error = outbox.during(serve).await.err();
 
         tracing::debug!(address = shared.remote.name, ?error, "a connection closed");
-        // Before the socket drops, which fails the calls that are left with a mere "broken pipe".
+        // This is set before the socket drops, which fails the remaining calls with a mere "broken
+        // pipe".
         if let Some(error) = error {
             _ = shared.closed_because.set(error.to_string());
         }
     }
 }
 
-/// Passes on to the handle what the server announces, and retires it when dropped.
-pub(super) struct Serving {
+/// Applies the server's stream limit and GOAWAY to the connection, and retires it when dropped.
+pub(super) struct PeerTracker {
     shared: Arc<Shared>,
-    /// `None` also once the server has objected to it.
+    /// This also becomes `None` once the server has objected to the pings.
     keepalive: Option<Keepalive>,
     granted: usize,
 }
 
-impl Serving {
+impl PeerTracker {
     pub(super) fn new(shared: Arc<Shared>, keepalive: Option<Keepalive>) -> Self {
-        let mut serving = Self { shared, keepalive, granted: 0 };
-        serving.keep_up();
-        serving
+        let mut tracker = Self { shared, keepalive, granted: 0 };
+        tracker.update();
+        tracker
     }
 
     #[inline]
-    fn keep_up(&mut self) {
+    fn update(&mut self) {
         let Shared { peer_info, streams, connector, remote, .. } = &*self.shared;
         let limit = (peer_info.stream_limit().unwrap_or(0) as usize).min(Semaphore::MAX_PERMITS);
         if limit > self.granted {
@@ -84,17 +85,18 @@ impl Serving {
             self.granted -= streams.forget_permits(self.granted - limit);
         }
         if let Some(go_away) = peer_info.go_away() {
-            // Before it retires, so that the connection which replaces it has the new interval.
+            // This comes before the connection retires, so that its replacement has the new
+            // interval.
             if let Some(refused) = self.keepalive.take_if(|_| go_away.is_for_pings()) {
                 connector.ping_less(&remote.name, refused.interval);
             }
-            self.shared.retire(Retired::GoAway);
+            self.shared.retire();
         }
     }
 }
 
-impl Drop for Serving {
+impl Drop for PeerTracker {
     fn drop(&mut self) {
-        self.shared.retire(Retired::Lost);
+        self.shared.retire();
     }
 }

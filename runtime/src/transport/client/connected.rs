@@ -8,23 +8,23 @@ use crate::balance::endpoint_stats::EndpointStats;
 use crate::balance::pick::Candidate;
 use crate::balance::subchannel_states::EndpointId;
 
-/// A connection, and whose it is.
-pub(super) struct Link {
-    /// Tells it from every other connection that the channel has or has had.
-    pub(super) number: u64,
+/// A connection, with its endpoint's stats and a note of its use.
+pub(super) struct PooledConnection {
+    /// Unique among all the connections that the channel has or has had.
+    pub(super) id: u64,
     pub(super) connection: Arc<Connection>,
     pub(super) stats: Arc<EndpointStats>,
-    // Relaxed, all: they only pace its redial and its closing.
+    // Relaxed, all: these flags only decide when the connection is redialled or closed.
     was_sent_to: AtomicBool,
     has_answered: AtomicBool,
-    /// It has been sent a call since [`Self::has_stayed_idle`] was last asked.
+    /// A call has been sent since [`Self::has_stayed_idle`] was last called.
     is_recent: AtomicBool,
 }
 
-impl Link {
-    pub(super) fn new(number: u64, connection: Arc<Connection>, stats: Arc<EndpointStats>) -> Self {
+impl PooledConnection {
+    pub(super) fn new(id: u64, connection: Arc<Connection>, stats: Arc<EndpointStats>) -> Self {
         let (was_sent_to, has_answered, is_recent) = Default::default();
-        Self { number, connection, stats, was_sent_to, has_answered, is_recent }
+        Self { id, connection, stats, was_sent_to, has_answered, is_recent }
     }
 
     #[inline]
@@ -42,13 +42,13 @@ impl Link {
         }
     }
 
-    /// Whether its server has answered a call, or has said in its GOAWAY that it took one.
+    /// Whether the server has answered a call, or has said in its GOAWAY that it took one.
     pub(super) fn was_used(&self) -> bool {
         self.has_answered.load(Ordering::Relaxed)
-            || self.was_sent_to.load(Ordering::Relaxed) && self.connection.has_left_with_calls()
+            || self.was_sent_to.load(Ordering::Relaxed) && self.connection.go_away_covers_calls()
     }
 
-    /// Whether it has had no call since this was last asked.
+    /// Whether the connection has had no call since this was last called.
     pub(super) fn has_stayed_idle(&self) -> bool {
         !self.is_recent.swap(false, Ordering::Relaxed) && self.connection.is_idle()
     }
@@ -56,25 +56,26 @@ impl Link {
 
 /// An endpoint with its connections, oldest first.
 #[derive(Clone)]
-pub(super) struct Connected {
+pub(super) struct ConnectedEndpoint {
     pub(super) id: EndpointId,
     pub(super) stats: Arc<EndpointStats>,
-    pub(super) links: Vec<Arc<Link>>,
-    /// A pick found no stream free here. That pick tells the channel task, which clears this when one is.
+    pub(super) connections: Vec<Arc<PooledConnection>>,
+    /// A pick found no stream free here, and told the channel task. That task clears the flag once
+    /// a stream is free.
     ///
-    /// Relaxed: the channel task clears it before it serves the queue, and hears of each setting through
-    /// a lock. A call that reads a stale `true` joins that queue.
-    pub(super) is_crowded: Arc<AtomicBool>,
+    /// Relaxed: the channel task clears the flag before it serves the queue, and hears of each
+    /// setting through a lock. A call that reads a stale `true` joins that queue.
+    pub(super) is_saturated: Arc<AtomicBool>,
 }
 
-impl Candidate for Connected {
+impl Candidate for ConnectedEndpoint {
     #[inline]
     fn stats(&self) -> &EndpointStats {
         &self.stats
     }
 
     #[inline]
-    fn has_room(&self) -> bool {
-        !self.is_crowded.load(Ordering::Relaxed)
+    fn has_capacity(&self) -> bool {
+        !self.is_saturated.load(Ordering::Relaxed)
     }
 }

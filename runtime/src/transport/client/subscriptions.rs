@@ -5,30 +5,30 @@ use std::task::{Context, Poll};
 
 use futures_util::stream::{self, AbortHandle, BoxStream, SelectAll, Stream, StreamExt};
 
-/// It yields `None` while it is empty, and may be added to after that.
-pub(super) struct Watches<T>(SelectAll<BoxStream<'static, T>>);
+/// This stream yields `None` while it is empty, and may be added to after that.
+pub(super) struct Subscriptions<T>(SelectAll<BoxStream<'static, T>>);
 
-pub(super) struct Watch(AbortHandle);
+pub(super) struct Subscription(AbortHandle);
 
-impl<T> Watches<T> {
-    pub(super) fn add(&mut self, events: impl Stream<Item = T> + Send + 'static) -> Watch {
+impl<T> Subscriptions<T> {
+    pub(super) fn add(&mut self, events: impl Stream<Item = T> + Send + 'static) -> Subscription {
         let (events, handle) = stream::abortable(events);
         self.0.push(events.boxed());
-        Watch(handle)
+        Subscription(handle)
     }
 
-    pub(super) fn once(&mut self, event: impl Future<Output = T> + Send + 'static) -> Watch {
+    pub(super) fn once(&mut self, event: impl Future<Output = T> + Send + 'static) -> Subscription {
         self.add(stream::once(event))
     }
 }
 
-impl<T> Default for Watches<T> {
+impl<T> Default for Subscriptions<T> {
     fn default() -> Self {
         Self(SelectAll::new())
     }
 }
 
-impl<T> Stream for Watches<T> {
+impl<T> Stream for Subscriptions<T> {
     type Item = T;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<T>> {
@@ -36,7 +36,7 @@ impl<T> Stream for Watches<T> {
     }
 }
 
-impl Drop for Watch {
+impl Drop for Subscription {
     fn drop(&mut self) {
         self.0.abort();
     }
