@@ -1,4 +1,4 @@
-//! A stopping server refuses what crosses its GOAWAY, and waits for nothing that cannot come.
+//! A stopping server serves what crosses its GOAWAY, and waits for nothing that cannot come.
 
 use std::io;
 use std::pin::Pin;
@@ -97,7 +97,7 @@ async fn stop_returns_although_a_connection_died_before_its_call_was_first_polle
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_request_that_meets_a_stop_is_either_answered_or_refused_untouched() {
+async fn each_request_that_crosses_a_stops_goaway_is_answered() {
     for (callers, bytes) in [(100, 1_000_000), (3_000, 10)] {
         let link = Link::with_round_trip(millis(20));
         let (server, service) = link.serve(|server| server);
@@ -111,14 +111,38 @@ async fn each_request_that_meets_a_stop_is_either_answered_or_refused_untouched(
             sleep(millis(12)).await;
             server.stop(secs(600)).await;
         });
-        assert_eq!(answered.iter().filter(|it| **it).count(), callers as usize / 2);
-        assert_eq!(service.arrivals().len(), callers as usize / 2);
+        assert_eq!(answered.iter().filter(|it| **it).count(), callers as usize);
+        assert_eq!(service.arrivals().len(), callers as usize);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_arrives_after_the_grace_is_refused_untouched() {
+    let link = Link::with_round_trip(millis(20));
+    let (server, service) = link.serve(|server| server);
+    let client = h2_client(&link, &h2::client::Builder::new()).await;
+    sleep(millis(100)).await;
+    let (is_answered, ()) =
+        tokio::join!(send(client, 0, raw::framed(&sized(10, 0))), server.stop(millis(5)));
+    assert!(!is_answered && service.arrivals().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_connection_that_the_listener_has_yet_to_yield_is_served() {
+    let link = Link::default();
+    let (server, _) = link.serve(|server| server);
+    let mut io = link.dial().unwrap();
+    drop(server);
+    let (client, connection) = h2::client::handshake(&mut io).await.unwrap();
+    let (is_answered, _) = tokio::join!(send(client, 0, raw::framed(&sized(10, 0))), connection);
+    assert!(is_answered);
 }
 
 /// Returns whether the request was answered in full. Otherwise it must have been refused.
 async fn send(mut client: h2::client::SendRequest<Bytes>, after: u64, message: Bytes) -> bool {
-    sleep(millis(after)).await;
+    if after > 0 {
+        sleep(millis(after)).await;
+    }
     let (response, mut stream) =
         client.send_request(grpc_request(GET).body(()).unwrap(), false).unwrap();
     stream.send_data(message, true).unwrap();

@@ -25,8 +25,10 @@ async fn stop_refuses_updates_and_new_calls_but_keeps_an_admitted_calls_chain(si
     tokio::join!(biased; rig.stop(side, secs(60)), async {
         assert!(matches!(rig.set_interceptors(side, Chain::new()), Err(Error::Stopped)));
         assert!(matches!(rig.set_timeout(side, Some(secs(0))), Err(Error::Stopped)));
+        // By now a server's GOAWAY has reached the client.
+        sleep(secs(1)).await;
         assert_eq!(rig.get().await.unwrap_err().code(), Code::Unavailable);
-        sleep(secs(2)).await;
+        sleep(secs(1)).await;
         checkpoint.release();
     });
     admitted.await.unwrap().unwrap();

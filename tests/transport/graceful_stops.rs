@@ -47,7 +47,7 @@ async fn servers_with_two_addresses_stop() {
     stop_under_load(&nodes, 2, 7, &channel).await;
 }
 
-/// Starts `calls`, and replaces `old` before they reach it. Returns how many its successor ran.
+/// Starts `calls`, and replaces `old` before they reach it. Returns how many `old` ran.
 async fn cross_a_stop(
     network: &Network,
     old: Node,
@@ -61,8 +61,8 @@ async fn cross_a_stop(
         (new, service)
     });
     assert_eq!(outcomes.iter().filter(|outcome| outcome.is_err()).count(), 0);
-    assert_eq!(old.arrivals().len(), 0);
-    new.hits()
+    assert_eq!(new.hits(), 0);
+    old.arrivals().len()
 }
 
 async fn distant_server() -> (Network, Node, Channel) {

@@ -159,7 +159,7 @@ async fn an_upload_that_is_still_open_moves_with_what_it_has_sent() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn requests_that_cross_a_stopping_servers_goaway_run_once_on_its_successor() {
+async fn requests_that_cross_a_stopping_servers_goaway_run_once_on_that_server() {
     let network = Network::default();
     network.delay(millis(5));
     let (old, channel) = (network.serve("a"), network.channel("a:1"));
@@ -171,7 +171,7 @@ async fn requests_that_cross_a_stopping_servers_goaway_run_once_on_its_successor
         new
     });
     assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
-    assert_eq!((old.hits(), new.hits()), (0, 20));
+    assert_eq!((old.hits(), new.hits()), (20, 0));
 }
 
 #[tokio::test(start_paused = true)]

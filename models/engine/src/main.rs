@@ -25,7 +25,6 @@ mount! {
     telemetry = "../../../runtime/src/telemetry/mod.rs",
     attempt = "../../../runtime/src/attempt/mod.rs",
     call = "../../../runtime/src/call/mod.rs",
-    going_away = "../../../runtime/src/transport/server/going_away.rs",
 }
 
 mod carrier;

@@ -142,12 +142,6 @@ pub const FAULTS: &[Fault] = &[
     ),
     // Stop.
     in_runtime(
-        "a dead connection never releases a refused stream",
-        "runtime/src/transport/server/going_away.rs",
-        &[("fn drop(&mut self) {", "fn drop(&mut self) { return;")],
-        "a_connection_that_dies",
-    ),
-    in_runtime(
         "a stop that is dropped ends there",
         "runtime/src/engine/shutdown.rs",
         &[("self.runtime.spawn(&self.origin, rest);", "")],

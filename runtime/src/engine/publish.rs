@@ -93,7 +93,7 @@ impl Engine {
     }
 
     /// Refuses every later update.
-    pub(super) fn close_updates(&self) {
+    pub(crate) fn close_updates(&self) {
         let ledger = lock(&self.ledger);
         self.cell.close();
         drop(ledger);

@@ -51,8 +51,8 @@ impl Engine {
         self.enter(Phase::Draining);
     }
 
-    /// Gives calls and the carrier's `drain` the grace, cuts what is left, then awaits the
-    /// carrier's `cut` and the interceptors' unwinding. Dropping the future moves the rest to a task.
+    /// Refuses new calls at once. It gives the running calls, and then the carrier's `drain`, the
+    /// grace. Dropping the future moves the rest of the stop to a task.
     pub(crate) fn stop(
         self: &Arc<Self>,
         grace: Duration,
@@ -60,14 +60,45 @@ impl Engine {
         cut: impl Future<Output = ()> + Send + 'static,
     ) -> impl Future<Output = ()> {
         self.begin_stop();
+        let engine = Arc::clone(self);
+        let drained = async move {
+            poll_fn(|cx| engine.gate.poll_drained(cx)).await;
+            drain.await;
+        };
+        self.finish_stop(grace, drained, cut)
+    }
+
+    /// Like [`stop`](Self::stop), for a carrier that turns new calls away itself. The gate stays
+    /// open during `drain`, for the requests that clients sent before they could hear of the stop.
+    pub(crate) fn stop_after_drain(
+        self: &Arc<Self>,
+        grace: Duration,
+        drain: impl Future<Output = ()> + Send + 'static,
+        cut: impl Future<Output = ()> + Send + 'static,
+    ) -> impl Future<Output = ()> {
+        self.close_updates();
+        let engine = Arc::clone(self);
+        let drained = async move {
+            drain.await;
+            engine.begin_stop();
+            poll_fn(|cx| engine.gate.poll_drained(cx)).await;
+        };
+        self.finish_stop(grace, drained, cut)
+    }
+
+    /// Gives `drained` the grace and cuts what is left. It then awaits the carrier's `cut` and the
+    /// interceptors' unwinding.
+    fn finish_stop(
+        self: &Arc<Self>,
+        grace: Duration,
+        drained: impl Future<Output = ()> + Send + 'static,
+        cut: impl Future<Output = ()> + Send + 'static,
+    ) -> impl Future<Output = ()> {
         let (engine, cut_by) = (Arc::clone(self), rt::now().checked_add(grace));
         let stop = async move {
             let (shared, runtime) = (&engine.shared, &engine.shared.carrier.runtime);
-            let drained = async {
-                poll_fn(|cx| engine.gate.poll_drained(cx)).await;
-                drain.await;
-            };
             if before(cut_by, runtime, drained).await.is_none() {
+                engine.begin_stop();
                 tracing::debug!(calls = engine.in_flight(), "the grace ran out");
             }
 

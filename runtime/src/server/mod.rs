@@ -80,6 +80,8 @@ impl Server {
     /// `grace` to end. It then fails the rest with UNAVAILABLE. Interceptors get 5 s more to
     /// unwind, and no task is left when this returns.
     ///
+    /// A request that its client sent before the GOAWAY reached it counts as a running call.
+    ///
     /// Once polled, a stop runs to its end even if this future is dropped.
     pub async fn stop(&self, grace: Duration) {
         self.transport.drain();
@@ -88,14 +90,14 @@ impl Server {
             cutting.cut();
             cutting.finished().await;
         };
-        self.engine.stop(grace, async move { draining.finished().await }, cut).await;
+        self.engine.stop_after_drain(grace, async move { draining.finished().await }, cut).await;
     }
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         self.transport.drain();
-        self.engine.begin_stop();
+        self.engine.close_updates();
     }
 }
 

@@ -1,6 +1,5 @@
 //! Stop returns, whatever happens to the carrier or to stop's own future.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -8,9 +7,8 @@ use shuttle::future::block_on;
 
 use crate::carrier::{LEFT_OPEN, ONE_REPLY, SILENCE};
 use crate::explore::sample;
-use crate::going_away::GoingAway;
 use crate::interceptor::Shape;
-use crate::rt::{self, Latch};
+use crate::rt;
 use crate::scene::{Scene, Setting, name};
 
 const SCHEDULES: usize = 300;
@@ -59,26 +57,5 @@ fn a_stop_that_is_dropped_still_cuts_at_the_grace() {
         let (code, _) = block_on(scene.call());
         scene.finish_one_call();
         name(code)
-    });
-}
-
-/// The server's transport has a task for each stream, and stop waits for those.
-#[test]
-fn a_connection_that_dies_during_stop_releases_the_stream_that_it_was_to_refuse() {
-    sample(SCHEDULES, ["admitted", "refused"], || {
-        let scene = Scene::new(Setting::server(Shape::Unary), &[SILENCE], |_, _| {});
-        let (connection, stream_ended) = (GoingAway::default(), Arc::new(Latch::default()));
-        let (after_go_away, ended) = (connection.waiter(), Arc::clone(&stream_ended));
-        scene.meanwhile(async move |_| drop(connection));
-        scene.meanwhile(async move |scene| {
-            scene.entrance.engine.stop(GRACE, async move { ended.wait().await }, async {}).await;
-        });
-        let is_admitted = scene.entrance.engine.admit().is_ok();
-        if !is_admitted {
-            block_on(after_go_away.wait());
-        }
-        stream_ended.set();
-        scene.finish();
-        if is_admitted { "admitted" } else { "refused" }
     });
 }

@@ -11,13 +11,13 @@ use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
-use super::going_away::GoingAway;
 use super::handshake::{Greeted, PATIENCE, greet};
 use super::listener::Socket;
 use super::stream::Peer;
 use super::{Responder, Transport, stream};
 use crate::BoxError;
 use crate::transport::alarms::Alarms;
+use crate::transport::http2::Reason;
 use crate::transport::http2::server::Connection;
 use crate::transport::inbox::{Collector, Inbound};
 use crate::transport::jitter;
@@ -46,17 +46,15 @@ async fn try_serve(
     // The first and last steps are boxed, so that an idle connection keeps no room for them.
     let Greeted { connection, io, mut outbox, collector, peer_info, extensions } =
         Box::pin(greet(transport, socket)).await?;
-    let going_away = GoingAway::default();
     let peer = Arc::new(Peer {
         answer,
         extensions,
         peer_info,
-        going_away: going_away.waiter(),
         cut: SetOnce::new(),
         _running: transport.tasks.token(),
     });
     let liveness = outbox.liveness();
-    outbox.during(run(transport, connection, collector, liveness, going_away, &peer)).await?;
+    outbox.during(run(transport, connection, collector, liveness, &peer)).await?;
 
     drop(peer);
     Box::pin(linger(transport, io)).await;
@@ -89,7 +87,6 @@ async fn run<A: Responder>(
     mut connection: Connection,
     mut collector: Collector,
     liveness: Liveness,
-    going_away: GoingAway,
     peer: &Arc<Peer<A>>,
 ) -> Result<(), BoxError> {
     let settings = &transport.settings;
@@ -113,11 +110,12 @@ async fn run<A: Responder>(
         alarms.set(Alarm::Close("the client did not answer a keepalive ping"), dead);
     }
 
+    let (mut is_going_away, mut takes_calls) = (false, true);
     poll_fn(|cx| {
         while let Some(alarm) = alarms.raised(cx) {
-            if !going_away.is_announced() {
+            takes_calls &= matches!(alarm, Alarm::Drain | Alarm::Aged);
+            if !std::mem::replace(&mut is_going_away, true) {
                 connection.graceful_shutdown();
-                going_away.announce();
                 alarms.set(Alarm::Lingering, sleep(FAREWELL));
             }
             match alarm {
@@ -158,7 +156,12 @@ async fn run<A: Responder>(
                 _ = respond.send_response(refusal, true);
                 continue;
             }
-            let accepted = peer.answer.accept(&request);
+            let Some(accepted) = takes_calls.then(|| peer.answer.accept(&request)).flatten() else {
+                // GOAWAY goes first, or the client could resend the request on this connection.
+                connection.graceful_shutdown();
+                respond.send_reset(Reason::REFUSED_STREAM);
+                continue;
+            };
             let request = request.map(|stream| Inbound::new(stream, collector.intake()));
             tokio::spawn(stream::serve(Arc::clone(peer), accepted, request, respond));
         }

@@ -34,7 +34,7 @@ pub(super) async fn greet(
 ) -> Result<Greeted, BoxError> {
     let settings = &transport.settings;
     // A client may send its first call as soon as it has our SETTINGS. So a drain does not drop
-    // a handshake at once: it lets it finish, and GOAWAY then says that the call was not taken.
+    // a handshake at once: the handshake may finish, and that call is then served.
     let drained = async {
         transport.draining.wait().await;
         transport.cut.unless_set(sleep(PATIENCE)).await

@@ -1,7 +1,6 @@
 //! The server's transport: a task that accepts, a task per connection, and a task per call.
 
 mod connection;
-mod going_away;
 mod handshake;
 mod listener;
 mod stream;
@@ -9,7 +8,7 @@ mod stream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use http::{Request, Response};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
@@ -22,7 +21,7 @@ use super::inbox::UnreadBudget;
 use super::{Http2, Keepalive, Tcp};
 use crate::call::Interrupt;
 use crate::error::{Error, positive};
-use crate::rt::Latch;
+use crate::rt::{Latch, unconstrained};
 use crate::wire::Messages;
 
 /// What the transport gives each request to.
@@ -111,7 +110,7 @@ impl Transport {
         let transport = Arc::new(Self { settings, budget, draining, cut, tasks });
         let accepting = Arc::clone(&transport);
         transport.tasks.spawn(async move {
-            accepting.draining.unless_set(accepting.accept(listener, answer)).await;
+            accepting.accept(listener, answer).await;
         });
         transport.tasks.close();
         transport
@@ -137,7 +136,13 @@ impl Transport {
         let permits = Arc::new(Semaphore::new(self.settings.max_connections as usize));
         let (mut failures, mut refusals) = (Complaints::default(), Complaints::default());
         let mut pause = MIN_PAUSE;
-        while let Some(accepted) = incoming.next().await {
+        // Closing the listener resets the connections in its backlog, which may carry requests.
+        // So a drain still takes those that are ready, unless the listener has no end of them.
+        let mut backlog = 0..self.settings.max_connections.min(MAX_BACKLOG);
+        while let Some(accepted) = match self.draining.unless_set(incoming.next()).await {
+            Some(accepted) => accepted,
+            None => backlog.next().and_then(|_| unconstrained(|| incoming.next().now_or_never())?),
+        } {
             match (accepted, Arc::clone(&permits).try_acquire_owned()) {
                 (Ok(socket), Ok(permit)) => {
                     pause = MIN_PAUSE;
@@ -154,7 +159,9 @@ impl Transport {
                 // Usually out of file descriptors, which only a connection's end can cure.
                 (Err(error), _) => {
                     failures.log("cannot accept a connection", &error);
-                    sleep(pause).await;
+                    if self.draining.unless_set(sleep(pause)).await.is_none() {
+                        return;
+                    }
                     pause = (pause * 2).min(MAX_PAUSE);
                 }
             }
@@ -162,6 +169,7 @@ impl Transport {
     }
 }
 
+const MAX_BACKLOG: u32 = 1 << 16;
 const MIN_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
 

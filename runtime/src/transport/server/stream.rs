@@ -14,10 +14,8 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::Status;
 
 use super::Responder;
-use super::going_away::AfterGoAway;
 use crate::call::Interrupt;
 use crate::transport::frame_observer::PeerInfo;
-use crate::transport::http2::Reason;
 use crate::transport::http2::server::SendResponse;
 use crate::transport::inbox::{Broken, Inbound};
 use crate::transport::metadata::HeaderLimit;
@@ -29,7 +27,6 @@ pub(super) struct Peer<A> {
     pub(super) answer: A,
     pub(super) extensions: Extensions,
     pub(super) peer_info: Arc<PeerInfo>,
-    pub(super) going_away: AfterGoAway,
     /// Calls must end now, with this.
     pub(super) cut: SetOnce<Status>,
     /// The server has not finished while any of these calls runs.
@@ -59,7 +56,7 @@ impl Body for Incoming {
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
 pub(super) fn serve<A: Responder>(
     peer: Arc<Peer<A>>,
-    accepted: Option<A::Accepted>,
+    accepted: A::Accepted,
     mut request: Request<Inbound>,
     mut respond: SendResponse,
 ) -> impl Future<Output = ()> {
@@ -72,10 +69,6 @@ pub(super) fn serve<A: Responder>(
         };
 
         let response = {
-            let Some(accepted) = accepted else {
-                peer.going_away.wait().await;
-                return respond.send_reset(Reason::REFUSED_STREAM);
-            };
             let mut reply = pin!(peer.answer.answer(accepted, request.map(Incoming)));
             poll_fn(|cx| {
                 // First, so that a cancelled call does no more work.
