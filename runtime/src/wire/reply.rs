@@ -39,10 +39,11 @@ fn check_unusual_opening<B>(
     has_ended: impl FnOnce(&B) -> bool,
 ) -> Result<(), Status> {
     let (http, has_ended) = (response.status(), has_ended(response.body()));
-    // A gateway puts its failure in the headers of an error page, and sends no trailers.
-    let is_error_page = code != Some(Code::Ok) && !(is_grpc && http == StatusCode::OK);
     let fields = response.headers_mut();
-    if code.is_some() && (has_ended || is_error_page) {
+    // A failure is final if the headers could not open a gRPC body. A gateway's error page is such
+    // a response, and so is the status that the transport puts in place of oversized headers.
+    let opens_a_body = http == StatusCode::OK && headers::is_grpc(fields);
+    if code.is_some_and(|code| has_ended || (code != Code::Ok && !opens_a_body)) {
         *fields = check_trailers(mem::take(fields));
         fields.entry(CONTENT_TYPE).or_insert(headers::GRPC);
         return Ok(());
