@@ -39,7 +39,7 @@ impl Service<Request<Body>> for WithoutPolicy {
 
 /// Starts a server whose calls skip the same.
 pub fn serve_without_policy(server: UnboundServer, listener: impl Into<Listener>) -> Server {
-    Server::start(server.control(), listener.into(), server.settings, Bare(server.services))
+    Server::start(server.control(), listener.into(), server.transport, Bare(server.services))
 }
 
 #[derive(Clone)]

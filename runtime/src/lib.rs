@@ -77,7 +77,8 @@ pub use retune_core::throttle::Throttle;
 pub use self::channel::{Channel, ChannelBuilder};
 pub use self::context::Context;
 pub use self::engine::{
-    Control, LimitReport, Report, ScopeReport, ServerControl, Snapshot, Subscription, WeakControl,
+    Control, LimitReport, Report, ScopeReport, ServerControl, Snapshot, Subscription,
+    TransportReport, WeakControl,
 };
 use self::error::BoxError;
 pub use self::error::Error;

@@ -1,8 +1,12 @@
 //! What happens on one HTTP/2 connection, on both its sides, through the public API.
 
+mod caps;
 mod causes;
+mod ends;
+mod h2_contract;
 mod keepalive;
 mod metadata;
+mod neighbours;
 mod stop;
 mod unread;
 mod windows;

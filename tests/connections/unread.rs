@@ -1,4 +1,4 @@
-//! Messages that nobody reads hold up no other call, and past the budget the newest calls fail.
+//! Messages that nobody reads hold up no other call, and past the budget the stalled calls fail.
 
 use std::convert::Infallible;
 
@@ -99,21 +99,22 @@ async fn large_requests_all_pass_a_concurrency_limit() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn past_the_servers_budget_the_newest_calls_fail_at_once_and_the_rest_finish() {
+async fn past_the_servers_budget_only_the_excess_fails_and_the_rest_finish() {
     let link = Link::default();
     let (_server, service) = link.serve(|server| limit_to(1)(server).max_unread_bytes(4 << 20));
     let channels = [link.channel(), link.channel(), link.channel()];
     // Each round also shows that the last gave back all that it held.
     for bytes in [60_000, 15_000, 60_000] {
         occupy(&service, &channels[0]).await;
-        let mut oldest = queue(&channels, (6 << 20) / bytes, bytes).await;
-        for newest in oldest.split_off((4 << 20) / bytes) {
-            assert!(newest.is_finished());
+        let queued = queue(&channels, (6 << 20) / bytes, bytes).await;
+        let (shed, kept): (Vec<_>, Vec<_>) = queued.into_iter().partition(JoinHandle::is_finished);
+        assert_eq!(kept.len(), (4 << 20) / bytes);
+        for call in shed {
             let saying = "`max_unread_bytes` (4194304 bytes)";
-            assert_fails(newest.await.unwrap(), Code::ResourceExhausted, saying);
+            assert_fails(call.await.unwrap(), Code::ResourceExhausted, saying);
         }
         service.hold.release();
-        join_all(oldest).await.into_iter().for_each(|outcome| outcome.unwrap().unwrap());
+        join_all(kept).await.into_iter().for_each(|outcome| outcome.unwrap().unwrap());
     }
 }
 
@@ -144,7 +145,7 @@ async fn replies_to_callers_that_stopped_polling_count_against_the_channels_budg
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_older_stream_goes_on_at_the_cost_of_the_newest_call() {
+async fn a_stream_that_is_read_goes_on_at_the_cost_of_one_that_is_not() {
     let link = Link::default();
     let (_server, service) = link.serve(|server| limit_to(1)(server).max_unread_bytes(4 << 20));
     let channel = link.channel();
@@ -156,8 +157,7 @@ async fn an_older_stream_goes_on_at_the_cost_of_the_newest_call() {
     sender.send(sized(60_000, 0)).unwrap();
     assert!(replies.message().await.unwrap() == Some(sized(60_000, 0)));
     idle().await;
-    let failed = queued.iter().enumerate().filter(|(_, call)| call.is_finished());
-    assert!(failed.map(|(index, _)| index).eq([queued.len() - 1]));
+    assert_eq!(queued.iter().filter(|call| call.is_finished()).count(), 1);
 }
 
 #[tokio::test(start_paused = true)]

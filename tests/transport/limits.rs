@@ -151,6 +151,7 @@ async fn the_largest_value_of_every_option_works() {
     let node = network.serve_with("a", |server| {
         let server = server.http2(http2).keepalive(keepalive).handshake_timeout(never);
         let server = server.max_connection_age(never).max_connection_age_grace(never);
+        let server = server.max_open_calls(u32::MAX).max_unsent_bytes(usize::MAX);
         server.max_connections(u32::MAX).max_concurrent_streams(u32::MAX)
     });
     let channel = network.builder("down:1,a:1").http2(http2).keepalive(keepalive);
@@ -191,6 +192,8 @@ fn an_option_out_of_range_is_an_error_that_names_it() {
         (server().max_concurrent_streams(0), "max_concurrent_streams"),
         (server().max_connections(0), "max_connections"),
         (server().max_unread_bytes(1 << 20), "max_unread_bytes"),
+        (server().max_unsent_bytes(1 << 20), "max_unsent_bytes"),
+        (server().max_open_calls(0), "max_open_calls"),
         (server().handshake_timeout(zero), "handshake_timeout"),
         (server().max_connection_age(zero), "max_connection_age"),
         (server().add_service(echo.clone()).add_service(echo), "add_service"),

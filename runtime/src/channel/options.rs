@@ -29,8 +29,9 @@ impl ChannelBuilder {
         self
     }
 
-    /// How many bytes of replies may wait to be read, over all connections. Past it, the newest
-    /// calls that hold any fail with RESOURCE_EXHAUSTED. The default is 512 MiB, and the least 4 MiB.
+    /// How many bytes of replies may wait to be read, over all connections. Past it, the calls
+    /// that have held most for longest fail with RESOURCE_EXHAUSTED. The default is 512 MiB, and the
+    /// least 4 MiB.
     pub fn max_unread_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_unread_bytes = bytes;
         self

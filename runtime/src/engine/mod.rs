@@ -31,7 +31,7 @@ pub use self::handles::{Subscription, WeakControl};
 use self::publish::{Generation, Ledger};
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::replay::{Charge, PER_CALL, ReplayBudget};
-pub use self::report::{LimitReport, Report, ScopeReport};
+pub use self::report::{LimitReport, Report, ScopeReport, TransportReport};
 use self::shutdown::Shutdown;
 pub(crate) use self::shutdown::{Phase, UNWINDING};
 pub(crate) use self::ticket::Ticket;
@@ -78,12 +78,14 @@ pub(crate) struct CarrierFacts {
     pub(crate) target: Arc<str>,
     /// Weak, so that a `Control` keeps no connection open.
     pub(crate) endpoints: Option<Weak<dyn Endpoints>>,
+    /// Reads what a server's connections hold.
+    pub(crate) report: Option<Box<dyn Fn() -> TransportReport + Send + Sync>>,
 }
 
 impl Default for CarrierFacts {
     fn default() -> Self {
-        let (is_own, replay, target, endpoints) = Default::default();
-        Self { runtime: Arc::new(RuntimeHandle::here()), is_own, replay, target, endpoints }
+        let (is_own, replay, target, endpoints, report) = Default::default();
+        Self { runtime: Arc::new(RuntimeHandle::here()), is_own, replay, target, endpoints, report }
     }
 }
 

@@ -16,7 +16,7 @@ use crate::rt::lock;
 pub struct Report {
     /// The current generation's number.
     pub generation: u64,
-    /// Its label.
+    /// That generation's label.
     pub label: Option<String>,
     /// The top of its policy, with the scope `*`, and then each rule.
     pub scopes: Vec<ScopeReport>,
@@ -24,6 +24,9 @@ pub struct Report {
     pub limits: Vec<LimitReport>,
     /// A channel's endpoints.
     pub endpoints: Vec<EndpointReport>,
+    /// What a [`Server`](crate::Server)'s connections hold.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transport: Option<TransportReport>,
     /// As [`Control::in_flight`](crate::Control::in_flight).
     pub in_flight: usize,
     /// As [`Control::retired`](crate::Control::retired).
@@ -40,13 +43,13 @@ pub struct ScopeReport {
     pub scope: String,
     /// The names of its own interceptors, outermost first.
     pub interceptors: Vec<String>,
-    /// The same for those around each attempt.
+    /// The names of its interceptors around each attempt.
     pub attempt_interceptors: Vec<String>,
     /// `disabled`, `built-in`, `custom` or `hedged`.
     pub retry: Option<&'static str>,
-    /// As a document has it: `2s`, or `none`.
+    /// Its default timeout, as a document writes it: `2s`, or `none`.
     pub timeout: Option<String>,
-    /// The same for the longest timeout.
+    /// Its longest timeout, in the same form.
     pub max_timeout: Option<String>,
 }
 
@@ -58,16 +61,30 @@ pub struct LimitReport {
     pub scope: String,
     /// How many calls may run at once.
     pub concurrency: Option<u32>,
-    /// How many count against that now.
+    /// How many calls count against `concurrency` now.
     pub running: u32,
     /// How many are in the queue.
     pub waiting: usize,
     /// How many calls may start each second.
     pub rate: Option<f64>,
-    /// How many could start now under that.
+    /// How many calls `rate` would let start now.
     pub tokens: Option<f64>,
     /// How many calls these limits have refused.
     pub refused: u64,
+}
+
+/// A server's use of the limits on its builder.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TransportReport {
+    /// What counts against `max_connections`.
+    pub connections: usize,
+    /// What counts against `max_open_calls`. That includes finished calls whose replies are unsent.
+    pub open_calls: usize,
+    /// The bytes of requests that count against `max_unread_bytes`.
+    pub unread_bytes: usize,
+    /// The bytes of replies that count against `max_unsent_bytes`.
+    pub unsent_bytes: usize,
 }
 
 impl Engine {
@@ -91,6 +108,7 @@ impl Engine {
             scopes: [describe(super::limits::TOP, &top)].into_iter().chain(rules).collect(),
             limits,
             endpoints: self.shared.endpoints().map(|it| it.report()).unwrap_or_default(),
+            transport: self.shared.carrier.report.as_ref().map(|report| report()),
             in_flight: self.in_flight(),
             retired: self.retired(),
             stopped: self.cell.is_closed(),

@@ -14,7 +14,8 @@ use crate::rt::{self, Latch, Origin, RuntimeHandle};
 /// How long interceptors get to unwind after their call has ended.
 pub(crate) const UNWINDING: Duration = Duration::from_secs(5);
 
-/// Lets drivers whose time is up finish before stop gives up on those that nobody polls.
+/// Extra time for drivers to finish once `UNWINDING` has run out. Stop then gives up on the drivers
+/// that nobody polls.
 const LAST_POLL: Duration = Duration::from_millis(10);
 
 /// The phases that follow running, in order.
@@ -118,6 +119,7 @@ impl Engine {
     }
 }
 
+/// A stop in progress. If it is dropped, a task runs the rest.
 struct Unstoppable {
     rest: Option<BoxFuture<'static, ()>>,
     runtime: Arc<RuntimeHandle>,

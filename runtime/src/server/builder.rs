@@ -2,19 +2,22 @@
 
 use std::collections::HashSet;
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use tonic::server::NamedService;
 use tower::Layer;
 
-use super::route::Unwrapped;
+use super::health::end_watches_at_stop;
+use super::route::InnerRoute;
 use super::{GrpcServer, Route, Server, Services, UnboundServer};
 use crate::Listener;
 use crate::engine::CarrierFacts;
 use crate::error::{Error, require};
 use crate::interceptor::Side;
 use crate::layer::handlers::Handlers;
+use crate::policy::HEALTH_SERVICE;
 use crate::setup::{Setup, policy_setters};
-use crate::transport::server::Settings;
+use crate::transport::server::{Settings, Transport};
 
 /// Describes a [`Server`]. Nothing is checked until it is built.
 #[derive(Default)]
@@ -63,12 +66,19 @@ impl ServerBuilder {
                 format_args!("given {name} twice"),
             )?;
         }
-        let by_name = Route::by_name(self.services, self.routes.pop());
+        let transport = Transport::new(self.settings);
+        for (_, route) in self.services.iter_mut().filter(|(name, _)| *name == HEALTH_SERVICE) {
+            *route = end_watches_at_stop(route.clone(), &transport);
+        }
+        let fallback = self.routes.pop().map(|routes| end_watches_at_stop(routes, &transport));
+        let by_name = Route::by_name(self.services, fallback);
         let route = self.layers.into_iter().rfold(by_name, |inner, wrap| wrap(inner));
-        let facts = CarrierFacts { is_own: true, ..CarrierFacts::default() };
+        let mut facts = CarrierFacts { is_own: true, ..CarrierFacts::default() };
+        let reporting = Arc::clone(&transport);
+        facts.report = Some(Box::new(move || reporting.report()));
         let entrance = self.setup.build(Side::Server, facts)?;
-        let services = Services { entrance, handlers: Handlers(Unwrapped(route)) };
-        Ok(UnboundServer { services, settings: self.settings })
+        let services = Services { entrance, handlers: Handlers(InnerRoute(route)) };
+        Ok(UnboundServer { services, transport })
     }
 
     /// [`build`](Self::build), then [`UnboundServer::bind`].

@@ -1,6 +1,7 @@
 //! The server: the policy code between Retune's own transport and the application's services.
 
 mod builder;
+mod health;
 mod options;
 mod route;
 
@@ -19,7 +20,7 @@ use crate::call::{Accepted, Entrance, ResponseBody, ResponseFuture};
 use crate::contain::Contained;
 use crate::engine::Engine;
 use crate::layer::handlers::{Handlers, Handling};
-use crate::transport::server::{Incoming, Responder, Settings, Transport};
+use crate::transport::server::{Incoming, Responder, Transport};
 use crate::{Control, Error, Listener, ServerControl};
 
 /// Takes the place of tonic's `Server` for any generated service.
@@ -55,15 +56,12 @@ impl Server {
     pub(crate) fn start(
         control: ServerControl,
         listener: Listener,
-        settings: Settings,
-        answer: impl Responder + Clone,
+        transport: Arc<Transport>,
+        responder: impl Responder + Clone,
     ) -> Self {
         let local_addr = listener.local_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
-        Self {
-            engine: control.engine,
-            local_addr,
-            transport: Transport::start(listener, settings, answer),
-        }
+        transport.start(listener, responder);
+        Self { engine: control.engine, local_addr, transport }
     }
 
     /// The handle that changes this server's policy.
@@ -81,6 +79,7 @@ impl Server {
     /// unwind, and no task is left when this returns.
     ///
     /// A request that its client sent before the GOAWAY reached it counts as a running call.
+    /// Each watch of the health service is told NOT_SERVING, and ends at once.
     ///
     /// Once polled, a stop runs to its end even if this future is dropped.
     pub async fn stop(&self, grace: Duration) {
@@ -121,7 +120,7 @@ impl fmt::Debug for Server {
 #[must_use]
 pub struct UnboundServer {
     pub(crate) services: Services,
-    pub(crate) settings: Settings,
+    pub(crate) transport: Arc<Transport>,
 }
 
 impl UnboundServer {
@@ -143,13 +142,15 @@ impl UnboundServer {
     ///
     /// Outside a tokio runtime.
     pub fn serve(self, listener: impl Into<Listener>) -> Server {
-        Server::start(self.control(), listener.into(), self.settings, self.services)
+        Server::start(self.control(), listener.into(), self.transport, self.services)
     }
 }
 
 impl fmt::Debug for UnboundServer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("UnboundServer").field("settings", &self.settings).finish_non_exhaustive()
+        f.debug_struct("UnboundServer")
+            .field("settings", &self.transport.settings)
+            .finish_non_exhaustive()
     }
 }
 
@@ -157,7 +158,7 @@ impl fmt::Debug for UnboundServer {
 #[derive(Clone)]
 pub(crate) struct Services {
     entrance: Arc<Entrance>,
-    pub(crate) handlers: Handlers<route::Unwrapped>,
+    pub(crate) handlers: Handlers<route::InnerRoute>,
 }
 
 impl Responder for Services {

@@ -44,16 +44,33 @@ impl ServerBuilder {
         self
     }
 
-    /// How many connections may be open. Any more are closed at once. The default is 16,384.
+    /// How many calls may be open over all connections. A connection is refused more, with
+    /// RESOURCE_EXHAUSTED, once it has eight open for each that is still free. The default is 32,768.
+    pub fn max_open_calls(mut self, calls: u32) -> Self {
+        self.settings.max_open_calls = calls;
+        self
+    }
+
+    /// How many connections may be open. A further one replaces the connection that has been idle
+    /// longest, if that is at least 10 s, and is otherwise closed at once. The default is 4,096.
     pub fn max_connections(mut self, connections: u32) -> Self {
         self.settings.max_connections = connections;
         self
     }
 
-    /// How many bytes of requests may wait to be read, over all connections. Past it, the newest
-    /// calls that hold any fail with RESOURCE_EXHAUSTED. The default is 512 MiB, and the least 4 MiB.
+    /// How many bytes of requests may wait to be read, over all connections. Past it, the calls
+    /// that have held most for longest fail with RESOURCE_EXHAUSTED. The default is 512 MiB, and the
+    /// least 4 MiB.
     pub fn max_unread_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_unread_bytes = bytes;
+        self
+    }
+
+    /// How many bytes of replies may wait to be sent, over all connections. Past it, the calls
+    /// that have held most for longest fail with RESOURCE_EXHAUSTED. The default is 512 MiB, and the
+    /// least 4 MiB.
+    pub fn max_unsent_bytes(mut self, bytes: usize) -> Self {
+        self.settings.max_unsent_bytes = bytes;
         self
     }
 

@@ -28,7 +28,7 @@ type Generated = Called<Routed, Response<Body>>;
 /// A server's services as one tower service. It is what [`layer`](crate::ServerBuilder::layer)
 /// wraps.
 #[derive(Clone)]
-pub struct Route(Arc<dyn Fn(Request<Body>) -> Routed + Send + Sync>);
+pub struct Route(pub(super) Arc<dyn Fn(Request<Body>) -> Routed + Send + Sync>);
 
 /// A tower service that can answer gRPC requests, as tonic's generated servers do.
 pub trait GrpcServer:
@@ -120,11 +120,11 @@ where
     }
 }
 
-/// A route under the policy code, which has boxed some requests' bodies already.
+/// A route as the policy code calls it. A request body that is already boxed is not boxed again.
 #[derive(Clone)]
-pub(crate) struct Unwrapped(pub(super) Route);
+pub(crate) struct InnerRoute(pub(super) Route);
 
-impl<B> Service<Request<RequestBody<B>>> for Unwrapped
+impl<B> Service<Request<RequestBody<B>>> for InnerRoute
 where
     B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {

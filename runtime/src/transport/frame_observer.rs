@@ -1,12 +1,12 @@
 //! Follows the frames that a connection reads, for what h2 knows but does not tell. It changes no
 //! byte, and leaves every judgement of a frame to h2.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::{fmt, io, mem};
 
 use super::http2::Reason;
-use crate::rt::lock;
+use crate::rt::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+use crate::rt::{Mutex, lock};
 
 const HEAD_SIZE: usize = 9;
 const CLIENT_PREFACE_SIZE: usize = 24;
@@ -30,7 +30,7 @@ const DATA_BYTES_PER_COST: usize = 16;
 /// How far one read may go past the frame that it is in, and so past the end of a turn.
 const READ_AHEAD: usize = 8 << 10;
 
-/// What the peer has said of the connection. It is noted before h2 acts on it.
+/// What the peer has said of the connection. Each fact is noted before h2 acts on it.
 // Relaxed, all: each is a fact on its own, written by the connection's task alone.
 pub(super) struct PeerInfo {
     has_settings: AtomicBool,
@@ -43,7 +43,7 @@ pub(super) struct PeerInfo {
 }
 
 impl PeerInfo {
-    /// `None` until its first SETTINGS.
+    /// `None` until the peer's first SETTINGS.
     #[inline]
     pub(super) fn stream_limit(&self) -> Option<u32> {
         self.has_settings.load(Ordering::Relaxed).then(|| self.stream_limit.load(Ordering::Relaxed))
@@ -54,19 +54,19 @@ impl PeerInfo {
         self.header_limit.load(Ordering::Relaxed) as usize
     }
 
-    /// How many of our SETTINGS it has acknowledged.
+    /// How many of our SETTINGS the peer has acknowledged.
     #[inline]
     pub(super) fn acknowledgements(&self) -> u32 {
         self.acknowledgements.load(Ordering::Relaxed)
     }
 
-    /// What its frames have cost in all the turns so far. It wraps.
+    /// What the peer's frames have cost in all the turns so far. The sum wraps.
     #[inline]
     pub(super) fn read(&self) -> usize {
         self.read.load(Ordering::Relaxed)
     }
 
-    /// Its latest GOAWAY.
+    /// The peer's latest GOAWAY.
     #[inline]
     pub(super) fn go_away(&self) -> Option<GoAway> {
         self.is_going_away.load(Ordering::Relaxed).then(|| lock(&self.go_away).clone())?
@@ -105,7 +105,7 @@ pub(super) struct GoAway {
 }
 
 impl GoAway {
-    /// In the words that gRFC A8 gives it.
+    /// Whether the peer objects to our pings, in the words of gRFC A8.
     pub(super) fn is_for_pings(&self) -> bool {
         self.reason == Reason::ENHANCE_YOUR_CALM && self.note == "too_many_pings"
     }
@@ -126,17 +126,18 @@ pub(super) struct FrameObserver {
     payload_left: usize,
     /// The start of a payload that is of interest.
     kept: Option<Vec<u8>>,
-    awaits_greeting: bool,
+    awaits_preface: bool,
+    /// The cost of the frames that have begun in this turn.
     spent: usize,
 }
 
 impl FrameObserver {
-    /// For what a client reads.
+    /// An observer of what a client reads.
     pub(super) fn for_client() -> Self {
-        Self { awaits_greeting: true, ..Self::after(0) }
+        Self { awaits_preface: true, ..Self::after(0) }
     }
 
-    /// For what a server reads. h2 checks the client's preface.
+    /// An observer of what a server reads. h2 checks the client's preface.
     pub(super) fn for_server() -> Self {
         Self::after(CLIENT_PREFACE_SIZE)
     }
@@ -157,7 +158,7 @@ impl FrameObserver {
             head_filled: 0,
             payload_left: preface,
             kept: None,
-            awaits_greeting: false,
+            awaits_preface: false,
             spent: 0,
         }
     }
@@ -181,8 +182,8 @@ impl FrameObserver {
     /// Fails if a server's first bytes are not HTTP/2.
     #[inline]
     pub(super) fn follow(&mut self, mut bytes: &[u8]) -> io::Result<()> {
-        if self.awaits_greeting {
-            self.check_greeting(bytes)?;
+        if self.awaits_preface {
+            self.check_preface(bytes)?;
         }
         while !bytes.is_empty() {
             if self.payload_left > 0 {
@@ -232,12 +233,12 @@ impl FrameObserver {
 
     /// A server begins with SETTINGS, or with GOAWAY if it turns the connection down.
     #[cold]
-    fn check_greeting(&mut self, bytes: &[u8]) -> io::Result<()> {
+    fn check_preface(&mut self, bytes: &[u8]) -> io::Result<()> {
         let start = [&self.head[..self.head_filled], &bytes[..bytes.len().min(32)]].concat();
         let cause = match start[..] {
             [] | [_] | [_, _] | [_, _, _] => return Ok(()),
             [_, _, _, SETTINGS | GOAWAY, ..] if start[0] == 0 => {
-                self.awaits_greeting = false;
+                self.awaits_preface = false;
                 return Ok(());
             }
             [b'H', b'T', b'T', b'P', ..] => {
@@ -260,7 +261,7 @@ mod tests {
     }
 
     #[test]
-    fn it_hears_the_same_however_the_bytes_are_split() {
+    fn it_notes_the_same_however_the_bytes_are_split() {
         let bytes = [
             frame(SETTINGS, 0, &[0, 3, 0, 0, 0, 7, 0, 4, 0, 0, 0, 1, 0, 6, 0, 0, 1, 0]),
             frame(DATA, 0, &frame(SETTINGS, ACK, &[])),
@@ -272,10 +273,10 @@ mod tests {
         for size in 1..=bytes.len() {
             let mut observer = FrameObserver::for_client();
             bytes.chunks(size).for_each(|part| observer.follow(part).unwrap());
-            let heard = observer.peer_info();
-            assert_eq!((heard.stream_limit(), heard.header_limit()), (Some(7), 256));
-            assert_eq!(heard.acknowledgements(), 1);
-            assert!(heard.go_away().unwrap().is_for_pings());
+            let noted = observer.peer_info();
+            assert_eq!((noted.stream_limit(), noted.header_limit()), (Some(7), 256));
+            assert_eq!(noted.acknowledgements(), 1);
+            assert!(noted.go_away().unwrap().is_for_pings());
         }
     }
 

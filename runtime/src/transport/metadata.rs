@@ -1,7 +1,7 @@
 //! Keeps a block of headers or trailers that is too large from failing more than its own call.
 //!
 //! h2 closes the connection over a block far past its limit, and silently cuts trailers short. So
-//! it is given a much higher one, and `max_header_list_size` is applied to what it has decoded.
+//! h2 is given a much higher limit, and `max_header_list_size` is applied to what h2 has decoded.
 //! What is sent has to fit the limit that the peer announced.
 
 use http::HeaderMap;
@@ -9,15 +9,15 @@ use tonic::Status;
 
 use crate::wire::{headers, status};
 
-/// h2's limit on a client, which is its own default.
+/// h2's limit on a client, which is h2's default.
 pub(super) const CLIENT_CEILING: u32 = 16 << 20;
 
-/// h2's limit on a server. Any client can make it buffer this much, so it is modest.
+/// h2's limit on a server. Any client can make h2 buffer this much, so the limit is modest.
 pub(super) fn server_ceiling(limit: u32) -> u32 {
     (2 * limit).max(256 << 10)
 }
 
-/// Whose limit it is.
+/// A limit on a block's size: this side's own, or the one that the peer announced.
 #[derive(Clone, Copy)]
 pub(super) enum HeaderLimit {
     Own(usize),

@@ -1,6 +1,7 @@
 //! gRPC over h2, for both sides. Nothing here knows of generations or interceptors.
 
 mod alarms;
+mod byte_budget;
 pub(crate) mod client;
 mod frame_observer;
 pub(crate) mod http2;

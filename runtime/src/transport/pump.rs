@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::mem;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Bytes, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use http::HeaderMap;
 use tokio::task::coop;
 use tonic::Status;
 
-use super::http2::{Reason, SendStream};
+use super::http2::{Chunk, Reason, SendStream};
 use crate::contain::contain;
 use crate::wire::headers::drop_http_framing;
 use crate::wire::{End, Item, Messages, poll_item};
@@ -18,7 +18,7 @@ use crate::wire::{End, Item, Messages, poll_item};
 /// h2 has written it all. A small unary call therefore never asks.
 const BURST: usize = 128 << 10;
 
-/// The least that a frame counts for. h2 spends some 300 bytes to queue one, and never frees them.
+/// The least that a frame counts for. h2 spends some 300 bytes to queue one, and keeps that room.
 const FRAME_OVERHEAD: usize = BURST / 128;
 
 /// tonic encodes each message into a buffer of this size.
@@ -46,10 +46,10 @@ fn compact(data: Bytes) -> Bytes {
 pub(super) struct Pump {
     stream: SendStream,
     burst: usize,
-    /// Later messages of a stream share one buffer already.
+    /// Only the first message is compacted, since later ones already share a buffer.
     is_first: bool,
     /// A frame that has left the body, and waits for room.
-    waiting: Option<Bytes>,
+    waiting: Option<Chunk>,
 }
 
 /// Why a pump stopped.
@@ -76,14 +76,25 @@ impl Pump {
         body: &mut impl Messages,
         mut taken: impl FnMut(&Bytes),
     ) -> Poll<Pumped> {
+        self.poll_chunks(cx, body, |data| {
+            taken(&data);
+            data.into()
+        })
+    }
+
+    /// Sends what `body` has. `to_chunk` wraps each frame as it leaves the body.
+    pub(super) fn poll_chunks(
+        &mut self,
+        cx: &mut Context<'_>,
+        body: &mut impl Messages,
+        mut to_chunk: impl FnMut(Bytes) -> Chunk,
+    ) -> Poll<Pumped> {
         loop {
             let data = match self.waiting.take() {
                 Some(data) => data,
                 None => match contain("a message stream", || poll_item(body, cx)) {
                     Ok(Poll::Ready(Item::Data(data))) => {
-                        let data = if mem::take(&mut self.is_first) { compact(data) } else { data };
-                        taken(&data);
-                        data
+                        to_chunk(if mem::take(&mut self.is_first) { compact(data) } else { data })
                     }
                     Ok(Poll::Ready(Item::End(end))) => return Poll::Ready(self.end(end)),
                     Ok(Poll::Pending) => {
@@ -92,7 +103,7 @@ impl Pump {
                     Err(panic) => return Poll::Ready(Pumped::Failed(panic)),
                 },
             };
-            // Only data waits. Trailers that did would cost a large reply one more round trip.
+            // Only data waits. Trailers that waited would cost a large reply one more round trip.
             if self.burst >= BURST {
                 match self.poll_room(cx) {
                     Poll::Ready(true) => {}
@@ -103,7 +114,7 @@ impl Pump {
                     }
                 }
             }
-            self.burst += data.len().max(FRAME_OVERHEAD);
+            self.burst += data.remaining().max(FRAME_OVERHEAD);
             let is_last = body.is_end_stream();
             if self.stream.send_data(data, is_last).is_err() {
                 return Poll::Ready(Pumped::Closed);
@@ -117,7 +128,9 @@ impl Pump {
     fn end(&mut self, end: End) -> Pumped {
         match end {
             Ok(Some(trailers)) => Pumped::Trailers(trailers),
-            Ok(None) if self.stream.send_data(Bytes::new(), true).is_ok() => Pumped::Everything,
+            Ok(None) if self.stream.send_data(Bytes::new().into(), true).is_ok() => {
+                Pumped::Everything
+            }
             Ok(None) => Pumped::Closed,
             Err(status) => Pumped::Failed(status),
         }

@@ -16,8 +16,8 @@ pub struct Http2 {
     /// The most unread bytes that the peer may send on one stream. The default is 16 MiB. Windows
     /// start at no more than 1 MiB, and grow to this only as far as the link calls for.
     pub stream_window: u32,
-    /// How many unread bytes the peer may send on all streams together, before every one of them
-    /// waits. The default is HTTP/2's largest, 2 GiB, which leaves the bound to `max_unread_bytes`.
+    /// How many unread bytes the peer may send on all streams together, before all those
+    /// streams wait. The default is HTTP/2's largest, 2 GiB, which leaves the bound to `max_unread_bytes`.
     pub connection_window: u32,
     /// The largest frame that the peer may send. The default is 64 KiB.
     pub max_frame_size: u32,
@@ -38,12 +38,6 @@ impl Default for Http2 {
 }
 
 impl Http2 {
-    /// h2 charges a small unread frame up to 256 bytes, and closes the connection past this
-    /// budget. A whole window of the smallest messages, 5 bytes each, has to fit.
-    pub(super) fn data_frame_budget(&self) -> usize {
-        (self.connection_window as usize / 5).saturating_mul(256)
-    }
-
     pub(super) fn validate(&self) -> Result<(), Error> {
         let within = |field, value: u32, min: u32, max: u32| {
             require((min..=max).contains(&value), field, &format!("from {min} to {max}"), value)

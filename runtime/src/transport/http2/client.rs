@@ -2,12 +2,11 @@
 
 use std::task::{Context, Poll, Waker};
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use http::{Request, Response};
 
-use super::stream::SEND_BUFFER;
-use super::{Error, Pings, RecvStream, SendStream};
+use super::stream::{DATA_FRAME_BUDGET, SEND_BUFFER};
+use super::{Chunk, Error, Pings, RecvStream, SendStream};
 use crate::transport::outbox::Gathered;
 use crate::transport::{Http2, metadata};
 
@@ -22,7 +21,7 @@ pub(in crate::transport) async fn handshake(
         .initial_connection_window_size(settings.connection_window)
         .max_frame_size(settings.max_frame_size)
         .max_header_list_size(metadata::CLIENT_CEILING)
-        .data_frame_budget(settings.data_frame_budget())
+        .data_frame_budget(DATA_FRAME_BUDGET)
         .max_send_buffer_size(SEND_BUFFER)
         .enable_push(false)
         // It counts over the connection's whole life, and guards servers, not clients.
@@ -36,7 +35,7 @@ pub(in crate::transport) async fn handshake(
 }
 
 /// Reads and writes the connection's frames whenever it is polled.
-pub(crate) struct Connection(h2::client::Connection<Gathered, Bytes>);
+pub(crate) struct Connection(h2::client::Connection<Gathered, Chunk>);
 
 impl Connection {
     #[inline]
@@ -61,7 +60,7 @@ impl Connection {
 }
 
 /// Opens streams. The socket stays open for as long as this lives.
-pub(crate) struct SendRequest(h2::client::SendRequest<Bytes>);
+pub(crate) struct SendRequest(h2::client::SendRequest<Chunk>);
 
 impl SendRequest {
     #[inline]

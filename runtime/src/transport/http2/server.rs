@@ -1,19 +1,25 @@
 //! The server's end of a connection.
 
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use bytes::Bytes;
 use h2::Reason;
 use http::{Request, Response};
 
-use super::stream::SEND_BUFFER;
-use super::{Error, Pings, RecvStream, SendStream};
+use super::stream::{DATA_FRAME_BUDGET, SEND_BUFFER};
+use super::{Chunk, Error, Pings, RecvStream, SendStream};
 use crate::transport::outbox::Gathered;
 use crate::transport::{Http2, metadata};
 
 /// h2 closes a connection once this many streams were reset before they could be accepted. Its
 /// default of 20 is less than one burst of honest cancellations.
 const RESETS_BEFORE_ACCEPT: usize = 16_384;
+
+/// How many of its own resets h2 remembers on one connection, and for how long. Data for a stream
+/// that h2 has forgotten counts towards a lifetime cap of 1,024 protocol errors. So the memory has
+/// to outlast any stall that TCP itself survives.
+pub(crate) const REMEMBERED_RESETS: usize = 16_384;
+const RESET_MEMORY: Duration = Duration::from_secs(20 * 60);
 
 /// Sends SETTINGS, and waits for the client's preface.
 pub(in crate::transport) async fn handshake(
@@ -27,10 +33,11 @@ pub(in crate::transport) async fn handshake(
         .initial_connection_window_size(settings.connection_window)
         .max_frame_size(settings.max_frame_size)
         .max_header_list_size(metadata::server_ceiling(settings.max_header_list_size))
-        .data_frame_budget(settings.data_frame_budget())
+        .data_frame_budget(DATA_FRAME_BUDGET)
         .max_send_buffer_size(SEND_BUFFER)
         .max_concurrent_streams(max_streams)
-        .max_concurrent_reset_streams(RESETS_BEFORE_ACCEPT)
+        .max_concurrent_reset_streams(REMEMBERED_RESETS)
+        .reset_stream_duration(RESET_MEMORY)
         .max_pending_accept_reset_streams(RESETS_BEFORE_ACCEPT)
         .handshake(io);
     Ok(Connection(Box::new(connection.await.map_err(Error)?)))
@@ -38,7 +45,7 @@ pub(in crate::transport) async fn handshake(
 
 /// Reads and writes the connection's frames whenever it is polled. It is boxed, or each future
 /// that it passes through would keep room for it.
-pub(crate) struct Connection(Box<h2::server::Connection<Gathered, Bytes>>);
+pub(crate) struct Connection(Box<h2::server::Connection<Gathered, Chunk>>);
 
 type Accepted = (Request<RecvStream>, SendResponse);
 
@@ -58,7 +65,7 @@ impl Connection {
         self.0.graceful_shutdown();
     }
 
-    /// Sends a last GOAWAY now, and closes. Unlike a drop, this sends the frames that are queued.
+    /// Fails every stream, sends a last GOAWAY and closes.
     pub(crate) fn abrupt_shutdown(&mut self) {
         self.0.abrupt_shutdown(Reason::NO_ERROR);
     }
@@ -78,7 +85,7 @@ impl Connection {
     }
 }
 
-pub(crate) struct SendResponse(h2::server::SendResponse<Bytes>);
+pub(crate) struct SendResponse(h2::server::SendResponse<Chunk>);
 
 impl SendResponse {
     #[inline]
@@ -90,6 +97,7 @@ impl SendResponse {
         self.0.send_response(head, is_last).map(SendStream).map_err(Error)
     }
 
+    /// Also discards all that is queued.
     pub(crate) fn send_reset(&mut self, reason: Reason) {
         self.0.send_reset(reason);
     }

@@ -6,7 +6,12 @@ use bytes::Bytes;
 use h2::Reason;
 use http::HeaderMap;
 
-use super::Error;
+use super::{Chunk, Error};
+
+/// h2's `data_frame_budget`, which would close a connection for its small unread frames. h2 never
+/// refunds the frames of a cancelled stream, so any finite budget runs out in time. The inboxes
+/// bound those frames instead.
+pub(super) const DATA_FRAME_BUDGET: usize = usize::MAX;
 
 pub(crate) struct RecvStream(pub(super) h2::RecvStream);
 
@@ -31,20 +36,20 @@ impl RecvStream {
     /// Reopens the stream's and the connection's windows for `bytes` that have been taken.
     #[inline]
     pub(crate) fn release_capacity(&mut self, bytes: usize) {
-        // It fails only on a stream that has closed, which the next read reports.
+        // Releasing fails only on a stream that has closed, which the next read reports.
         _ = self.0.flow_control().release_capacity(bytes);
     }
 }
 
-/// h2's `max_send_buffer_size`. With this, a stream has capacity only while its queue is empty.
+/// h2's `max_send_buffer_size`. At this size, a stream has capacity only while its queue is empty.
 pub(super) const SEND_BUFFER: usize = 1;
 
-pub(crate) struct SendStream(pub(super) h2::SendStream<Bytes>);
+pub(crate) struct SendStream(pub(super) h2::SendStream<Chunk>);
 
 impl SendStream {
     /// Queues `data`, whatever the peer's window.
     #[inline]
-    pub(crate) fn send_data(&mut self, data: Bytes, is_last: bool) -> Result<(), Error> {
+    pub(crate) fn send_data(&mut self, data: Chunk, is_last: bool) -> Result<(), Error> {
         self.0.send_data(data, is_last).map_err(Error)
     }
 

@@ -1,26 +1,22 @@
 //! The bound on the unread bytes of one server or channel, over all its connections.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
 use tonic::Status;
 
 use super::Inbox;
 use crate::error::{Error, require};
-use crate::rt::lock;
+use crate::rt::atomic::{AtomicU64, AtomicUsize, Ordering};
+use crate::transport::byte_budget::ByteBudget;
 
-// Relaxed, both: counts that guard no data.
+// Relaxed, both: the counts guard no data.
 pub(crate) struct UnreadBudget {
-    limit: usize,
-    held: AtomicUsize,
-    streams: AtomicU64,
-    /// The inboxes that took bytes while over a quarter was held, by number. All other bytes
-    /// are within that quarter, so calls share no lock until then.
-    listed: Mutex<BTreeMap<u64, Weak<Inbox>>>,
+    pub(super) bytes: ByteBudget<Inbox>,
+    open_connections: AtomicUsize,
+    next_connection: AtomicU64,
 }
 
-/// A charge that lasts until it is dropped.
+/// A charge that cannot be shed, and lasts until it is dropped.
 pub(super) struct Reserved {
     budget: Arc<UnreadBudget>,
     bytes: usize,
@@ -28,7 +24,7 @@ pub(super) struct Reserved {
 
 impl Drop for Reserved {
     fn drop(&mut self) {
-        self.budget.refund(self.bytes);
+        self.budget.bytes.release(self.bytes);
     }
 }
 
@@ -41,57 +37,37 @@ impl UnreadBudget {
     }
 
     pub(crate) fn new(limit: usize) -> Arc<Self> {
-        Arc::new(Self { limit, held: 0.into(), streams: 0.into(), listed: Mutex::default() })
-    }
-
-    pub(super) fn limit(&self) -> usize {
-        self.limit
+        let bytes = ByteBudget::new(limit);
+        Arc::new(Self { bytes, open_connections: 0.into(), next_connection: 0.into() })
     }
 
     #[inline]
-    pub(super) fn held(&self) -> usize {
-        self.held.load(Ordering::Relaxed)
+    pub(crate) fn held(&self) -> usize {
+        self.bytes.held()
     }
 
-    pub(super) fn next_number(&self) -> u64 {
-        self.streams.fetch_add(1, Ordering::Relaxed)
+    /// Counts a new connection, and returns its number.
+    pub(super) fn add_connection(&self) -> u64 {
+        self.open_connections.fetch_add(1, Ordering::Relaxed);
+        self.next_connection.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Returns whether the inbox must now be listed, and the budget enforced.
-    pub(super) fn charge(&self, bytes: usize) -> bool {
-        self.held.fetch_add(bytes, Ordering::Relaxed) + bytes > self.limit / 4
+    pub(super) fn remove_connection(&self) {
+        self.open_connections.fetch_sub(1, Ordering::Relaxed);
     }
 
-    /// Charges bytes that cannot be shed, unless that would take it past the quarter.
+    #[inline]
+    pub(super) fn connections(&self) -> usize {
+        self.open_connections.load(Ordering::Relaxed)
+    }
+
+    /// `None` if the bytes would take the budget past its first quarter.
     pub(super) fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Reserved> {
-        let reserved = Reserved { budget: Arc::clone(self), bytes };
-        (!self.charge(bytes)).then_some(reserved)
-    }
-
-    pub(super) fn refund(&self, bytes: usize) {
-        self.held.fetch_sub(bytes, Ordering::Relaxed);
-    }
-
-    pub(super) fn list(&self, inbox: &Arc<Inbox>) {
-        lock(&self.listed).insert(inbox.number, Arc::downgrade(inbox));
-    }
-
-    pub(super) fn unlist(&self, inbox: &Inbox) {
-        lock(&self.listed).remove(&inbox.number);
-    }
-
-    /// Sheds the newest streams until the rest fit. The caller holds no inbox's lock.
-    pub(super) fn enforce(&self) {
-        while self.held() > self.limit {
-            let Some((_, newest)) = lock(&self.listed).pop_last() else { return };
-            if let Some(newest) = newest.upgrade() {
-                newest.shed();
-            }
-        }
+        self.bytes.try_reserve(bytes).then(|| Reserved { budget: Arc::clone(self), bytes })
     }
 
     pub(super) fn refusal(&self) -> Status {
-        let limit = self.limit;
+        let limit = self.bytes.limit();
         Status::resource_exhausted(format!(
             "the messages that wait to be read are over `max_unread_bytes` ({limit} bytes)"
         ))

@@ -5,15 +5,14 @@
 //! stream's inbox, where they are packed and counted. The peer's window still reopens only as the
 //! reader takes them. A stream that has arrived whole, in one frame, needs no inbox.
 //!
-//! An inbox's lock comes before h2's, and before the lists of its intake and budget.
+//! An inbox's lock comes before h2's, the intake's and the budget's.
 
 mod budget;
 mod intake;
 mod packed;
 mod window;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
 
 use bytes::Bytes;
@@ -26,10 +25,12 @@ pub(crate) use self::budget::UnreadBudget;
 pub(super) use self::intake::{Collector, Intake};
 use self::packed::Packed;
 use self::window::Meter;
+use super::byte_budget::{Account, Holder};
 use super::http2::{self, RecvStream};
-use crate::rt::lock;
+use crate::rt::atomic::{AtomicBool, Ordering};
+use crate::rt::{Mutex, lock};
 
-/// A whole message of up to this size is less than its call costs anyway, and is not counted.
+/// A whole message of up to this size is not counted, since its call costs more than that anyway.
 const UNCOUNTED: usize = 1 << 10;
 
 /// The reader's end of a stream.
@@ -95,12 +96,12 @@ impl Inbound {
         matches!(&self.0, Source::Whole(None, stream, _) if stream.is_end_stream())
     }
 
-    /// `None` if this stream can never be shed.
+    /// `None` if the stream has arrived whole, and so can never be shed.
     #[inline]
-    pub(super) fn shedding(&self) -> Option<Shedding> {
+    pub(super) fn watch(&self) -> Option<InboxWatch> {
         match &self.0 {
             Source::Whole(..) => None,
-            Source::Inbox(reader) => Some(Shedding(Arc::clone(&reader.inbox))),
+            Source::Inbox(reader) => Some(InboxWatch(Arc::clone(&reader.inbox))),
         }
     }
 }
@@ -126,11 +127,17 @@ fn poll_end(stream: &mut RecvStream, cx: &mut Context<'_>) -> Next {
     stream.poll_trailers(cx).map_ok(|end| end.map(Frame::trailers)).map_err(Broken::Stream)
 }
 
-/// Tells a call's owner that its stream was shed, which a reader that never reads would not find.
-pub(super) struct Shedding(Arc<Inbox>);
+/// Shows a call's task what has become of a stream whose reader may never read.
+pub(super) struct InboxWatch(Arc<Inbox>);
 
-impl Shedding {
-    pub(super) fn poll(&self, cx: &mut Context<'_>) -> Poll<Status> {
+impl InboxWatch {
+    /// Whether the peer is known to have ended or reset its side of the stream.
+    pub(super) fn has_ended(&self) -> bool {
+        lock(&self.0.state).has_ended
+    }
+
+    /// Ready with the call's status once the budget has shed the stream.
+    pub(super) fn poll_shed(&self, cx: &mut Context<'_>) -> Poll<Status> {
         self.0.owner.register(cx.waker());
         // Relaxed: `AtomicWaker` orders this after a store whose wake came too early.
         if self.0.is_shed.load(Ordering::Relaxed) {
@@ -140,12 +147,11 @@ impl Shedding {
     }
 }
 
-/// It is also the waker that h2 holds for its stream. Until the stream ends, either h2 holds that
-/// waker or the inbox is on its intake's list.
+/// One stream's unread data. An inbox is also the waker that h2 holds for that stream. Until the
+/// stream ends, either h2 holds that waker or the inbox is on its intake's ready list.
 struct Inbox {
     intake: Arc<Intake>,
-    /// Higher for a newer stream.
-    number: u64,
+    account: Account,
     state: Mutex<State>,
     reader: AtomicWaker,
     owner: AtomicWaker,
@@ -153,18 +159,17 @@ struct Inbox {
 }
 
 struct State {
-    /// `None` once it is shed, or its reader has gone.
+    /// `None` once the stream is shed, or its reader has gone.
     stream: Option<RecvStream>,
     unread: Packed,
     /// The reader found nothing, and nothing has come since.
     is_awaited: bool,
-    /// The budget can find it.
-    is_listed: bool,
+    has_ended: bool,
 }
 
 impl Wake for Inbox {
     fn wake(self: Arc<Self>) {
-        self.intake.stir(&self);
+        self.intake.mark_ready(&self);
         self.reader.wake();
     }
 }
@@ -173,48 +178,48 @@ impl Inbox {
     /// Packs `early`, and then all the data that h2 has.
     fn collect(self: &Arc<Self>, early: impl IntoIterator<Item = Bytes>) {
         let mut state = lock(&self.state);
-        let State { stream: Some(stream), unread, is_awaited, is_listed } = &mut *state else {
+        let State { stream: Some(stream), unread, is_awaited, has_ended } = &mut *state else {
             return;
         };
         let (before, waker) = (unread.len(), Waker::from(Arc::clone(self)));
         early.into_iter().for_each(|data| unread.push(data, *is_awaited));
-        while let Poll::Ready(Some(Ok(data))) = stream.poll_data(&mut Context::from_waker(&waker)) {
-            unread.push(data, *is_awaited);
-        }
+        *has_ended = loop {
+            match stream.poll_data(&mut Context::from_waker(&waker)) {
+                Poll::Ready(Some(Ok(data))) => unread.push(data, *is_awaited),
+                other => break other.is_ready(),
+            }
+        };
         if unread.len() == before {
             return;
         }
         *is_awaited = false;
-        let budget = &self.intake.budget;
-        if budget.charge(unread.len() - before) {
-            if !std::mem::replace(is_listed, true) {
-                budget.list(self);
-            }
+        let budget = &self.intake.budget.bytes;
+        if let Some(pressure) = budget.charge(&self.account, unread.len() - before) {
             drop(state);
-            budget.enforce();
+            budget.enforce(self, pressure);
         }
     }
 
-    /// The budget has taken it off its list. It is spared if it holds nothing.
-    fn shed(&self) {
+    /// Frees what is unread, and lets go of the stream.
+    fn close(&self) {
         let mut state = lock(&self.state);
-        state.is_listed = false;
-        if state.unread.len() > 0 {
-            self.close(&mut state);
-            drop(state);
-            self.is_shed.store(true, Ordering::Relaxed);
-            self.reader.wake();
-            self.owner.wake();
-        }
+        let unread = std::mem::take(&mut state.unread).len();
+        self.intake.budget.bytes.close(&self.account);
+        state.stream.take().into_iter().for_each(|mut stream| stream.release_capacity(unread));
+    }
+}
+
+impl Holder for Inbox {
+    fn account(&self) -> &Account {
+        &self.account
     }
 
-    fn close(&self, state: &mut State) {
-        let unread = std::mem::take(&mut state.unread).len();
-        self.intake.budget.refund(unread);
-        if std::mem::take(&mut state.is_listed) {
-            self.intake.budget.unlist(self);
-        }
-        state.stream.take().into_iter().for_each(|mut stream| stream.release_capacity(unread));
+    fn shed(&self) {
+        self.close();
+        // Relaxed: the wakes publish this store.
+        self.is_shed.store(true, Ordering::Relaxed);
+        self.reader.wake();
+        self.owner.wake();
     }
 }
 
@@ -228,8 +233,8 @@ impl Reader {
         let (stream, unread) = (Some(stream), Packed::default());
         let inbox = Arc::new(Inbox {
             intake: Arc::clone(intake),
-            number: intake.budget.next_number(),
-            state: Mutex::new(State { stream, unread, is_awaited: false, is_listed: false }),
+            account: Account::new(intake.connection),
+            state: Mutex::new(State { stream, unread, is_awaited: false, has_ended: false }),
             reader: AtomicWaker::new(),
             owner: AtomicWaker::new(),
             is_shed: AtomicBool::new(false),
@@ -242,12 +247,12 @@ impl Reader {
         let Self { inbox, meter } = self;
         let Intake { budget, window, .. } = &*inbox.intake;
         let mut state = lock(&inbox.state);
-        let State { stream: Some(stream), unread, is_awaited, .. } = &mut *state else {
+        let State { stream: Some(stream), unread, is_awaited, has_ended } = &mut *state else {
             return Poll::Ready(Err(Broken::OverBudget(budget.refusal())));
         };
         let data = match unread.pop() {
             Some(data) => {
-                budget.refund(data.len());
+                budget.bytes.refund(&inbox.account, data.len());
                 data
             }
             // Asking h2 here means that a reader never depends on the connection's task.
@@ -257,6 +262,7 @@ impl Reader {
                 let cx = &mut Context::from_waker(&waker);
                 let next = stream.poll_data(cx);
                 *is_awaited = next.is_pending();
+                *has_ended = matches!(next, Poll::Ready(None | Some(Err(_))));
                 match ready!(next) {
                     Some(data) => data.map_err(Broken::Stream)?,
                     None => return poll_end(stream, cx),
@@ -271,6 +277,6 @@ impl Reader {
 impl Drop for Reader {
     /// h2 holds the inbox as a waker, so the stream would otherwise never be let go.
     fn drop(&mut self) {
-        self.inbox.close(&mut lock(&self.inbox.state));
+        self.inbox.close();
     }
 }

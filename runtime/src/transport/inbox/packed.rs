@@ -9,7 +9,7 @@ use crate::wire::Frames;
 /// A frame of this size fills enough of the buffer that it was read into to be worth keeping there.
 const LARGE: usize = 32 << 10;
 
-/// Below this, a reader gains more from taking frames together than it loses to their copy.
+/// Frames below this size are copied together even for a waiting reader, which then polls less.
 const SMALL: usize = 1 << 10;
 
 #[derive(Default)]

@@ -1,13 +1,14 @@
 //! The size of a connection's stream windows. It grows while it holds a reader back, and shrinks
-//! while the budget runs short.
+//! while the budget runs short. A new or quiet connection has at most its *share*: an eighth of
+//! the budget, divided among the connections.
 //!
 //! The round trip is the time that SETTINGS take to be acknowledged, so there are no pings for a
 //! server to object to.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::Duration;
 
-use tokio::time::Instant;
-
+use crate::rt::atomic::{AtomicBool, AtomicU32, Ordering};
+use crate::rt::{self, Instant};
 use crate::transport::Http2;
 
 const SMALLEST: u32 = 64 << 10;
@@ -20,7 +21,7 @@ const ROUND_TRIPS: u128 = 3;
 // Relaxed, all: they only steer the size.
 pub(super) struct Window {
     size: AtomicU32,
-    /// The shortest seen, in microseconds. It is zero until the first.
+    /// The shortest round trip so far in microseconds, or zero before the first.
     round_trip: AtomicU32,
     is_outgrown: AtomicBool,
 }
@@ -29,6 +30,12 @@ impl Window {
     #[inline]
     pub(super) fn size(&self) -> u32 {
         self.size.load(Ordering::Relaxed)
+    }
+
+    /// How long a connection must be quiet before its window returns to its share.
+    pub(super) fn quiet_period(&self) -> Duration {
+        let round_trip = Duration::from_micros(self.round_trip.load(Ordering::Relaxed).into());
+        (8 * round_trip).max(Duration::from_secs(1))
     }
 }
 
@@ -40,7 +47,7 @@ pub(super) struct Meter {
 
 impl Meter {
     pub(super) fn start() -> Self {
-        Self { since: Instant::now(), read: 0 }
+        Self { since: rt::now(), read: 0 }
     }
 
     pub(super) fn count(&mut self, bytes: usize, window: &Window) {
@@ -55,6 +62,10 @@ impl Meter {
     }
 }
 
+fn share(budget: usize, connections: usize) -> u32 {
+    u32::try_from(budget / 8 / connections.max(1)).unwrap_or(u32::MAX).max(SMALLEST)
+}
+
 pub(super) struct Tuner {
     initial: u32,
     largest: u32,
@@ -67,16 +78,27 @@ pub(super) struct Tuner {
 }
 
 impl Tuner {
-    pub(super) fn new(http2: &Http2, budget: usize) -> (Self, Window) {
-        // No few streams may come to fill the budget, or the connection's window.
-        let largest = http2.stream_window.min(u32::try_from(budget / 8).unwrap_or(u32::MAX));
-        let initial = largest.min(INITIAL);
+    pub(super) fn new(http2: &Http2, budget: usize, connections: usize) -> (Self, Window) {
+        // A few streams must not be able to fill the budget, or the connection's window.
+        let largest = http2.stream_window.min(share(budget, 1));
+        let initial = largest.min(INITIAL).min(share(budget, connections));
         let largest = largest.min(http2.connection_window / 4).max(initial);
-        let sent = Some(Instant::now());
+        let sent = Some(rt::now());
         (
             Self { initial, largest, wanted: initial, budget, sent, acknowledgements: 0 },
             Window { size: initial.into(), round_trip: 0.into(), is_outgrown: false.into() },
         )
+    }
+
+    #[inline]
+    pub(super) fn is_over_share(&self, connections: usize) -> bool {
+        self.wanted > SMALLEST
+            && (self.wanted as usize).saturating_mul(connections) > self.budget / 8
+    }
+
+    /// Takes effect at the next [`tune`](Self::tune).
+    pub(super) fn return_to_share(&mut self, connections: usize) {
+        self.wanted = self.wanted.min(share(self.budget, connections));
     }
 
     /// Returns whether it has resized the window.
@@ -101,23 +123,23 @@ impl Tuner {
             self.wanted = self.wanted.max(old.saturating_mul(2).min(self.largest));
         }
         let new = match held {
-            // By doubling, since every stream that waits will fill whatever it is given.
+            // It grows by doubling, since every stream that waits will fill whatever it is given.
             _ if held <= self.budget / 5 => old.saturating_mul(2).min(self.wanted),
-            _ if held <= self.budget / 4 => old,
-            _ if held <= self.budget / 2 => old.min(self.initial),
+            _ if held <= self.budget / 4 => old.min(self.wanted),
+            _ if held <= self.budget / 2 => old.min(self.wanted).min(self.initial),
             _ => old.min(SMALLEST),
         };
         let is_resized = new != old && resize(new);
         if is_resized {
             window.size.store(new, Ordering::Relaxed);
-            self.sent = Some(Instant::now());
+            self.sent = Some(rt::now());
         }
         is_resized
     }
 
     #[cold]
     fn time_round_trip(&self, window: &Window, sent: Instant) {
-        let mut taken = u32::try_from(sent.elapsed().as_micros()).unwrap_or(u32::MAX);
+        let mut taken = u32::try_from((rt::now() - sent).as_micros()).unwrap_or(u32::MAX);
         if self.acknowledgements > 0 {
             taken = taken.min(window.round_trip.load(Ordering::Relaxed));
         }

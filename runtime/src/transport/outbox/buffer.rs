@@ -13,7 +13,8 @@ use crate::transport::BoxIo;
 /// A full frame of the default size is just over this, so large messages are not copied.
 const CAPACITY: usize = 64 << 10;
 
-/// An urgent write is taken whole while the buffer holds less than this.
+/// A write that h2 must finish before it reads again is *urgent*. Behind a full socket, such a write
+/// is still taken whole while the buffer holds less than this.
 const OVERDRAFT: usize = 1 << 20;
 
 /// How many empty buffers a thread keeps for its connections.
@@ -29,7 +30,7 @@ pub(super) struct Buffer {
     sent: usize,
     /// The stream did not take the last write.
     pub(super) is_blocked: bool,
-    /// How often it has made room for a write that was blocked.
+    /// How often the stream has made room for a write that was blocked.
     pub(super) unblocks: u64,
 }
 
@@ -79,6 +80,10 @@ impl Buffer {
         if self.bytes.capacity() == 0 {
             let spare = SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
             self.bytes = spare.unwrap_or_else(|| Vec::with_capacity(CAPACITY));
+        }
+        if self.bytes.len() + size > self.bytes.capacity() {
+            // Doubling would take an overdraft to twice its bound.
+            self.bytes.reserve_exact(size.max(CAPACITY));
         }
         let mut left = size;
         for slice in slices {

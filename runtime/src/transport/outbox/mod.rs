@@ -14,7 +14,7 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::mem;
 use std::pin::{Pin, pin};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -28,14 +28,14 @@ pub(super) use self::write_stall::WriteStall;
 use super::BoxIo;
 use super::frame_observer::FrameObserver;
 use crate::BoxError;
-use crate::rt::lock;
+use crate::rt::{Mutex, lock};
 
 /// This many writes in a row, with nothing read in between, make a burst. The number of open
 /// streams would be a worse sign, since most of them may be idle.
 const BURST: usize = 3;
 
-/// A burst still writes this often, so that the peer can start on it. Calls that each take longer
-/// than this are therefore never held.
+/// A burst still writes this often, so that the peer can start its work. Calls that each take
+/// longer than this are therefore never delayed.
 const WRITE_INTERVAL: Duration = Duration::from_micros(100);
 
 /// Only the connection's task takes this lock, through h2 or through the outbox.
@@ -59,11 +59,11 @@ pub(super) struct Gathered(Shared);
 pub(super) struct Outbox {
     socket: Shared,
     write_stall: Arc<WriteStall>,
-    /// The socket's count at the end of the last turn.
+    /// The buffer's `unblocks` at the end of the last turn.
     unblocks: u64,
     tasks: TaskTracker,
     last_write: Instant,
-    /// Ends once the tasks that were ready when it was spawned have been polled.
+    /// A task that delays a burst's write until the other ready tasks have been polled.
     hold: Option<JoinHandle<()>>,
 }
 
@@ -93,8 +93,8 @@ pub(super) struct Liveness {
 }
 
 impl Liveness {
-    /// Whether anything has come since this was last asked, or a full socket has made room. One that
-    /// does not stay full proves nothing: a broken proxy may take bytes as fast as they come.
+    /// Whether anything has come since this was last asked, or a full socket has made room. A socket
+    /// that does not stay full proves nothing: a broken proxy may take bytes as fast as they come.
     pub(super) fn has_progressed(&mut self) -> bool {
         let Socket { output, reads, .. } = &*lock(&self.socket);
         let has_read = mem::replace(&mut self.reads, *reads) != *reads;
@@ -112,7 +112,7 @@ impl Outbox {
         Liveness { socket: Arc::clone(&self.socket), reads: 0, unblocks: 0 }
     }
 
-    /// Runs `work`, which polls h2, and sends what it has written each time that it waits.
+    /// Runs `work`, which polls h2, and sends what h2 has written each time that `work` waits.
     pub(super) async fn during<T, E: Into<BoxError>>(
         &mut self,
         work: impl Future<Output = Result<T, E>>,

@@ -1,14 +1,17 @@
-//! Keeps new requests out of h2 while those that were given up cannot leave it.
+//! Keeps new requests out of h2 while cancelled ones are stuck there.
 //!
 //! h2 frees a cancelled request only as it writes. So once a call is given up behind a socket
 //! that takes no bytes, later calls wait outside h2, where one that is cancelled leaves nothing.
 
-use std::sync::atomic::{AtomicU8, Ordering};
-
 use tokio::sync::Notify;
 
+use crate::rt::atomic::{AtomicU8, Ordering};
+
+/// The socket took the last write.
 const FLOWING: u8 = 0;
+/// The socket is full.
 const BLOCKED: u8 = 1;
+/// The socket is full, and a call has been cancelled since it last made room.
 const STALLED: u8 = 2;
 
 // Relaxed, all: the state guards no data, and `Notify` orders a waiter's read after a clearing
@@ -23,6 +26,12 @@ impl WriteStall {
     #[inline]
     pub(crate) fn is_stalled(&self) -> bool {
         self.state.load(Ordering::Relaxed) == STALLED
+    }
+
+    /// Whether the socket was full at the end of the connection's last turn.
+    #[inline]
+    pub(crate) fn is_blocked(&self) -> bool {
+        self.state.load(Ordering::Relaxed) != FLOWING
     }
 
     /// Returns once the socket has taken something, or has gone.

@@ -3,37 +3,44 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
+use http::Request;
 use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::sync::{OwnedSemaphorePermit, SetOnce};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
-use super::handshake::{Greeted, PATIENCE, greet};
+use super::call_limit::ConnectionCalls;
+use super::handshake::{Established, HURRIED_TIMEOUT, establish};
 use super::listener::Socket;
 use super::stream::Peer;
-use super::{Responder, Transport, stream};
+use super::stream_table::{Growth, StreamTable};
+use super::unsent::ConnectionReplies;
+use super::{Responder, Transport, refusal, stream};
 use crate::BoxError;
+use crate::rt::{Latch, Mutex, RuntimeHandle};
 use crate::transport::alarms::Alarms;
-use crate::transport::http2::Reason;
-use crate::transport::http2::server::Connection;
+use crate::transport::http2::server::{Connection, SendResponse};
+use crate::transport::http2::{Reason, RecvStream};
 use crate::transport::inbox::{Collector, Inbound};
 use crate::transport::jitter;
-use crate::transport::outbox::{Gathered, Liveness};
+use crate::transport::outbox::{Gathered, Liveness, WriteStall};
 use crate::wire::status;
 
-/// How long a server waits for a peer in a close that nothing hurries. A slow link may still be carrying a whole window.
-const FAREWELL: Duration = Duration::from_secs(20);
+/// How long a server waits for its peer at each step of a close that nothing hurries. A slow link
+/// may still be carrying a whole window.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
 
+/// `permit` is `None` if an idle connection has been told to give up its own.
 pub(super) async fn serve(
     transport: Arc<Transport>,
     socket: Box<dyn Socket>,
-    answer: impl Responder,
-    _permit: OwnedSemaphorePermit,
+    responder: impl Responder,
+    permit: Option<OwnedSemaphorePermit>,
 ) {
-    if let Err(error) = try_serve(&transport, socket, answer).await {
+    if let Err(error) = try_serve(&transport, socket, responder, permit).await {
         tracing::debug!(%error, "a connection failed");
     }
 }
@@ -41,132 +48,221 @@ pub(super) async fn serve(
 async fn try_serve(
     transport: &Transport,
     socket: Box<dyn Socket>,
-    answer: impl Responder,
+    responder: impl Responder,
+    permit: Option<OwnedSemaphorePermit>,
 ) -> Result<(), BoxError> {
     // The first and last steps are boxed, so that an idle connection keeps no room for them.
-    let Greeted { connection, io, mut outbox, collector, peer_info, extensions } =
-        Box::pin(greet(transport, socket)).await?;
+    let permit = match permit {
+        Some(permit) => permit,
+        None => Box::pin(timeout(2 * HURRIED_TIMEOUT, transport.connections.acquire())).await?,
+    };
+    let calls = Arc::new(ConnectionCalls::new(&transport.calls));
+    let permit = transport.connections.register(permit, &calls);
+    let established = Box::pin(permit.evicted().unless_set(establish(transport, socket))).await;
+    let Established { connection, io, mut outbox, collector, peer_info, extensions } =
+        established.ok_or("the handshake made room for another connection")??;
+
     let peer = Arc::new(Peer {
-        answer,
+        responder,
         extensions,
         peer_info,
+        calls,
+        replies: ConnectionReplies::new(&transport.unsent, collector.connection_number()),
+        runtime: RuntimeHandle::here(),
         cut: SetOnce::new(),
+        orphans: Mutex::default(),
         _running: transport.tasks.token(),
     });
-    let liveness = outbox.liveness();
-    outbox.during(run(transport, connection, collector, liveness, &peer)).await?;
-
+    let mut task = Task {
+        transport,
+        peer: &peer,
+        connection,
+        collector,
+        write_stall: outbox.write_stall(),
+        table: transport.stream_tables.add(),
+        events: Alarms::new(),
+        phase: Phase::Open,
+    };
+    task.subscribe(permit.evicted(), outbox.liveness());
+    outbox.during(poll_fn(move |cx| task.poll(cx))).await?;
     drop(peer);
-    Box::pin(linger(transport, io)).await;
+
+    Box::pin(async move {
+        let mut lingering = pin!(timeout(CLOSE_TIMEOUT, linger(io)));
+        let unhurried = transport.cut.unless_set(&mut lingering);
+        let has_closed = permit.evicted().unless_set(unhurried).await.flatten().is_some();
+        drop(permit);
+        if !has_closed {
+            _ = timeout(HURRIED_TIMEOUT, lingering).await;
+        }
+    })
+    .await;
     Ok(())
 }
 
 /// Input to a closed socket resets it, and the peer then loses what it has not yet received.
-async fn linger(transport: &Transport, mut io: Gathered) {
-    let linger = async {
-        _ = io.shutdown().await;
-        _ = copy(&mut io, &mut sink()).await;
-    };
-    let mut linger = pin!(timeout(FAREWELL, linger));
-    if transport.cut.unless_set(&mut linger).await.is_none() {
-        _ = timeout(PATIENCE, linger).await;
-    }
+async fn linger(mut io: Gathered) {
+    _ = io.shutdown().await;
+    _ = copy(&mut io, &mut sink()).await;
 }
 
-enum Alarm {
+/// Each event also sends GOAWAY, if none has been sent.
+enum Event {
     Drain,
+    /// The connection has reached `max_connection_age`.
     Aged,
-    /// After GOAWAY, h2 waits for ever for the answer to a ping, even with no call open.
-    Lingering,
+    /// A new connection waits for this one's permit.
+    Evicted,
+    /// After GOAWAY, h2 waits for ever for the answer to its ping, even with no call open.
+    GoAwayOverdue,
+    /// The grace of a stop or of `max_connection_age` has run out.
     Cut,
     Close(&'static str),
 }
 
-async fn run<A: Responder>(
-    transport: &Transport,
-    mut connection: Connection,
-    mut collector: Collector,
-    liveness: Liveness,
-    peer: &Arc<Peer<A>>,
-) -> Result<(), BoxError> {
-    let settings = &transport.settings;
-    let mut alarms = Alarms::new();
-    alarms.set(Alarm::Drain, transport.draining.wait());
-    alarms.set(Alarm::Cut, transport.cut.wait());
-    if let Some(age) = settings.max_connection_age {
-        // gRFC A9's jitter, so that connections made together do not all end together.
-        alarms.set(Alarm::Aged, sleep(jitter(age, 0.1)));
-    }
-    if let Some(keepalive) = settings.keepalive
-        && let Some(pings) = connection.pings()
-    {
-        // A call that starts shows that the client lives, so only one that stays open matters.
-        let until_busy = move || async move {
-            while Arc::strong_count(peer) == 1 {
-                sleep(keepalive.interval).await;
-            }
-        };
-        let dead = keepalive.until_dead(pings, liveness, until_busy);
-        alarms.set(Alarm::Close("the client did not answer a keepalive ping"), dead);
+#[derive(PartialEq)]
+enum Phase {
+    Open,
+    /// GOAWAY is on its way. Requests that cross it are still served.
+    GoingAway,
+    /// Every further request is refused.
+    Refusing,
+}
+
+/// The state of a connection's task between its handshake and its close.
+struct Task<'a, R> {
+    transport: &'a Transport,
+    peer: &'a Arc<Peer<R>>,
+    connection: Connection,
+    collector: Collector,
+    write_stall: Arc<WriteStall>,
+    table: StreamTable<'a>,
+    events: Alarms<'a, Event>,
+    phase: Phase,
+}
+
+impl<'a, R: Responder> Task<'a, R> {
+    fn subscribe(&mut self, evicted: &'a Latch, liveness: Liveness) {
+        let (Transport { settings, draining, cut, .. }, peer) = (self.transport, self.peer);
+        self.events.set(Event::Drain, draining.wait());
+        self.events.set(Event::Cut, cut.wait());
+        self.events.set(Event::Evicted, evicted.wait());
+        if let Some(age) = settings.max_connection_age {
+            // gRFC A9's jitter keeps connections that were made together from all ending together.
+            self.events.set(Event::Aged, sleep(jitter(age, 0.1)));
+        }
+        if let Some(keepalive) = settings.keepalive
+            && let Some(pings) = self.connection.pings()
+        {
+            // A call that starts shows that the client lives, so only one that stays open matters.
+            let until_busy = move || async move {
+                while peer.calls.open() == 0 {
+                    sleep(keepalive.interval).await;
+                }
+            };
+            let dead = keepalive.until_dead(pings, liveness, until_busy);
+            self.events.set(Event::Close("the client did not answer a keepalive ping"), dead);
+        }
     }
 
-    let (mut is_going_away, mut takes_calls) = (false, true);
-    poll_fn(|cx| {
-        while let Some(alarm) = alarms.raised(cx) {
-            takes_calls &= matches!(alarm, Alarm::Drain | Alarm::Aged);
-            if !std::mem::replace(&mut is_going_away, true) {
-                connection.graceful_shutdown();
-                alarms.set(Alarm::Lingering, sleep(FAREWELL));
-            }
-            match alarm {
-                Alarm::Drain => {}
-                Alarm::Lingering if connection.has_streams() => {
-                    alarms.set(Alarm::Lingering, sleep(FAREWELL));
-                }
-                Alarm::Lingering => {
-                    connection.abrupt_shutdown();
-                    alarms.set(Alarm::Close("the client ignored GOAWAY"), sleep(FAREWELL));
-                }
-                Alarm::Aged => {
-                    if let Some(grace) = settings.max_connection_age_grace {
-                        alarms.set(Alarm::Cut, sleep(grace));
-                    }
-                }
-                Alarm::Cut => {
-                    let aged = "the call outlasted its connection's `max_connection_age_grace`";
-                    let is_stop = transport.cut.is_set();
-                    _ = peer.cut.set(if is_stop {
-                        status::stopped()
-                    } else {
-                        Status::unavailable(aged)
-                    });
-                    alarms.set(
-                        Alarm::Close("the client did not take its last statuses"),
-                        sleep(PATIENCE),
-                    );
-                }
-                Alarm::Close(reason) => return Poll::Ready(Err(reason.into())),
-            }
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        while let Some(event) = self.events.raised(cx) {
+            self.handle(event)?;
         }
-        while let Poll::Ready(accepted) = connection.poll_accept(cx) {
-            let Some((request, mut respond)) = accepted.transpose()? else {
+        while let Poll::Ready(accepted) = self.connection.poll_accept(cx) {
+            let Some((request, respond)) = accepted.transpose()? else {
                 return Poll::Ready(Ok(()));
             };
-            if let Some(refusal) = stream::refusal(&request, settings.http2.max_header_list_size) {
-                _ = respond.send_response(refusal, true);
-                continue;
+            let calls = &self.peer.calls;
+            match self.table.grow(calls.open(), calls.resets(), self.write_stall.is_blocked()) {
+                Growth::Fits => {}
+                Growth::OverShare => self.go_away_soon(cx),
+                Growth::OverLimit => return Poll::Ready(Err("it has too many streams".into())),
             }
-            let Some(accepted) = takes_calls.then(|| peer.answer.accept(&request)).flatten() else {
-                // GOAWAY goes first, or the client could resend the request on this connection.
-                connection.graceful_shutdown();
-                respond.send_reset(Reason::REFUSED_STREAM);
-                continue;
-            };
-            let request = request.map(|stream| Inbound::new(stream, collector.intake()));
-            tokio::spawn(stream::serve(Arc::clone(peer), accepted, request, respond));
+            self.start_call(request, respond, cx);
         }
-        collector.collect(cx, |window| connection.set_stream_window(window));
+        self.collector.collect(cx, |window| self.connection.set_stream_window(window));
         Poll::Pending
-    })
-    .await
+    }
+
+    #[inline]
+    fn start_call(
+        &mut self,
+        request: Request<RecvStream>,
+        mut respond: SendResponse,
+        cx: &Context<'_>,
+    ) {
+        let Peer { responder, calls, .. } = &**self.peer;
+        let header_limit = self.transport.settings.http2.max_header_list_size;
+        let refusal = refusal::of(&request, header_limit).or_else(|| {
+            (!calls.try_begin()).then(|| status::trailers_only(Err(calls.refusal()), ()))
+        });
+        if let Some(refusal) = refusal {
+            _ = respond.send_response(refusal, true);
+            return calls.note_reset();
+        }
+        let accepted = (self.phase != Phase::Refusing).then(|| responder.accept(&request));
+        let Some(accepted) = accepted.flatten() else {
+            // GOAWAY goes first, or the client could resend the request on this connection.
+            self.go_away_soon(cx);
+            respond.send_reset(Reason::REFUSED_STREAM);
+            self.peer.calls.note_reset();
+            return self.peer.calls.end();
+        };
+        let request = request.map(|stream| Inbound::new(stream, self.collector.intake()));
+        tokio::spawn(stream::serve(Arc::clone(self.peer), accepted, request, respond));
+    }
+
+    #[cold]
+    fn handle(&mut self, event: Event) -> Result<(), BoxError> {
+        self.go_away();
+        match event {
+            Event::Drain => {}
+            Event::Aged => {
+                if let Some(grace) = self.transport.settings.max_connection_age_grace {
+                    self.events.set(Event::Cut, sleep(grace));
+                }
+            }
+            // A call has come since the connection was chosen, so it closes gracefully.
+            Event::Evicted if self.peer.calls.open() > 0 => {}
+            Event::Evicted => self.close("the idle client did not take GOAWAY", HURRIED_TIMEOUT),
+            Event::GoAwayOverdue if self.connection.has_streams() => {
+                self.phase = Phase::Refusing;
+                self.events.set(Event::GoAwayOverdue, sleep(CLOSE_TIMEOUT));
+            }
+            Event::GoAwayOverdue => self.close("the client ignored GOAWAY", CLOSE_TIMEOUT),
+            Event::Cut => {
+                self.phase = Phase::Refusing;
+                let aged = "the call outlasted its connection's `max_connection_age_grace`";
+                let is_stop = self.transport.cut.is_set();
+                let status = if is_stop { status::stopped() } else { Status::unavailable(aged) };
+                _ = self.peer.cut.set(status);
+                let close = Event::Close("the client did not take its last statuses");
+                self.events.set(close, sleep(HURRIED_TIMEOUT));
+            }
+            Event::Close(reason) => return Err(reason.into()),
+        }
+        Ok(())
+    }
+
+    fn go_away(&mut self) {
+        if self.phase == Phase::Open {
+            self.phase = Phase::GoingAway;
+            self.connection.graceful_shutdown();
+            self.events.set(Event::GoAwayOverdue, sleep(CLOSE_TIMEOUT));
+        }
+    }
+
+    /// For use after this turn's events were polled. The wake starts the new event's timer.
+    #[cold]
+    fn go_away_soon(&mut self, cx: &Context<'_>) {
+        self.go_away();
+        cx.waker().wake_by_ref();
+    }
+
+    /// Sends a last GOAWAY, and gives up with `reason` if that has not left within `patience`.
+    fn close(&mut self, reason: &'static str, patience: Duration) {
+        self.connection.abrupt_shutdown();
+        self.events.set(Event::Close(reason), sleep(patience));
+    }
 }

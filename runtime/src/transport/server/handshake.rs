@@ -1,4 +1,4 @@
-//! Takes an accepted socket through TLS and HTTP/2's greeting.
+//! Takes an accepted socket through TLS and HTTP/2's preface.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -15,11 +15,11 @@ use crate::transport::http2::server::{Connection, handshake};
 use crate::transport::inbox::Collector;
 use crate::transport::outbox::{Gathered, Outbox, gather};
 
-/// How long a stopping server waits for a peer at each step: to finish a handshake and, after the
-/// cut, to take the last statuses and to close its own side.
-pub(super) const PATIENCE: Duration = Duration::from_secs(1);
+/// How long a server that has to close a connection waits for the peer at each step: to finish a
+/// handshake, to take the last frames, and to close its own side.
+pub(super) const HURRIED_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub(super) struct Greeted {
+pub(super) struct Established {
     pub(super) connection: Connection,
     pub(super) io: Gathered,
     pub(super) outbox: Outbox,
@@ -28,16 +28,16 @@ pub(super) struct Greeted {
     pub(super) extensions: Extensions,
 }
 
-pub(super) async fn greet(
+pub(super) async fn establish(
     transport: &Transport,
     socket: Box<dyn Socket>,
-) -> Result<Greeted, BoxError> {
+) -> Result<Established, BoxError> {
     let settings = &transport.settings;
     // A client may send its first call as soon as it has our SETTINGS. So a drain does not drop
     // a handshake at once: the handshake may finish, and that call is then served.
     let drained = async {
         transport.draining.wait().await;
-        transport.cut.unless_set(sleep(PATIENCE)).await
+        transport.cut.unless_set(sleep(HURRIED_TIMEOUT)).await
     };
     let mut give_up = pin!(timeout(settings.handshake_timeout, drained));
     let (opened, extensions) = tokio::select! {
@@ -48,7 +48,7 @@ pub(super) async fn greet(
     let observer = FrameObserver::for_server();
     let peer_info = observer.peer_info();
     let (io, mut outbox) = gather(opened, observer, &transport.tasks);
-    let collector = Collector::new(&settings.http2, &transport.budget, Arc::clone(&peer_info));
+    let collector = Collector::new(&settings.http2, &transport.unread, Arc::clone(&peer_info));
     let handshake =
         handshake(io.clone(), &settings.http2, collector.window(), settings.max_concurrent_streams);
     let connection = tokio::select! {
@@ -56,5 +56,5 @@ pub(super) async fn greet(
         connection = outbox.during(handshake) => connection?,
         _ = give_up => return Err("the HTTP/2 handshake timed out".into()),
     };
-    Ok(Greeted { connection, io, outbox, collector, peer_info, extensions })
+    Ok(Established { connection, io, outbox, collector, peer_info, extensions })
 }

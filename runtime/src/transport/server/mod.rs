@@ -1,27 +1,35 @@
 //! The server's transport: a task that accepts, a task per connection, and a task per call.
 
+mod accept;
+mod call_limit;
 mod connection;
+mod connection_limit;
 mod handshake;
 mod listener;
+mod refusal;
 mod stream;
+mod stream_table;
+mod unsent;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt};
 use http::{Request, Response};
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep};
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
+use self::call_limit::CallLimit;
+use self::connection_limit::ConnectionLimit;
 pub use self::listener::Listener;
 pub(crate) use self::stream::Incoming;
+use self::stream_table::StreamTables;
+use self::unsent::UnsentBudget;
 use super::inbox::UnreadBudget;
 use super::{Http2, Keepalive, Tcp};
 use crate::call::Interrupt;
-use crate::error::{Error, positive};
-use crate::rt::{Latch, unconstrained};
+use crate::engine::TransportReport;
+use crate::error::{Error, positive, require};
+use crate::rt::{Instant, Latch};
 use crate::wire::Messages;
 
 /// What the transport gives each request to.
@@ -35,7 +43,6 @@ pub(crate) trait Responder: Send + Sync + 'static {
     fn accept<B>(&self, request: &Request<B>) -> Option<Self::Accepted>;
 
     /// When the whole call's time runs out.
-    #[expect(dead_code)]
     fn deadline(accepted: &Self::Accepted) -> Option<Instant>;
 
     /// The call's own task calls this.
@@ -50,7 +57,9 @@ pub(crate) struct Settings {
     pub(crate) tcp: Tcp,
     pub(crate) max_concurrent_streams: u32,
     pub(crate) max_connections: u32,
+    pub(crate) max_open_calls: u32,
     pub(crate) max_unread_bytes: usize,
+    pub(crate) max_unsent_bytes: usize,
     pub(crate) handshake_timeout: Duration,
     pub(crate) max_connection_age: Option<Duration>,
     pub(crate) max_connection_age_grace: Option<Duration>,
@@ -66,8 +75,10 @@ impl Default for Settings {
             keepalive: Some(Keepalive { while_idle: true, ..two_hours }),
             tcp: Tcp::default(),
             max_concurrent_streams: 16_384,
-            max_connections: 16_384,
+            max_connections: 4_096,
+            max_open_calls: 32_768,
             max_unread_bytes: UnreadBudget::DEFAULT,
+            max_unsent_bytes: 512 << 20,
             handshake_timeout: Duration::from_secs(10),
             max_connection_age: None,
             max_connection_age_grace: None,
@@ -84,36 +95,60 @@ impl Settings {
         self.keepalive.as_ref().map_or(Ok(()), Keepalive::validate)?;
         positive("max_concurrent_streams", self.max_concurrent_streams)?;
         positive("max_connections", self.max_connections)?;
+        positive("max_open_calls", self.max_open_calls)?;
         UnreadBudget::validate(self.max_unread_bytes)?;
+        let unsent = self.max_unsent_bytes;
+        require(unsent >= 4 << 20, "max_unsent_bytes", "at least 4 MiB", unsent)?;
         positive("handshake_timeout", self.handshake_timeout)?;
         self.max_connection_age.map_or(Ok(()), |age| positive("max_connection_age", age))
     }
 }
 
-/// A running server's settings, signals and tasks.
+/// A server's settings, limits, signals and tasks.
 pub(crate) struct Transport {
-    settings: Settings,
-    budget: Arc<UnreadBudget>,
+    pub(crate) settings: Settings,
+    connections: ConnectionLimit,
+    calls: Arc<CallLimit>,
+    stream_tables: StreamTables,
+    unread: Arc<UnreadBudget>,
+    unsent: Arc<UnsentBudget>,
     draining: Latch,
     cut: Latch,
     tasks: TaskTracker,
 }
 
 impl Transport {
-    pub(crate) fn start(
-        listener: Listener,
-        settings: Settings,
-        answer: impl Responder + Clone,
-    ) -> Arc<Self> {
-        let (draining, cut, tasks) = Default::default();
-        let budget = UnreadBudget::new(settings.max_unread_bytes);
-        let transport = Arc::new(Self { settings, budget, draining, cut, tasks });
-        let accepting = Arc::clone(&transport);
-        transport.tasks.spawn(async move {
-            accepting.accept(listener, answer).await;
-        });
-        transport.tasks.close();
-        transport
+    pub(crate) fn new(settings: Settings) -> Arc<Self> {
+        Arc::new(Self {
+            connections: ConnectionLimit::new(settings.max_connections),
+            calls: Arc::new(CallLimit::new(settings.max_open_calls)),
+            stream_tables: StreamTables::default(),
+            unread: UnreadBudget::new(settings.max_unread_bytes),
+            unsent: Arc::new(UnsentBudget::new(settings.max_unsent_bytes)),
+            draining: Latch::default(),
+            cut: Latch::default(),
+            tasks: TaskTracker::new(),
+            settings,
+        })
+    }
+
+    pub(crate) fn start(self: &Arc<Self>, listener: Listener, responder: impl Responder + Clone) {
+        self.tasks.spawn(accept::run(Arc::clone(self), listener, responder));
+        self.tasks.close();
+    }
+
+    pub(crate) fn report(&self) -> TransportReport {
+        TransportReport {
+            connections: self.connections.open(),
+            open_calls: self.calls.open(),
+            unread_bytes: self.unread.held(),
+            unsent_bytes: self.unsent.held(),
+        }
+    }
+
+    /// Returns once [`drain`](Self::drain) has been called.
+    pub(crate) async fn draining(&self) {
+        self.draining.wait().await;
     }
 
     /// Closes the listener and sends GOAWAY. Connections close as their calls end.
@@ -129,63 +164,5 @@ impl Transport {
     /// Returns when the listener, every connection and every call have ended.
     pub(crate) async fn finished(&self) {
         self.tasks.wait().await;
-    }
-
-    async fn accept(self: &Arc<Self>, listener: Listener, answer: impl Responder + Clone) {
-        let mut incoming = listener.into_stream(self.settings.tcp);
-        let permits = Arc::new(Semaphore::new(self.settings.max_connections as usize));
-        let (mut failures, mut refusals) = (Complaints::default(), Complaints::default());
-        let mut pause = MIN_PAUSE;
-        // Closing the listener resets the connections in its backlog, which may carry requests.
-        // So a drain still takes those that are ready, unless the listener has no end of them.
-        let mut backlog = 0..self.settings.max_connections.min(MAX_BACKLOG);
-        while let Some(accepted) = match self.draining.unless_set(incoming.next()).await {
-            Some(accepted) => accepted,
-            None => backlog.next().and_then(|_| unconstrained(|| incoming.next().now_or_never())?),
-        } {
-            match (accepted, Arc::clone(&permits).try_acquire_owned()) {
-                (Ok(socket), Ok(permit)) => {
-                    pause = MIN_PAUSE;
-                    self.tasks.spawn(connection::serve(
-                        Arc::clone(self),
-                        socket,
-                        answer.clone(),
-                        permit,
-                    ));
-                }
-                (Ok(_closed_at_once), Err(_)) => {
-                    refusals.log("refused a connection", &"`max_connections` is reached");
-                }
-                // Usually out of file descriptors, which only a connection's end can cure.
-                (Err(error), _) => {
-                    failures.log("cannot accept a connection", &error);
-                    if self.draining.unless_set(sleep(pause)).await.is_none() {
-                        return;
-                    }
-                    pause = (pause * 2).min(MAX_PAUSE);
-                }
-            }
-        }
-    }
-}
-
-const MAX_BACKLOG: u32 = 1 << 16;
-const MIN_PAUSE: Duration = Duration::from_millis(5);
-const MAX_PAUSE: Duration = Duration::from_millis(500);
-
-/// Logs a recurring trouble at most once in ten seconds.
-#[derive(Default)]
-struct Complaints {
-    last: Option<Instant>,
-    times: u64,
-}
-
-impl Complaints {
-    fn log(&mut self, trouble: &str, cause: &dyn std::fmt::Display) {
-        self.times += 1;
-        if self.last.is_none_or(|last| last.elapsed() >= Duration::from_secs(10)) {
-            tracing::warn!(%cause, times = self.times, "{trouble}");
-            *self = Self { last: Some(Instant::now()), times: 0 };
-        }
     }
 }

@@ -4,33 +4,67 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ALLOW, CONTENT_TYPE};
-use http::{Extensions, HeaderValue, Method, Request, Response, StatusCode};
+use http::header::CONTENT_TYPE;
+use http::{Extensions, Request, Response};
 use http_body::{Body, Frame};
 use tokio::sync::SetOnce;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::Status;
 
 use super::Responder;
+use super::call_limit::ConnectionCalls;
+use super::unsent::{Backlog, ConnectionReplies};
 use crate::call::Interrupt;
+use crate::rt::{Instant, Mutex, RuntimeHandle, Timer, lock};
 use crate::transport::frame_observer::PeerInfo;
+use crate::transport::http2::Reason;
 use crate::transport::http2::server::SendResponse;
-use crate::transport::inbox::{Broken, Inbound};
+use crate::transport::inbox::{Broken, Inbound, InboxWatch};
 use crate::transport::metadata::HeaderLimit;
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::{headers, status};
 
+/// How long after its deadline a reply may still be leaving. A client that keeps up then gets the
+/// call's own status, where a reset would only say CANCELLED.
+const DEADLINE_GRACE: Duration = Duration::from_millis(100);
+
 /// What the calls of one connection share.
-pub(super) struct Peer<A> {
-    pub(super) answer: A,
+pub(super) struct Peer<R> {
+    pub(super) responder: R,
     pub(super) extensions: Extensions,
     pub(super) peer_info: Arc<PeerInfo>,
-    /// Calls must end now, with this.
+    pub(super) calls: Arc<ConnectionCalls>,
+    pub(super) replies: ConnectionReplies,
+    pub(super) runtime: RuntimeHandle,
+    /// Once this is set, every call must end with that status.
     pub(super) cut: SetOnce<Status>,
+    /// The streams whose tasks were dropped because the runtime is ending.
+    pub(super) orphans: Mutex<Vec<SendResponse>>,
     /// The server has not finished while any of these calls runs.
     pub(super) _running: TaskTrackerToken,
+}
+
+/// One call's stream and its place in the count of open calls.
+struct OpenCall<R> {
+    peer: Arc<Peer<R>>,
+    /// `None` once the call has finished.
+    respond: Option<SendResponse>,
+}
+
+impl<R> Drop for OpenCall<R> {
+    #[inline]
+    fn drop(&mut self) {
+        self.peer.calls.end();
+        // Only a panic or the runtime's end drops an unfinished call. In the second case another
+        // thread may still be polling the connection, and would send CANCEL for a dropped stream.
+        // A stream that is kept fails with its connection, as UNAVAILABLE, which clients retry.
+        if let Some(respond) = self.respond.take().filter(|_| !std::thread::panicking()) {
+            lock(&self.peer.orphans).push(respond);
+        }
+    }
 }
 
 /// A request's messages. A reset or a lost connection is CANCELLED.
@@ -53,25 +87,32 @@ impl Body for Incoming {
     }
 }
 
-#[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-pub(super) fn serve<A: Responder>(
-    peer: Arc<Peer<A>>,
-    accepted: A::Accepted,
+/// The task of a call that `peer.calls` has counted.
+pub(super) fn serve<R: Responder>(
+    peer: Arc<Peer<R>>,
+    accepted: R::Accepted,
     mut request: Request<Inbound>,
-    mut respond: SendResponse,
+    respond: SendResponse,
 ) -> impl Future<Output = ()> {
+    // This is made outside the future, which a runtime that is ending drops unpolled.
+    let mut call = OpenCall { peer, respond: Some(respond) };
     async move {
+        let call = &mut call;
+        let (peer, respond) =
+            (&*call.peer, call.respond.as_mut().expect("the call has just begun"));
         request.extensions_mut().clone_from(&peer.extensions);
-        let (mut cut, shedding) = (pin!(peer.cut.wait()), request.body().shedding());
+        let (deadline, inbox) = (R::deadline(&accepted), request.body().watch());
+        let has_request_ended = || inbox.as_ref().is_none_or(InboxWatch::has_ended);
+        let mut cut = pin!(peer.cut.wait());
         let mut poll_interrupted = |cx: &mut Context<'_>| match cut.as_mut().poll(cx) {
             Poll::Ready(status) => Poll::Ready(status.clone()),
-            Poll::Pending => shedding.as_ref().map_or(Poll::Pending, |it| it.poll(cx)),
+            Poll::Pending => inbox.as_ref().map_or(Poll::Pending, |inbox| inbox.poll_shed(cx)),
         };
 
         let response = {
-            let mut reply = pin!(peer.answer.answer(accepted, request.map(Incoming)));
+            let mut reply = pin!(peer.responder.answer(accepted, request.map(Incoming)));
             poll_fn(|cx| {
-                // First, so that a cancelled call does no more work.
+                // The reset is checked first, so that a cancelled call does no more work.
                 if respond.poll_reset(cx).is_ready() {
                     return Poll::Ready(None);
                 }
@@ -85,41 +126,101 @@ pub(super) fn serve<A: Responder>(
             })
             .await
         };
-        let Some((mut pump, mut body)) = response.and_then(|it| send_head(&peer, &mut respond, it))
-        else {
-            return;
-        };
 
-        let pumped = poll_fn(|cx| match pump.poll(cx, &mut body, |_| ()) {
-            Poll::Pending => poll_interrupted(cx).map(|status| {
-                body.interrupt(&status);
-                Pumped::Failed(status)
-            }),
-            ready => ready,
-        });
-        let mut trailers = match pumped.await {
-            Pumped::Everything | Pumped::Closed => return,
-            Pumped::Trailers(trailers) => trailers,
-            Pumped::Failed(status) => status::to_trailers(Err(status)),
-        };
-        HeaderLimit::Peer(peer.peer_info.header_limit()).fit(&mut trailers, STATUS_FIELD_SIZE);
-        pump.send_trailers(trailers);
+        let mut reset = None;
+        if let Some((mut pump, mut body)) = response.and_then(|it| send_head(peer, respond, it)) {
+            let mut unsent = peer.replies.begin(has_request_ended());
+            let mut timer = pin!(Timer::default());
+            let mut poll_stalled = |backlog: &Backlog, cx: &mut Context<'_>| {
+                poll_stalled(backlog, deadline, timer.as_mut(), &peer.runtime, cx)
+            };
+            let pumped = poll_fn(|cx| {
+                let pumped = pump.poll_chunks(cx, &mut body, |data| unsent.track(data));
+                if pumped.is_ready() {
+                    return pumped;
+                }
+                if let Some(Poll::Ready((reason, status))) =
+                    unsent.backlog().map(|backlog| poll_stalled(backlog, cx))
+                {
+                    body.interrupt(&status);
+                    reset = Some(reason);
+                    return Poll::Ready(Pumped::Closed);
+                }
+                poll_interrupted(cx).map(|status| {
+                    body.interrupt(&status);
+                    Pumped::Failed(status)
+                })
+            })
+            .await;
+            let is_open = send_end(peer, pump, pumped);
+            // This ends the call, so a slow reader holds no limit's permit during the wait below.
+            drop(body);
+
+            // The stream is kept until its data has left, so that it can still be reset. Also, if a
+            // stream is dropped with data queued and its request open, h2 leaks it on a cancel.
+            if let Some(backlog) = unsent.backlog().filter(|_| is_open) {
+                reset = poll_fn(|cx| {
+                    if backlog.poll_empty(cx).is_ready() || respond.poll_reset(cx).is_ready() {
+                        return Poll::Ready(None);
+                    }
+                    poll_stalled(backlog, cx).map(|(reason, _)| Some(reason))
+                })
+                .await;
+            }
+        }
+        if let Some(reason) = reset {
+            respond.send_reset(reason);
+        }
+        if reset.is_some() || !has_request_ended() {
+            peer.calls.note_reset();
+        }
+        call.respond = None;
     }
 }
 
-/// Returns what is left to send, if anything.
-fn send_head<A: Responder>(
-    peer: &Peer<A>,
+/// Ready once a reply that is not leaving has to be given up, with the reason for its RST_STREAM
+/// and the status for its interceptors. Trailers cannot overtake the data that is queued.
+fn poll_stalled(
+    backlog: &Backlog,
+    deadline: Option<Instant>,
+    timer: Pin<&mut Timer>,
+    runtime: &RuntimeHandle,
+    cx: &mut Context<'_>,
+) -> Poll<(Reason, Status)> {
+    let give_up_at = deadline.and_then(|deadline| deadline.checked_add(DEADLINE_GRACE));
+    if give_up_at.is_some_and(|at| timer.poll(at, runtime, cx)) && !backlog.is_empty() {
+        return Poll::Ready((Reason::CANCEL, status::deadline_exceeded()));
+    }
+    backlog.poll_shed(cx).map(|status| (Reason::ENHANCE_YOUR_CALM, status))
+}
+
+/// Sends the trailers, if there are any. Returns whether the reply may still have data queued.
+#[inline]
+fn send_end<R>(peer: &Peer<R>, mut pump: Pump, pumped: Pumped) -> bool {
+    let mut trailers = match pumped {
+        Pumped::Everything => return true,
+        Pumped::Closed => return false,
+        Pumped::Trailers(trailers) => trailers,
+        Pumped::Failed(status) => status::to_trailers(Err(status)),
+    };
+    HeaderLimit::Peer(peer.peer_info.header_limit()).fit(&mut trailers, STATUS_FIELD_SIZE);
+    pump.send_trailers(trailers);
+    true
+}
+
+/// Sends the response's headers, and returns what is left to send, if anything.
+fn send_head<R: Responder>(
+    peer: &Peer<R>,
     respond: &mut SendResponse,
-    response: Result<Response<A::Body>, Status>,
-) -> Option<(Pump, A::Body)> {
+    response: Result<Response<R::Body>, Status>,
+) -> Option<(Pump, R::Body)> {
     let limit = HeaderLimit::Peer(peer.peer_info.header_limit());
     let mut trailers = match response.map(Response::into_parts) {
         Ok((mut head, body)) => {
             headers::drop_http_framing(&mut head.headers);
             if limit.fit(&mut head.headers, STATUS_FIELD_SIZE) {
                 let is_last = body.is_end_stream();
-                // It fails only on a stream that has closed.
+                // Sending fails only on a stream that has closed.
                 let stream = respond.send_response(Response::from_parts(head, ()), is_last).ok()?;
                 return (!is_last).then(|| (Pump::new(stream), body));
             }
@@ -138,27 +239,3 @@ fn send_head<A: Responder>(
 
 /// Room for `:status` and `content-type`, which a trailers-only response adds to its trailers.
 const STATUS_FIELD_SIZE: usize = 102;
-
-/// The answer to a request that no service should see.
-#[inline]
-pub(super) fn refusal<B>(request: &Request<B>, header_limit: u32) -> Option<Response<()>> {
-    refuse_other_protocols(request).or_else(|| {
-        let path = request.uri().path_and_query().map_or(0, |path| path.as_str().len());
-        let excess =
-            HeaderLimit::Own(header_limit as usize).check(request.headers(), path).err()?;
-        Some(status::trailers_only(Err(excess.of_request()), ()))
-    })
-}
-
-/// Answers in HTTP's own terms, since a gRPC error's 200 would look like success to this client.
-fn refuse_other_protocols<B>(request: &Request<B>) -> Option<Response<()>> {
-    let (http, reason) = match *request.method() {
-        Method::POST if headers::is_grpc(request.headers()) => return None,
-        Method::POST => (StatusCode::UNSUPPORTED_MEDIA_TYPE, "the content type is not gRPC"),
-        _ => (StatusCode::METHOD_NOT_ALLOWED, "gRPC uses only POST"),
-    };
-    let mut refusal = status::trailers_only(Err(Status::internal(reason)), ());
-    *refusal.status_mut() = http;
-    refusal.headers_mut().insert(ALLOW, HeaderValue::from_static("POST"));
-    Some(refusal)
-}

@@ -1,0 +1,57 @@
+//! Data that has been given to h2, and the way to learn when h2 has finished with it.
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+/// Counts the chunks that h2 holds.
+pub(crate) trait ChunkOwner: Send + Sync {
+    /// h2 has written or discarded a chunk of this length. h2 may hold its lock during this call.
+    fn release(&self, length: usize);
+}
+
+/// The payload of DATA frames. All its memory is held until its last byte has been written.
+pub(crate) struct Chunk {
+    data: Bytes,
+    owner: Option<(Arc<dyn ChunkOwner>, usize)>,
+}
+
+impl Chunk {
+    #[inline]
+    pub(crate) fn owned_by(owner: Arc<dyn ChunkOwner>, data: Bytes) -> Self {
+        Self { owner: Some((owner, data.len())), data }
+    }
+}
+
+impl From<Bytes> for Chunk {
+    #[inline]
+    fn from(data: Bytes) -> Self {
+        Self { data, owner: None }
+    }
+}
+
+impl Buf for Chunk {
+    #[inline]
+    fn remaining(&self) -> usize {
+        self.data.len()
+    }
+
+    #[inline]
+    fn chunk(&self) -> &[u8] {
+        &self.data
+    }
+
+    #[inline]
+    fn advance(&mut self, count: usize) {
+        self.data.advance(count);
+    }
+}
+
+impl Drop for Chunk {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((owner, length)) = &self.owner {
+            owner.release(*length);
+        }
+    }
+}
