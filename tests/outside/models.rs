@@ -1,5 +1,7 @@
 //! A user's own models, which `.ci/outside-crate` runs.
 
+mod quota;
+
 use retune_models::calls::{Scenario, check};
 
 macro_rules! on_checker {

@@ -1,5 +1,6 @@
 //! A paused tokio runtime, in which calls are polled one await at a time.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Wake, Waker};
@@ -9,7 +10,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 use tokio::task::coop;
 
-use super::layer::Work;
+pub(super) type Work<T> = Pin<Box<dyn Future<Output = T>>>;
 
 /// Says when something has happened that a schedule could react to.
 ///

@@ -21,15 +21,21 @@
 //! continues to its next await, the service answers an attempt, a caller cancels, time passes to
 //! the next timer, an update is published, or stop begins. An await counts if it has to wait, and
 //! on tokio's locks, semaphores, channels and timers even if it need not.
+//!
+//! A [`StreamingCall`] has more steps: either end sends a message, the caller half-closes, and the
+//! caller stops or resumes reading.
 
+mod caller;
 mod executor;
 mod explorer;
+mod framing;
 mod history;
 mod layer;
 mod panics;
 mod report;
 mod run;
 mod scenario;
+mod script;
 mod service;
 mod step;
 mod world;
@@ -38,3 +44,4 @@ pub use self::explorer::{Explorer, check};
 pub use self::history::{Attempt, CallHistory, History};
 pub use self::report::{Failure, Report};
 pub use self::scenario::Scenario;
+pub use self::script::StreamingCall;

@@ -5,29 +5,34 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use retune::{AnyPolicy, Methods, Policy, ServerPolicy};
-use tonic::{Code, Request};
+use tonic::{Code, IntoRequest, Request};
 
 use super::history::History;
 use super::layer::{self, Build};
+use super::script::{Script, StreamingCall};
 
 /// The method of the calls that [`Scenario::calls`] makes.
 const PATH: &str = "/retune.Model/Call";
 
+/// The method of the calls that [`Scenario::streams`] makes.
+const STREAM_PATH: &str = "/retune.Model/Stream";
+
 /// A policy, and what must hold under every schedule.
 ///
 /// By default there are two calls. Each may carry a deadline, be cancelled, and be answered with OK
-/// or UNAVAILABLE, and stop may begin at any point. Turn off what does not matter to you, since
-/// each multiplies the schedules.
+/// or UNAVAILABLE, and stop may begin at any point. The reader of a response stream may stall. Turn
+/// off what does not matter to you, since each multiplies the schedules.
 #[must_use]
 pub struct Scenario<P> {
     pub(super) build: Build<P>,
     pub(super) policy: P,
     pub(super) methods: Option<Methods>,
-    pub(super) calls: Vec<(String, Request<Bytes>)>,
+    pub(super) calls: Vec<(String, Request<Script>)>,
     /// Calls that are alike start in one order only, since any other is the same but for names.
     pub(super) calls_are_alike: bool,
     pub(super) reply: Bytes,
     pub(super) events: Events,
+    pub(super) timers: Vec<Duration>,
     pub(super) updates: Vec<Update<P>>,
     pub(super) always: Vec<Invariant>,
     pub(super) finally: Vec<Invariant>,
@@ -38,6 +43,7 @@ pub struct Scenario<P> {
 pub(super) struct Events {
     pub(super) failures: Vec<Code>,
     pub(super) cancellation: bool,
+    pub(super) stalls: bool,
     pub(super) deadline: Option<Duration>,
     pub(super) grace: Option<Duration>,
 }
@@ -70,6 +76,7 @@ impl<P: AnyPolicy> Scenario<P> {
         let events = Events {
             failures: vec![Code::Unavailable],
             cancellation: true,
+            stalls: true,
             deadline: Some(Duration::from_secs(10)),
             // Longer, so that a call can reach its deadline during the grace.
             grace: Some(Duration::from_secs(30)),
@@ -82,6 +89,7 @@ impl<P: AnyPolicy> Scenario<P> {
             calls_are_alike: true,
             reply: Bytes::new(),
             events,
+            timers: Vec::new(),
             updates: Vec::new(),
             always: Vec::new(),
             finally: Vec::new(),
@@ -108,29 +116,51 @@ impl<P: AnyPolicy> Scenario<P> {
     }
 
     /// Makes `count` calls to `/retune.Model/Call`, with no metadata and an empty message.
-    pub fn calls(mut self, count: usize) -> Self {
-        self.calls = (0..count).map(|_| (PATH.to_owned(), Request::new(Bytes::new()))).collect();
+    pub fn calls(self, count: usize) -> Self {
+        self.alike(count, PATH, &Script::unary(Bytes::new()))
+    }
+
+    /// Makes `count` streaming calls to `/retune.Model/Stream`, with no metadata, in place of any
+    /// other calls.
+    pub fn streams(self, count: usize, call: StreamingCall) -> Self {
+        self.alike(count, STREAM_PATH, &call.0)
+    }
+
+    fn alike(mut self, count: usize, path: &str, script: &Script) -> Self {
+        self.calls = (0..count).map(|_| (path.to_owned(), Request::new(script.clone()))).collect();
         self.calls_are_alike = true;
         self
     }
 
     /// Adds a call of your own, with one encoded message. The first replaces those of
-    /// [`calls`](Self::calls). They start in every order.
-    pub fn call(mut self, path: &str, request: Request<impl Into<Bytes>>) -> Self {
+    /// [`calls`](Self::calls) or [`streams`](Self::streams). They start in every order.
+    pub fn call(self, path: &str, request: Request<impl Into<Bytes>>) -> Self {
+        self.add(path, request.map(Script::unary))
+    }
+
+    /// Adds a streaming call of your own, as [`call`](Self::call) adds a unary one. Wrap it in a
+    /// `Request` to give it metadata.
+    pub fn stream(self, path: &str, call: impl IntoRequest<StreamingCall>) -> Self {
+        self.add(path, call.into_request().map(|call| call.0))
+    }
+
+    fn add(mut self, path: &str, request: Request<Script>) -> Self {
         if std::mem::take(&mut self.calls_are_alike) {
             self.calls.clear();
         }
-        self.calls.push((path.to_owned(), request.map(Into::into)));
+        self.calls.push((path.to_owned(), request));
         self
     }
 
-    /// Declares the methods. By default each one that is called is unary and idempotent.
+    /// Declares the methods. By default each has the shape of its calls, and a unary one is
+    /// idempotent.
     pub fn methods(mut self, methods: Methods) -> Self {
         self.methods = Some(methods);
         self
     }
 
-    /// The encoded message with which the service replies. The default is an empty one.
+    /// The encoded message with which the service answers a call that has one reply. The default
+    /// is an empty one.
     pub fn reply(mut self, message: impl Into<Bytes>) -> Self {
         self.reply = message.into();
         self
@@ -145,6 +175,20 @@ impl<P: AnyPolicy> Scenario<P> {
     /// Whether a caller may drop its call. The default is that it may.
     pub fn cancellation(mut self, may_cancel: bool) -> Self {
         self.events.cancellation = may_cancel;
+        self
+    }
+
+    /// Whether the caller of a response stream may stop reading it for a while, once. The default
+    /// is that it may.
+    pub fn stalls(mut self, may_stall: bool) -> Self {
+        self.events.stalls = may_stall;
+        self
+    }
+
+    /// Adds a timer that fires `after` the schedule began. The clock moves only to timers, so a
+    /// rate limit or a quota that refills with time needs one.
+    pub fn timer(mut self, after: Duration) -> Self {
+        self.timers.push(after);
         self
     }
 

@@ -8,9 +8,21 @@ use super::history::AttemptId;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Step {
-    Start { call: usize, with_deadline: bool },
+    Start {
+        call: usize,
+        with_deadline: bool,
+    },
     Continue(usize),
+    Send(usize),
+    HalfClose(usize),
+    /// One message of a response stream.
+    Reply(AttemptId),
+    /// The status OK, at the end of a response stream.
+    Finish(AttemptId),
+    /// A failure, or the one reply with the status OK.
     Answer(AttemptId, Code),
+    Stall(usize),
+    Resume(usize),
     Cancel(usize),
     Update,
     Stop,
@@ -20,13 +32,18 @@ pub(super) enum Step {
 impl Step {
     /// Its name in a schedule to replay.
     pub(super) fn word(self) -> String {
+        let numbers = |id: AttemptId| format!("{}.{}", id.call + 1, id.attempt + 1);
         match self {
             Self::Start { call, with_deadline: false } => format!("start:{}", call + 1),
             Self::Start { call, with_deadline: true } => format!("start:{}:deadline", call + 1),
             Self::Continue(call) => format!("continue:{}", call + 1),
-            Self::Answer(AttemptId { call, attempt }, code) => {
-                format!("answer:{}.{}:{code:?}", call + 1, attempt + 1)
-            }
+            Self::Send(call) => format!("send:{}", call + 1),
+            Self::HalfClose(call) => format!("half-close:{}", call + 1),
+            Self::Reply(id) => format!("reply:{}", numbers(id)),
+            Self::Finish(id) => format!("finish:{}", numbers(id)),
+            Self::Answer(id, code) => format!("answer:{}:{code:?}", numbers(id)),
+            Self::Stall(call) => format!("stall:{}", call + 1),
+            Self::Resume(call) => format!("resume:{}", call + 1),
             Self::Cancel(call) => format!("cancel:{}", call + 1),
             Self::Update => "update".to_owned(),
             Self::Stop => "stop".to_owned(),
@@ -43,6 +60,12 @@ impl fmt::Display for Step {
                 write!(f, "call {} starts{deadline}", call + 1)
             }
             Self::Continue(call) => write!(f, "call {} continues", call + 1),
+            Self::Send(call) => write!(f, "call {} sends a message", call + 1),
+            Self::HalfClose(call) => write!(f, "call {} half-closes", call + 1),
+            Self::Reply(id) => write!(f, "the service sends {id} a message"),
+            Self::Finish(id) => write!(f, "the service finishes {id}"),
+            Self::Stall(call) => write!(f, "call {} stops reading", call + 1),
+            Self::Resume(call) => write!(f, "call {} reads again", call + 1),
             Self::Answer(id, Code::Ok) => write!(f, "the service replies to {id}"),
             Self::Answer(id, code) => write!(f, "the service fails {id} with {code:?}"),
             Self::Cancel(call) => write!(f, "call {} is cancelled", call + 1),

@@ -5,17 +5,18 @@ use std::task::Poll;
 use std::time::Duration;
 use std::{mem, vec};
 
-use bytes::Bytes;
 use retune::{AnyPolicy, Control, Methods, Shape};
 use tokio::task::coop::unconstrained;
 use tokio::time::Instant;
 use tonic::{Code, Request, Status};
 
+use super::caller::Caller;
 use super::executor::{Awaits, Budget, News, Stepped};
 use super::history::{AttemptId, Effect, SharedHistory};
-use super::layer::{self, Layer};
+use super::layer::Layer;
 use super::scenario::{Events, Invariant, Scenario, Update};
-use super::service::{self, Service};
+use super::script::Script;
+use super::service::Service;
 use super::step::Step;
 
 /// Why a schedule fails.
@@ -25,10 +26,16 @@ pub(super) struct World<P> {
     layer: Layer,
     control: Control<P>,
     calls: Vec<Call>,
+    /// The two ends of each call.
+    callers: Vec<Caller>,
+    services: Vec<Service>,
     calls_are_alike: bool,
     /// The calls, in the order of their latest polls.
     turns: Vec<usize>,
-    reply: Bytes,
+    /// The call that started or got a message in the latest step. Only that call may stall, since
+    /// a later stall would leave the same messages unread.
+    just_read: Option<usize>,
+    have_stalled: Vec<usize>,
     events: Events,
     updates: vec::IntoIter<Update<P>>,
     stop: Option<Stepped<()>>,
@@ -42,7 +49,7 @@ pub(super) struct World<P> {
 }
 
 enum Call {
-    Unstarted(String, Box<Request<Bytes>>),
+    Unstarted(String, Box<Request<()>>),
     Running(Stepped<Status>),
     Ended,
 }
@@ -58,20 +65,41 @@ impl<P: AnyPolicy> World<P> {
         if calls.is_empty() {
             return Err("the scenario has no calls".to_owned());
         }
-        let declare = |methods: Methods, (path, _): &(String, _)| {
-            methods.declare(path, Shape::Unary)?.idempotent(path)
+        let declare = |methods: Methods, (path, request): &(String, Request<Script>)| match request
+            .get_ref()
+            .shape
+        {
+            Shape::Unary => methods.declare(path, Shape::Unary)?.idempotent(path),
+            shape => methods.declare(path, shape),
         };
         let methods = methods.map_or_else(|| calls.iter().try_fold(Methods::new(), declare), Ok);
         let (layer, control) = methods.and_then(build).map_err(|error| error.to_string())?;
         publish(&control, |first| first.clone_from(&policy))?;
         history.lock().calls.resize_with(calls.len(), Default::default);
+        for after in scenario.timers {
+            // A task that ends is news.
+            tokio::spawn(tokio::time::sleep(after));
+        }
+        let (mut callers, mut services, mut unstarted) = (Vec::new(), Vec::new(), Vec::new());
+        for (call, (path, request)) in calls.into_iter().enumerate() {
+            let (metadata, extensions, script) = request.into_parts();
+            let (script, history) = (Arc::new(script), history.clone());
+            let (reply, news) = (scenario.reply.clone(), Arc::clone(&news));
+            callers.push(Caller { call, script: Arc::clone(&script), history: history.clone() });
+            services.push(Service { call, script, reply, history, news });
+            unstarted
+                .push(Call::Unstarted(path, Request::from_parts(metadata, extensions, ()).into()));
+        }
         Ok(Self {
             layer,
             control,
             turns: Vec::new(),
-            calls: calls.into_iter().map(|(path, it)| Call::Unstarted(path, it.into())).collect(),
+            calls: unstarted,
+            callers,
+            services,
             calls_are_alike: scenario.calls_are_alike,
-            reply: scenario.reply,
+            just_read: None,
+            have_stalled: Vec::new(),
             events: scenario.events,
             updates: updates.into_iter(),
             stop: None,
@@ -98,36 +126,83 @@ impl<P: AnyPolicy> World<P> {
         let in_service = self.in_service();
         let answer = |code| in_service.iter().map(move |id| Step::Answer(*id, code));
 
-        let mut steps = Vec::from_iter(start(false).chain(answer(Code::Ok)));
+        let mut steps = Vec::from_iter(start(false));
+        steps.extend(self.running().filter_map(|call| self.next_of_caller(call)));
+        steps.extend(in_service.iter().filter_map(|id| self.next_of_service(*id)));
         steps.extend((open && self.updates.len() > 0).then_some(Step::Update));
         steps.extend(self.running().filter(|call| self.is_woken(*call)).map(Step::Continue));
+        steps.extend(self.running().filter(|call| self.is_stalled(*call)).map(Step::Resume));
         let any_running = self.running().next().is_some();
         if steps.is_empty() && !any_running {
             return steps;
         }
         steps.push(Step::Wait);
 
-        let Events { failures, cancellation, deadline, grace } = &self.events;
+        let Events { failures, cancellation, stalls, deadline, grace } = &self.events;
         steps.extend(self.running().filter(|_| *cancellation).map(Step::Cancel));
         steps.extend(failures.iter().copied().flat_map(answer));
+        steps.extend(
+            self.running().filter(|call| *stalls && self.may_stall(*call)).map(Step::Stall),
+        );
         steps.extend(start(true).filter(|_| deadline.is_some()));
         steps.extend((open && any_running && grace.is_some()).then_some(Step::Stop));
         steps
+    }
+
+    /// A caller sends only to a reader that waits. Interceptors see a message as it is read, so an
+    /// earlier send would add schedules and no behaviour.
+    fn next_of_caller(&self, call: usize) -> Option<Step> {
+        let history = &self.history.lock().calls[call];
+        let has_more = history.sent.len() < self.callers[call].script.requests.len();
+        let step = if has_more { Step::Send(call) } else { Step::HalfClose(call) };
+        history.request_reader.is_some().then_some(step)
+    }
+
+    /// The service's next step if nothing goes wrong. Its status waits for the request's end.
+    fn next_of_service(&self, id: AttemptId) -> Option<Step> {
+        let (script, mut history) = (&self.services[id.call].script, self.history.lock());
+        let attempt = history.attempt(id);
+        if attempt.sent.len() < script.replies.len() {
+            return Some(Step::Reply(id));
+        }
+        let end =
+            if script.streams_replies() { Step::Finish(id) } else { Step::Answer(id, Code::Ok) };
+        attempt.half_closed.then_some(end)
+    }
+
+    fn may_stall(&self, call: usize) -> bool {
+        self.just_read == Some(call)
+            && self.callers[call].script.streams_replies()
+            && !self.have_stalled.contains(&call)
     }
 
     /// Returns `false` for a wait in which nothing happened, which is no step at all.
     pub(super) async fn take(&mut self, step: Step) -> Result<bool, Fault> {
         let were_woken = Vec::from_iter(self.running().filter(|call| self.is_woken(*call)));
         let mut polled = None;
+        self.just_read = None;
         match step {
             Step::Start { call, with_deadline } => {
                 self.start(call, self.events.deadline.filter(|_| with_deadline))?;
+                self.just_read = Some(call);
                 polled = self.poll(call, Awaits::None);
             }
             Step::Continue(call) => polled = self.poll(call, Awaits::One),
-            Step::Answer(id, code) => {
-                service::answer(&self.history, id, code);
+            Step::Send(call) => self.callers[call].send(),
+            Step::HalfClose(call) => self.callers[call].half_close(),
+            Step::Reply(id) => {
+                self.services[id.call].send(id);
                 polled = self.poll(id.call, Awaits::None);
+            }
+            Step::Finish(id) => polled = self.answer(id, Code::Ok),
+            Step::Answer(id, code) => polled = self.answer(id, code),
+            Step::Stall(call) => {
+                self.history.lock().calls[call].stalled = true;
+                self.have_stalled.push(call);
+            }
+            Step::Resume(call) => {
+                self.history.lock().calls[call].stalled = false;
+                polled = self.poll(call, Awaits::None);
             }
             Step::Cancel(call) => {
                 self.history.lock().calls[call].cancelled = true;
@@ -147,7 +222,9 @@ impl<P: AnyPolicy> World<P> {
             let is_served = || self.in_service().iter().any(|id| id.call == call);
             match (polled == Some(call), self.is_woken(call)) {
                 (true, true) => self.note(Effect::Paused(call)),
-                (true, false) if !is_served() => self.note(Effect::Blocked(call)),
+                (true, false) if !is_served() && !self.is_stalled(call) => {
+                    self.note(Effect::Blocked(call))
+                }
                 (false, true) if !were_woken.contains(&call) => self.note(Effect::Woke(call)),
                 _ => {}
             }
@@ -188,13 +265,17 @@ impl<P: AnyPolicy> World<P> {
         if let Some(timeout) = timeout {
             request.set_timeout(timeout);
         }
-        let request = layer::request(&path, *request).map_err(|why| format!("{path}: {why}"))?;
-        let (history, news) = (self.history.clone(), Arc::clone(&self.news));
-        let service = Service { call, reply: self.reply.clone(), history, news };
+        let (caller, service) = (self.callers[call].clone(), self.services[call].clone());
+        let request = caller.request(&path, *request).map_err(|why| format!("{path}: {why}"))?;
         self.history.lock().calls[call].started = Some(Instant::now());
-        let work = self.layer.call(service, request);
+        let work = self.layer.call(caller, service, request);
         self.calls[call] = Call::Running(Stepped::new(work, &self.news));
         Ok(())
+    }
+
+    fn answer(&mut self, id: AttemptId, code: Code) -> Option<usize> {
+        self.services[id.call].answer(id, code);
+        self.poll(id.call, Awaits::None)
     }
 
     /// Returns the call, if it was polled and has not ended.
@@ -205,7 +286,12 @@ impl<P: AnyPolicy> World<P> {
         self.turns.retain(|other| *other != call);
         self.turns.push(call);
         self.budget.allow(awaits);
+        let received = || self.history.lock().calls[call].received.len();
+        let received_before = received();
         let Poll::Ready(status) = running.poll() else {
+            if received() > received_before {
+                self.just_read = Some(call);
+            }
             return Some(call);
         };
         self.calls[call] = Call::Ended;
@@ -223,6 +309,10 @@ impl<P: AnyPolicy> World<P> {
         matches!(&self.calls[call], Call::Running(running) if running.is_woken())
     }
 
+    fn is_stalled(&self, call: usize) -> bool {
+        self.callers[call].is_stalled()
+    }
+
     fn in_service(&self) -> Vec<AttemptId> {
         let mut ids = Vec::new();
         for (call, history) in self.history.lock().calls.iter().enumerate() {
@@ -237,7 +327,12 @@ impl<P: AnyPolicy> World<P> {
     }
 
     fn require(&self, invariants: &[Invariant]) -> Result<(), Fault> {
-        let history = self.history.lock();
+        if invariants.is_empty() {
+            return Ok(());
+        }
+        let limits = self.control.report().limits;
+        let mut history = self.history.lock();
+        history.limits = limits;
         match invariants.iter().find(|invariant| !(invariant.holds)(&history)) {
             Some(Invariant { claim, .. }) => Err(format!("\"{claim}\" does not hold")),
             None => Ok(()),

@@ -1,14 +1,19 @@
 //! The harness for calls: what it reaches, what it catches, and what it says.
 
 mod faults;
+mod limits;
 mod reach;
 mod search;
 mod stock;
+mod streams;
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::pin::Pin;
+use std::rc::Rc;
 
 use retune::{AnyPolicy, Call, Interceptor, Next, Outcome, ServerPolicy};
-use retune_models::calls::{Explorer, Failure, Scenario};
+use retune_models::calls::{Explorer, Failure, History, Scenario, check};
 
 type Work = Pin<Box<dyn Future<Output = ()> + Send>>;
 
@@ -48,7 +53,7 @@ fn after<F: Future<Output = ()> + Send + 'static>(
 
 /// Turns off everything but replies.
 fn calm<P: AnyPolicy>(scenario: Scenario<P>) -> Scenario<P> {
-    scenario.failures([]).cancellation(false).deadline(None).stop(None)
+    scenario.failures([]).cancellation(false).stalls(false).deadline(None).stop(None)
 }
 
 /// The shortest failure, which must also replay.
@@ -57,4 +62,21 @@ fn failure<P: AnyPolicy>(scenario: impl Fn() -> Scenario<P>) -> Failure {
     let replayed = Explorer::default().replay(&failure.schedule, scenario).unwrap_err();
     assert_eq!((&replayed.fault, &replayed.steps), (&failure.fault, &failure.steps));
     failure
+}
+
+/// What `read` returns at the ends of all schedules.
+fn outcomes<P: AnyPolicy, T: Ord + 'static>(
+    scenario: impl Fn() -> Scenario<P>,
+    read: fn(&History) -> T,
+) -> Vec<T> {
+    let seen = Rc::new(RefCell::new(BTreeSet::new()));
+    let report = check(|| {
+        let seen = Rc::clone(&seen);
+        scenario().finally("", move |history| {
+            seen.borrow_mut().insert(read(history));
+            true
+        })
+    });
+    assert!(report.exhaustive);
+    seen.take().into_iter().collect()
 }

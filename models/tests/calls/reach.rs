@@ -1,36 +1,17 @@
 //! Each event reaches the interceptors, the service and the caller.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use retune::{AnyPolicy, FailedAttempt, HedgeOptions, Retry, RetryOptions};
+use retune::{FailedAttempt, HedgeOptions, Retry, RetryOptions};
 use retune_models::calls::{History, Scenario, check};
 use tokio::task::yield_now;
 use tokio::time::sleep;
 use tonic::{Code, Request};
 
-use crate::{after, before, calm, failure};
-
-/// What `read` returns at the ends of all schedules.
-fn outcomes<P: AnyPolicy, T: Ord + 'static>(
-    scenario: impl Fn() -> Scenario<P>,
-    read: fn(&History) -> T,
-) -> Vec<T> {
-    let seen = Rc::new(RefCell::new(BTreeSet::new()));
-    let report = check(|| {
-        let seen = Rc::clone(&seen);
-        scenario().finally("", move |history| {
-            seen.borrow_mut().insert(read(history));
-            true
-        })
-    });
-    assert!(report.exhaustive);
-    seen.take().into_iter().collect()
-}
+use crate::{after, before, calm, failure, outcomes};
 
 #[test]
 fn an_interceptor_sees_each_ending_that_is_turned_on_and_no_other() {
