@@ -2,6 +2,7 @@
 //!
 //! - [`cell`] publishes numbered, immutable generations to wait-free readers.
 //! - [`gate`] counts calls in flight, refuses new ones after stop and reports the drain.
+//! - [`chain`] holds the state of a call's interceptor chain: its stages, and who polls them.
 //! - [`completion`] lets exactly one of a call's possible endings win.
 //! - [`budget`] and [`throttle`] decide whether and when a failed attempt is retried.
 //!
@@ -13,6 +14,7 @@
 pub mod budget;
 #[allow(unsafe_code)]
 pub mod cell;
+pub mod chain;
 pub mod completion;
 pub mod gate;
 pub mod lanes;

@@ -21,15 +21,6 @@ pub(crate) fn contain<T>(culprit: &str, code: impl FnOnce() -> T) -> Result<T, S
     rt::catch_panic(code).map_err(|panic| report(culprit, &*panic))
 }
 
-/// [`contain`] for one poll of something that can fail with a status.
-#[inline]
-pub(crate) fn contain_poll<T>(
-    culprit: &str,
-    poll: impl FnOnce() -> Poll<Result<T, Status>>,
-) -> Poll<Result<T, Status>> {
-    contain(culprit, poll)?
-}
-
 /// [`contain`] for the application's connector or resolver. A panic there would end
 /// a task that calls are waiting for.
 pub(crate) async fn contain_io<T>(

@@ -1,4 +1,4 @@
-//! For this repository's fuzz targets and benchmarks. None of it is part of the API.
+//! For this repository's tests, fuzz targets and benchmarks. None of it is part of the API.
 
 use std::task::{Context, Poll};
 
@@ -8,15 +8,18 @@ use tonic::body::Body;
 use tower::Service;
 
 use crate::attempt::{Attempt, Carrier};
+pub use crate::engine::CallRecord;
+use crate::layer::handlers::Handlers;
 use crate::layer::{RequestBody, ResponseFuture};
-use crate::server::Services;
+use crate::server::{Services, Unwrapped};
+use crate::transport::client::Transport;
 pub use crate::transport::client::target::{Endpoint, parse as parse_target};
 use crate::transport::server::{Incoming, Responder};
 use crate::wire::Buffered;
 pub use crate::wire::framing::{Framing, Reassembler};
 pub use crate::wire::pushback::parse as parse_pushback;
 pub use crate::wire::timeout::{encode as encode_timeout, parse as parse_timeout};
-use crate::{Channel, Listener, Server, UnboundServer};
+use crate::{Channel, Control, Listener, Server, UnboundServer};
 
 /// A channel whose calls skip the stop gate, the capture and the deadline: the gates' reference.
 #[derive(Clone, Debug)]
@@ -33,7 +36,8 @@ impl Service<Request<Body>> for WithoutPolicy {
 
     #[inline]
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        unadmitted(self.0.transport.carry(request.map(Buffered::new), Attempt::default()))
+        let reply = self.0.transport.carry(request.map(Buffered::new), Attempt::default());
+        ResponseFuture::direct::<_, Transport>(reply, None)
     }
 }
 
@@ -63,11 +67,17 @@ impl Responder for Bare {
     #[inline]
     fn answer(&self, _: Self::Accepted, request: Request<Incoming>) -> Self::Future {
         let request = request.map(RequestBody::direct);
-        unadmitted(self.0.handlers.clone().carry(request, Attempt::default()))
+        let reply = self.0.handlers.clone().carry(request, Attempt::default());
+        ResponseFuture::direct::<RequestBody<Incoming>, Handlers<Unwrapped>>(reply, None)
     }
 }
 
-#[inline]
-fn unadmitted<F>(reply: F) -> ResponseFuture<F> {
-    ResponseFuture::direct(reply, |_| None, None, Default::default())
+/// Shows `read` the record of each call that starts from now on, as that call ends.
+///
+/// # Panics
+///
+/// If the records have a reader already.
+pub fn read_records<P>(control: &Control<P>, read: impl Fn(&CallRecord) + Send + Sync + 'static) {
+    let is_first = control.engine.shared.record_reader.set(Box::new(read)).is_ok();
+    assert!(is_first, "the records have a reader already");
 }

@@ -17,6 +17,7 @@ mod methods;
 mod metrics;
 mod one_way;
 mod panics;
+mod records;
 mod retry_limits;
 mod retry_modes;
 mod retry_timing;

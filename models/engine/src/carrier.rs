@@ -11,7 +11,9 @@ use http_body::{Body, Frame};
 use tonic::{Code, Status};
 
 use crate::attempt::{Attempt, Carrier, LostToHedge};
-use crate::rt::{Latch, Local, Mutex, Origin, RuntimeHandle, lock_uncounted as lock};
+use crate::rt::{
+    FallbackRuntime, Latch, Mutex, RuntimeHandle, SyncRefCell, lock_uncounted as lock,
+};
 use crate::wire::status;
 
 /// One step of the far side's answer.
@@ -36,9 +38,9 @@ pub struct Far {
     /// The answer to each attempt in turn. The last is also that to any further one.
     scripts: Vec<&'static [Step]>,
     /// Every attempt so far, and whether the carrier is dead.
-    attempts: Local<(Vec<Arc<Line>>, bool)>,
+    attempts: SyncRefCell<(Vec<Arc<Line>>, bool)>,
     /// Requests, for a handler's own task to read.
-    pub requests: Local<Vec<tonic::body::Body>>,
+    pub requests: SyncRefCell<Vec<tonic::body::Body>>,
     pub first_arrival: Latch,
     pub peers: RuntimeHandle,
 }
@@ -50,7 +52,7 @@ struct Line {
     holders: Arc<()>,
     lost_to_hedge: LostToHedge,
     /// As a transport would find when the attempt is dropped.
-    had_lost: Local<bool>,
+    had_lost: SyncRefCell<bool>,
 }
 
 impl Line {
@@ -124,7 +126,9 @@ impl<B: Body<Data = Bytes, Error = Status> + Send + 'static> Carrier<B> for Scri
         self.requests.borrow().push(request);
         attempt.written.into_iter().for_each(|written| _ = written.send(()));
         self.first_arrival.set();
-        self.peers.spawn(&Origin, async move { script.iter().for_each(|step| line.send(*step)) });
+        self.peers.spawn(&FallbackRuntime, async move {
+            script.iter().for_each(|step| line.send(*step))
+        });
         answer
     }
 }

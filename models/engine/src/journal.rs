@@ -5,12 +5,12 @@ use std::sync::Arc;
 use tonic::{Code, Status};
 
 use crate::interceptor::{Call, Chain, Interceptor, Next, Outcome};
-use crate::rt::{self, Latch, Local};
+use crate::rt::{self, Latch, SyncRefCell};
 use crate::scene::timeout_of;
 
 #[derive(Default)]
 pub struct Journal {
-    entries: Local<Vec<Entry>>,
+    entries: SyncRefCell<Vec<Entry>>,
     /// The outermost interceptor has its outcome.
     pub unwound: Latch,
 }

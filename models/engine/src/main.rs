@@ -5,7 +5,7 @@
 
 // The runtime names core by its crate, so this crate takes that name, with core built on shuttle.
 extern crate self as retune_core;
-use retune_models::shuttle::{budget, cell, completion, gate, lanes, throttle};
+use retune_models::shuttle::{budget, cell, chain, completion, gate, lanes, throttle};
 
 macro_rules! mount {
     ($($name:ident = $path:literal,)*) => {$(

@@ -19,7 +19,7 @@ use crate::engine::{CarrierFacts, Control, Engine};
 use crate::interceptor::{Shape, Side};
 use crate::journal::Journal;
 use crate::policy::{Methods, Policy};
-use crate::rt::{self, Latch, Origin, RuntimeHandle};
+use crate::rt::{self, FallbackRuntime, Latch, RuntimeHandle};
 use crate::wire::{Buffered, Frames, Item, poll_item, status};
 
 pub const PATH: &str = "/model.Service/Method";
@@ -77,8 +77,8 @@ impl Scene {
         let (journal, mut policy) = (Arc::new(Journal::default()), Policy::default());
         install(&mut policy, &journal, 1);
         edit(&mut policy, &journal);
-        let facts = CarrierFacts { is_own: setting.is_own, ..CarrierFacts::default() };
-        let engine = Engine::new(setting.side, policy, methods, facts).unwrap();
+        let info = CarrierFacts { is_own: setting.is_own, ..CarrierFacts::default() };
+        let engine = Engine::new(setting.side, policy, methods, info).unwrap();
         let one_way_calls = (setting.side == Side::Client && setting.is_own).then_some(1);
         let (control, entrance) =
             (Control::new(&engine), Entrance::new(engine, None, one_way_calls));
@@ -96,7 +96,7 @@ impl Scene {
         F: Future<Output = ()> + Send,
     {
         let scene = Arc::clone(self);
-        self.actors.spawn(&Origin, async move { act(scene).await });
+        self.actors.spawn(&FallbackRuntime, async move { act(scene).await });
     }
 
     /// The same, after a random delay. A scheduler alone would nearly always put a rival of one
@@ -126,7 +126,7 @@ impl Scene {
             Side::Client => self.entrance.send(carrier, request),
             Side::Server => match self.entrance.accept(&request) {
                 Ok(accepted) => self.entrance.serve(accepted, carrier, request),
-                Err(refusal) => ResponseFuture::failed(refusal.into()),
+                Err(stopped) => ResponseFuture::failed(stopped),
             },
         }
     }

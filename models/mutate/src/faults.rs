@@ -17,6 +17,10 @@ const fn in_core(name: &'static str, file: &'static str, edits: &'static [(&str,
     Fault { name, file, edits, targets: &[Target::Loom, Target::Shuttle], hint: "" }
 }
 
+const fn in_chain(name: &'static str, file: &'static str, edits: &'static [(&str, &str)]) -> Fault {
+    Fault { name, file, edits, targets: &[Target::Loom], hint: "chain" }
+}
+
 const fn in_runtime(
     name: &'static str,
     file: &'static str,
@@ -26,7 +30,9 @@ const fn in_runtime(
     Fault { name, file, edits, targets: &[Target::Engine], hint }
 }
 
-const SEAT: &str = "runtime/src/call/seat.rs";
+const POLLER: &str = "core/src/chain/poller.rs";
+const STAGES: &str = "core/src/chain/stages.rs";
+const POLLING: &str = "runtime/src/call/polling.rs";
 const EXCHANGE: &str = "runtime/src/call/exchange.rs";
 const DRIVER: &str = "runtime/src/call/driver.rs";
 const PERMITS: &str = "runtime/src/engine/limits/permits.rs";
@@ -50,29 +56,67 @@ pub const FAULTS: &[Fault] = &[
             "drop(state); state = self.drain.lock(); if !state.waiters.iter()",
         )],
     ),
+    // The chain's state.
+    in_chain(
+        "a wake during the caller's poll is dropped",
+        POLLER,
+        &[("Ordering::Release) == WOKEN", "Ordering::Release) == TASK")],
+    ),
+    in_chain(
+        "a wake of a parked driver spawns no task",
+        POLLER,
+        &[("== Err(PARKED)", "== Err(TASK)")],
+    ),
+    in_chain(
+        "the caller takes a driver from its task",
+        POLLER,
+        &[("matches!(state, WOKEN | PARKED)", "(state != CALLER)")],
+    ),
+    in_chain(
+        "a task takes a driver from its caller",
+        POLLER,
+        &[("Ordering::Relaxed).is_ok()", "Ordering::Relaxed) != Err(TASK)")],
+    ),
+    in_chain(
+        "an interruption halts no stage",
+        STAGES,
+        &[("self.completion.is_interrupted().then(", "false.then(")],
+    ),
+    in_chain(
+        "a stage that has called `next` is dropped",
+        STAGES,
+        &[("self.entered <= stage + 1", "true")],
+    ),
+    in_chain("a stage that exits abandons nothing", STAGES, &[("self.abandon(stage + 1);", "")]),
+    in_chain(
+        "an abandoned stage hides an earlier interruption",
+        STAGES,
+        &[("if !self.completion.is_interrupted() {", "if true {")],
+    ),
+    in_chain(
+        "a stage that is left unwinding is forgotten",
+        STAGES,
+        &[("(!was_polled).then_some", "(!was_polled && outermost == stage).then_some")],
+    ),
+    in_chain(
+        "each interceptor polls a halted stage again",
+        STAGES,
+        &[("self.polled |= 1 << stage;", "")],
+    ),
+    in_chain("a stuck stage is never dropped", STAGES, &[("self.is_overdue = true;", "")]),
     // Each wake of a call.
-    in_runtime(
-        "a wake while parking is dropped",
-        SEAT,
-        &[("== Some(WokenParking)", "== None && false")],
-        "parking",
-    ),
-    in_runtime(
-        "a wake while parked summons no task",
-        SEAT,
-        &[("if was == Some(Parked) {", "if false {")],
-        "parking",
-    ),
+    in_runtime("a wake while parking is dropped", POLLING, &[("spawner.spawn();", "")], "parking"),
+    in_runtime("a wake while parked spawns no task", POLLING, &[("self.spawn();", "")], "parking"),
     in_runtime(
         "a lost task does not wake the caller",
-        SEAT,
-        &[("self.call.wake(Waiter::Caller, None);", "")],
+        EXCHANGE,
+        &[("self.wake(Waiter::Caller, None);", "")],
         "never_ran",
     ),
     in_runtime(
         "the end of a stream does not wake the terminal",
-        SEAT,
-        &[("self.call.wake(Waiter::Terminal, is_ours.then_some(caller));", "")],
+        POLLING,
+        &[("self.cell.wake(Waiter::Terminal, is_ours.then_some(caller));", "")],
         "the_end_of_a_stream",
     ),
     in_runtime(
@@ -82,9 +126,9 @@ pub const FAULTS: &[Fault] = &[
         "a_drop_reaches",
     ),
     in_runtime(
-        "the verdict does not wake the caller",
+        "the outcome does not wake the caller",
         EXCHANGE,
-        &[("wake(caller, Some(driver));", "")],
+        &[("wake(caller, Some(current));", "")],
         "wakes_its_reader",
     ),
     in_runtime(
@@ -95,14 +139,14 @@ pub const FAULTS: &[Fault] = &[
     ),
     in_runtime(
         "an outcome does not wake `next.run`",
-        "runtime/src/interceptor/interior.rs",
+        "runtime/src/interceptor/stage.rs",
         &[(".for_each(Waker::wake);", ".for_each(drop);")],
         "interceptors_own",
     ),
     in_runtime(
         "the driver does not listen for the cut",
         DRIVER,
-        &[("if !hears_cut &&", "if false &&")],
+        &[("if !is_woken_anyway &&", "if false &&")],
         "the_cut_ends",
     ),
     in_runtime(
@@ -129,16 +173,10 @@ pub const FAULTS: &[Fault] = &[
         "an ending is offered twice",
         DRIVER,
         &[(
-            "if chain.is_busy() {",
-            "if chain.is_busy() { scope.conclude_interrupted(std::task::Waker::noop());",
+            "unwind(driver, &chain, &all_stages).await;",
+            "driver.conclude_interrupted(std::task::Waker::noop());",
         )],
         "races_the_deadline",
-    ),
-    in_runtime(
-        "an interruption halts no stage",
-        "runtime/src/interceptor/course.rs",
-        &[("|| self.completion.is_interrupted()", "")],
-        "never_answered",
     ),
     // Stop.
     in_runtime(
@@ -155,7 +193,7 @@ pub const FAULTS: &[Fault] = &[
         "hedging",
     ),
     in_runtime(
-        "an overtaken attempt is not told",
+        "an attempt that has lost to a hedge is not told",
         "runtime/src/attempt/schedule.rs",
         &[("loser.lost_to_hedge.set();", "")],
         "a_later_one_beats",
@@ -168,13 +206,13 @@ pub const FAULTS: &[Fault] = &[
         "limits",
     ),
     in_runtime(
-        "a place that is given back admits nobody",
+        "a permit that is given back admits nobody",
         PERMITS,
         &[("& QUEUED != 0 {", "& QUEUED != 0 && false {")],
         "limits",
     ),
     in_runtime(
-        "a waiter misses a place that came free as it joined",
+        "a waiter misses a permit that came free as it joined",
         PERMITS,
         &[(
             "self.word.fetch_or(QUEUED, Ordering::Relaxed);",
@@ -185,7 +223,7 @@ pub const FAULTS: &[Fault] = &[
         "every_waiter",
     ),
     in_runtime(
-        "a cancelled waiter keeps its place",
+        "a cancelled waiter keeps its permit",
         PERMITS,
         &[("if waiter.is_none() {", "if false {")],
         "a_waiter_that_is_cancelled",

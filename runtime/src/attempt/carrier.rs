@@ -11,6 +11,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::{History, LostToHedge};
+use crate::engine::Ticket;
 use crate::interceptor::Deadline;
 use crate::policy::Steering;
 use crate::wire::{Buffered, Messages};
@@ -40,6 +41,11 @@ pub trait Carrier<B>: Clone + Send + 'static {
         None
     }
 
+    /// The address that an attempt's request has been sent to, if the attempt `reports_endpoint`.
+    fn endpoint(_attempt: &Self::Future) -> Option<Arc<str>> {
+        None
+    }
+
     /// Copies the extensions that a later attempt needs.
     fn keep(extensions: &Extensions) -> Extensions {
         extensions.clone()
@@ -60,6 +66,8 @@ pub struct Attempt {
     /// The earlier of those two is the policy's timeout, and not the caller's own.
     pub(crate) is_policy_timeout: bool,
     pub(crate) steering: Steering,
+    /// The call's record will be read, so [`Carrier::endpoint`] will be asked.
+    pub(crate) reports_endpoint: bool,
     pub(crate) history: History,
     /// The request already counts against the replay budget.
     pub(crate) prepaid: bool,
@@ -71,12 +79,13 @@ pub struct Attempt {
 impl Attempt {
     /// An attempt that has all the time that is left to its call.
     #[inline]
-    pub(crate) fn within(deadline: Deadline, steering: Steering) -> Self {
+    pub(crate) fn of(ticket: &Ticket, deadline: Deadline) -> Self {
         Self {
             deadline: deadline.whole,
             headers_deadline: deadline.current.filter(|_| deadline.current != deadline.whole),
             is_policy_timeout: deadline.is_from_policy,
-            steering,
+            steering: ticket.plan().steering,
+            reports_endpoint: ticket.is_recorded(),
             ..Self::default()
         }
     }

@@ -9,11 +9,11 @@ use http::{HeaderMap, Response};
 use tonic::Status;
 use tonic::body::Body;
 
-use crate::rt::{Reused, Spare};
+use crate::rt::{PooledBox, Spare};
 use crate::wire::{Buffered, Frames, Messages, framing, headers, status};
 
 /// A response as far as its headers, or why there is none.
-pub(crate) type Answer = Result<Reused<Head>, Status>;
+pub(crate) type HeadResult = Result<PooledBox<Head>, Status>;
 
 /// A response's headers, and as much of the rest as has been read.
 pub(crate) struct Head {
@@ -25,39 +25,39 @@ thread_local!(static SPARE: Spare<Head> = const { Cell::new(None) });
 
 impl Head {
     /// Reads ahead, so that the body of a reply that has come whole is never boxed.
-    #[inline(always)]
-    pub(crate) fn of(response: Response<impl Messages>, cx: &mut Context<'_>) -> Reused<Self> {
+    #[inline]
+    pub(crate) fn of(response: Response<impl Messages>, cx: &mut Context<'_>) -> PooledBox<Self> {
         let (parts, body) = response.into_parts();
-        let mut head = Reused::new(&SPARE, || Self { parts, body: Buffered::default() });
+        let mut head = PooledBox::new(&SPARE, || Self { parts, body: Buffered::default() });
         head.body.take_over(body, cx);
         head
     }
 
-    pub(crate) fn only_a_status(result: Result<HeaderMap, Status>) -> Reused<Self> {
+    pub(crate) fn only_a_status(result: Result<HeaderMap, Status>) -> PooledBox<Self> {
         let (parts, body) = status::trailers_only(result, Buffered::default()).into_parts();
-        Reused::new(&SPARE, || Self { parts, body })
+        PooledBox::new(&SPARE, || Self { parts, body })
     }
 
     /// A whole response of one message.
-    pub(crate) fn of_one(message: &[u8]) -> Answer {
+    pub(crate) fn of_one(message: &[u8]) -> HeadResult {
         let (mut parts, message) = Response::new(framing::frame(message, false)?).into_parts();
         parts.headers.insert(CONTENT_TYPE, headers::GRPC);
         let trailers = status::to_trailers(Ok(HeaderMap::new()));
         let body = Buffered::ended(Frames::one(message), Ok(Some(trailers)));
-        Ok(Reused::new(&SPARE, || Self { parts, body }))
+        Ok(PooledBox::new(&SPARE, || Self { parts, body }))
     }
 
-    /// The headers, if they are its trailers too.
+    /// The headers, if the response is nothing but a status.
     #[inline]
-    pub(crate) fn status(&self) -> Option<&HeaderMap> {
+    pub(crate) fn trailers_only(&self) -> Option<&HeaderMap> {
         Some(&self.parts.headers)
             .filter(|it| self.body.frames.is_empty() && status::code(it).is_some())
     }
 
     /// `wrap` gets a body of what has been read.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn into_response<B, W>(
-        head: Reused<Self>,
+        head: PooledBox<Self>,
         wrap: impl FnOnce(Buffered<B>) -> W,
     ) -> Response<W> {
         head.into_inner(&SPARE, |Self { parts, body }| {

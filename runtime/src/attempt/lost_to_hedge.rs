@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::rt::atomic::{AtomicBool, Ordering};
 
-/// It is set before the attempt is dropped, which then counts against its endpoint.
+/// A flag that is set before the attempt is dropped, which then counts against its endpoint.
 #[derive(Clone, Default)]
 pub(crate) struct LostToHedge(Option<Arc<AtomicBool>>);
 

@@ -5,19 +5,19 @@ use std::task::{Context, Poll, ready};
 
 use tonic::Status;
 
-use super::{Admitted, Attempt, Carrier, Head, History, LostToHedge, Outgoing};
+use super::{Attempt, CallState, Carrier, Head, History, LostToHedge, Outgoing};
 use crate::engine::Charge;
 use crate::interceptor::Deadline;
-use crate::rt::{Instant, Reused};
+use crate::rt::{Instant, PooledBox};
 use crate::wire::{Frames, Framing, Rest, status};
 
 /// An attempt's future. A call's first lives in its driver's own, so that it allocates nothing.
-pub(super) enum Carried<'a, F> {
+pub(super) enum AttemptFuture<'a, F> {
     First(Pin<&'a mut Option<F>>),
     Later(Pin<Box<F>>),
 }
 
-impl<F> Carried<'_, F> {
+impl<F> AttemptFuture<'_, F> {
     #[inline]
     pub(super) fn as_mut(&mut self) -> Pin<&mut F> {
         match self {
@@ -27,7 +27,7 @@ impl<F> Carried<'_, F> {
     }
 }
 
-impl<F> Drop for Carried<'_, F> {
+impl<F> Drop for AttemptFuture<'_, F> {
     fn drop(&mut self) {
         if let Self::First(slot) = self {
             slot.set(None);
@@ -35,6 +35,7 @@ impl<F> Drop for Carried<'_, F> {
     }
 }
 
+/// What the schedule knows of an attempt that has started.
 pub(super) struct Running {
     pub(super) number: u32,
     /// When its own time is up, if that is before the call's.
@@ -42,15 +43,16 @@ pub(super) struct Running {
     pub(super) lost_to_hedge: LostToHedge,
     /// Its headers do not make it final, since it may yet be repeated or timed out.
     awaits_message: bool,
-    response: Option<Reused<Head>>,
+    response: Option<PooledBox<Head>>,
     /// What has been read of a first message that spans frames.
     partial: Option<Box<(Framing, Charge)>>,
 }
 
+/// An attempt that has failed, and that another may follow.
 pub(super) struct Failed {
     pub(super) status: Status,
     /// What the peer sent of it, without any part of a message.
-    pub(super) response: Option<Reused<Head>>,
+    pub(super) response: Option<PooledBox<Head>>,
     /// It outlasted its `attempt_timeout`.
     pub(super) is_timeout: bool,
 }
@@ -62,10 +64,10 @@ impl From<Status> for Failed {
 }
 
 /// `Ok` once an attempt's response is the call's answer, whatever follows.
-pub(super) type Progress = Poll<Result<Reused<Head>, Failed>>;
+pub(super) type Progress = Poll<Result<PooledBox<Head>, Failed>>;
 
 impl Running {
-    #[inline(always)]
+    #[inline]
     pub(super) fn of(attempt: &Attempt) -> Self {
         let (number, timeout) = (attempt.number, attempt.deadline.filter(|_| attempt.is_timed));
         let (lost_to_hedge, awaits_message) =
@@ -73,12 +75,12 @@ impl Running {
         Self { number, timeout, lost_to_hedge, awaits_message, response: None, partial: None }
     }
 
-    /// What it finds out goes into `history`.
+    /// Polls the attempt, and adds what its carrier has learnt to `history`.
     #[inline]
     pub(super) fn poll<C: Carrier<Outgoing>>(
         &mut self,
         sending: Pin<&mut C::Future>,
-        call: &Admitted,
+        call: &CallState,
         history: &mut History,
         cx: &mut Context<'_>,
     ) -> Progress {
@@ -101,22 +103,25 @@ impl Running {
     fn poll_untimed<C: Carrier<Outgoing>>(
         &mut self,
         mut sending: Pin<&mut C::Future>,
-        call: &Admitted,
+        call: &CallState,
         history: &mut History,
         cx: &mut Context<'_>,
     ) -> Progress {
         if self.response.is_none() {
             let answer = sending.as_mut().poll(cx);
             history.merge(C::history(&sending));
-            let Poll::Ready(answer) = answer else { return call.wait(C::why_waiting(&sending)) };
-            if let Some(probe) = &call.probe {
-                probe.resent(C::history(&sending).resends);
+            call.ticket.note_attempt(self.number, || C::endpoint(&sending));
+            let Poll::Ready(answer) = answer else {
+                return call.wait_on_carrier(C::why_waiting(&sending));
+            };
+            if let Some(telemetry) = &call.telemetry {
+                telemetry.resent(C::history(&sending).resends);
             }
             self.response = Some(Head::of(answer?, cx));
         }
         let response = self.response.as_mut().expect("polled after it was ready");
         if self.awaits_message
-            && (!call.ticket.plan().headers_commit_calls || response.status().is_some())
+            && (!call.ticket.plan().headers_commit_calls || response.trailers_only().is_some())
             && !response.body.frames.starts_with_message()
             && let Err(status) = ready!(poll_message(response, &mut self.partial, call, cx))
         {
@@ -124,7 +129,7 @@ impl Running {
             return Poll::Ready(Err(Failed { response: self.response.take(), ..status.into() }));
         }
         if self.timeout.is_some() && !response.body.has_ended() {
-            call.notes.borrow().attempt_ends = self.timeout;
+            call.progress.borrow().attempt_ends = self.timeout;
         }
         self.response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }
@@ -134,7 +139,7 @@ impl Running {
 fn poll_message(
     response: &mut Head,
     partial: &mut Option<Box<(Framing, Charge)>>,
-    call: &Admitted,
+    call: &CallState,
     cx: &mut Context<'_>,
 ) -> Poll<Result<(), Status>> {
     let (frames, budget) = (&response.body.frames, &call.ticket.shared().carrier.replay);
@@ -147,11 +152,11 @@ fn poll_message(
             return Poll::Ready(Ok(()));
         }
         let Poll::Ready(more) = response.body.poll_framed(cx, framing) else {
-            return call.wait(None);
+            return call.wait_on_carrier(None);
         };
         unpaid = more;
     }
-    let end = match (response.status(), &response.body.rest) {
+    let end = match (response.trailers_only(), &response.body.rest) {
         (None, Rest::Ended(end)) => end.clone()?,
         (trailers, _) => trailers.cloned(),
     };

@@ -14,30 +14,30 @@ use tonic::{Code, Status};
 
 use super::decide::decide;
 use super::replay::Replay;
-use super::running::{Carried, Failed, Progress, Running};
-use super::{Admitted, Answer, Attempt, Carrier, History, LostToHedge, Outgoing};
+use super::running::{AttemptFuture, Failed, Progress, Running};
+use super::{Attempt, CallState, Carrier, HeadResult, History, LostToHedge, Outgoing};
 use crate::engine::{Phase, Ticket};
 use crate::interceptor::Call;
 use crate::policy::{Bounds, MaxAttempts, Retry};
 use crate::rt::{self, Instant, Timer};
 use crate::wire::{Buffered, status};
 
-/// As good as never, and it cannot overflow the clock.
+/// The longest wait for an attempt. It is as good as never, and cannot overflow the clock.
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Sends a call, and sends it again as often as its plan allows.
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-#[inline(always)]
+#[inline]
 pub(crate) fn run<C: Carrier<Outgoing>>(
-    admitted: &Admitted,
+    state: &CallState,
     carrier: C,
     call: Call,
     written: Option<oneshot::Sender<()>>,
-) -> impl Future<Output = Answer> {
+) -> impl Future<Output = HeadResult> {
     async move {
-        let schedule = &mut Schedule::new(admitted, carrier);
+        let schedule = &mut Schedule::new(state, carrier);
         let running;
-        // It starts even if stop has begun, since the call was admitted.
+        // The first attempt starts even if stop has begun, since the call was admitted.
         let first = pin!(Some({
             let mut request = call.into_request(Buffered::new);
             schedule.arm(&mut request);
@@ -45,19 +45,20 @@ pub(crate) fn run<C: Carrier<Outgoing>>(
             running = schedule.announce(&attempt, &mut request);
             schedule.carrier.carry(request, Attempt { written, ..attempt })
         }));
-        let field = &mut Field::from_buf([(running, Carried::First(first))]);
+        let attempts = &mut Attempts::from_buf([(running, AttemptFuture::First(first))]);
         let mut timer = pin!(Timer::default());
         let mut draining = pin!(schedule.ticket.lane().shutdown.reached(Phase::Draining));
-        let ended = poll_fn(|cx| schedule.poll(field, timer.as_mut(), draining.as_mut(), cx)).await;
+        let ended =
+            poll_fn(|cx| schedule.poll(attempts, timer.as_mut(), draining.as_mut(), cx)).await;
         ended.or_else(|failed| failed.response.ok_or(failed.status))
     }
 }
 
 /// The attempts that are running, oldest first.
-type Field<'a, F> = SmallVec<[(Running, Carried<'a, F>); 1]>;
+type Attempts<'a, F> = SmallVec<[(Running, AttemptFuture<'a, F>); 1]>;
 
 struct Schedule<'a, C> {
-    call: &'a Admitted,
+    call: &'a CallState,
     ticket: &'a Ticket,
     retry: &'a Retry,
     carrier: C,
@@ -71,15 +72,15 @@ struct Schedule<'a, C> {
 }
 
 impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
-    #[inline(always)]
-    fn new(call: &'a Admitted, carrier: C) -> Self {
+    #[inline]
+    fn new(call: &'a CallState, carrier: C) -> Self {
         let (ticket, start, budget) = (&*call.ticket, rt::now(), Budget::new(1, None, None));
         let (retry, (replay, history, last_failure)) = (ticket.retry(), Default::default());
         Self { call, ticket, retry, carrier, start, budget, replay, history, last_failure }
     }
 
     /// Allows further attempts, if the plan has them and the request can be kept.
-    #[inline(always)]
+    #[inline]
     fn arm(&mut self, request: &mut Request<Outgoing>) {
         let (Bounds { max_attempts, throttle, .. }, shared) =
             (self.retry.bounds(), self.ticket.shared());
@@ -100,9 +101,9 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
     }
 
     /// Takes an attempt from the budget, if that has one.
-    #[inline(always)]
+    #[inline]
     fn begin(&mut self, now: Instant) -> Option<Attempt> {
-        let elapsed = if now == self.start { Duration::ZERO } else { now - self.start };
+        let elapsed = now - self.start;
         let (number, whole) = (self.budget.begin_attempt(elapsed)?, self.call.deadline().whole);
         let timeout = self.retry.bounds().attempt_timeout.and_then(|it| now.checked_add(it));
         let timeout = timeout.filter(|timeout| whole.is_none_or(|whole| *timeout < whole));
@@ -113,15 +114,16 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             history: self.history,
             prepaid: self.replay.is_some(),
             lost_to_hedge: LostToHedge::new(matches!(self.retry, Retry::Hedged(_))),
-            ..Attempt::within(self.call.deadline(), self.ticket.plan().steering)
+            ..Attempt::of(self.ticket, self.call.deadline())
         })
     }
 
-    #[inline(always)]
+    /// Starts an attempt's telemetry, which may add to its request.
+    #[inline]
     fn announce(&self, attempt: &Attempt, request: &mut Request<Outgoing>) -> Running {
-        if let Some(probe) = &self.call.probe {
+        if let Some(telemetry) = &self.call.telemetry {
             let is_hedge = attempt.number > 1 && matches!(self.retry, Retry::Hedged(_));
-            probe.attempt_started(attempt.number, is_hedge, request.headers_mut());
+            telemetry.attempt_started(attempt.number, is_hedge, request.headers_mut());
         }
         Running::of(attempt)
     }
@@ -129,7 +131,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
     #[inline]
     fn poll(
         &mut self,
-        field: &mut Field<'_, C::Future>,
+        attempts: &mut Attempts<'_, C::Future>,
         mut timer: Pin<&mut Timer>,
         mut draining: Pin<&mut impl Future>,
         cx: &mut Context<'_>,
@@ -137,8 +139,8 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         // A carrier cannot see that a request which was kept has been cancelled.
         self.replay.as_mut().map_or(Ok(()), |replay| replay.handle.check(cx))?;
         loop {
-            // Before the next one starts, so that it knows which endpoints these have picked.
-            let ended = field.iter_mut().enumerate().find_map(|(at, (attempt, sending))| {
+            // Running attempts are polled before the next starts, so that it knows their endpoints.
+            let ended = attempts.iter_mut().enumerate().find_map(|(at, (attempt, sending))| {
                 let Poll::Ready(ended) =
                     attempt.poll::<C>(sending.as_mut(), self.call, &mut self.history, cx)
                 else {
@@ -148,92 +150,92 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             });
             let has_failed = match ended {
                 Some((_, winner, Ok(response))) => {
-                    self.budget.succeeded();
-                    self.note_losers(field, winner);
+                    self.note_losers(attempts, winner);
                     return Poll::Ready(Ok(response));
                 }
                 Some((at, number, Err(failed))) => {
-                    field.remove(at);
-                    self.weigh(field, number, failed).map(|()| true)?
+                    attempts.remove(at);
+                    self.handle_failure(attempts, number, failed).map(|()| true)?
                 }
                 None => false,
             };
-            if self.due().is_some_and(|due| self.start_next(field, due)) || has_failed {
+            if self.due().is_some_and(|due| self.start_next(attempts, due)) || has_failed {
                 continue;
             }
-            if field.is_empty() {
+            if attempts.is_empty() {
                 self.check_more_is_due()?;
                 if draining.as_mut().poll(cx).is_ready() {
                     continue;
                 }
-                _ = self.call.wait::<()>(None);
+                _ = self.call.wait_on_carrier::<()>(None);
             }
             let next =
-                field.iter().filter_map(|(attempt, _)| attempt.timeout).chain(self.due()).min();
+                attempts.iter().filter_map(|(attempt, _)| attempt.timeout).chain(self.due()).min();
             if !next.is_some_and(|at| timer.as_mut().poll(at, self.ticket.runtime(), cx)) {
                 return Poll::Pending;
             }
         }
     }
 
-    /// Passes on the failure of attempt `number`, if it is the call's.
+    /// Decides what follows the failure of attempt `number`. Returns the failure if it ends the call.
     #[cold]
-    fn weigh(
+    fn handle_failure(
         &mut self,
-        field: &Field<'_, C::Future>,
+        attempts: &Attempts<'_, C::Future>,
         number: u32,
         failed: Failed,
     ) -> Result<(), Failed> {
         let is_deadline = !failed.is_timeout && self.call.deadline().explains(&failed.status);
-        let is_last = is_deadline || self.is_draining() && field.is_empty();
+        let is_last = is_deadline || self.is_draining() && attempts.is_empty();
         let Some(replay) = self.replay.as_ref().filter(|_| !is_last) else { return Err(failed) };
         let elapsed = rt::now() - self.start;
         let is_fatal = decide(self.ticket, &mut self.budget, replay, number, &failed, elapsed);
-        if let Some(probe) = &self.call.probe {
-            probe.attempt_ended(number, failed.status.code());
+        if let Some(telemetry) = &self.call.telemetry {
+            telemetry.attempt_ended(number, failed.status.code());
         }
         if is_fatal? {
-            self.note_losers(field, number);
+            self.note_losers(attempts, number);
             return Err(failed);
         }
-        if field.is_empty() && self.due().is_some() {
-            self.call.probe.iter().for_each(|probe| probe.backs_off());
+        if attempts.is_empty() && self.due().is_some() {
+            self.call.telemetry.iter().for_each(|telemetry| telemetry.backs_off());
         }
-        self.call.notes.borrow().retried = Some(failed.status.clone());
+        self.call.progress.borrow().retried = Some(failed.status.clone());
         self.last_failure = Some(failed);
         Ok(())
     }
 
-    /// They are cancelled as the field is dropped.
+    /// Tells the attempts that have lost to `winner`. Dropping them then cancels them.
     #[inline]
-    fn note_losers(&self, field: &Field<'_, C::Future>, winner: u32) {
-        for (loser, _) in field.iter().filter(|(attempt, _)| attempt.number != winner) {
+    fn note_losers(&self, attempts: &Attempts<'_, C::Future>, winner: u32) {
+        for (loser, _) in attempts.iter().filter(|(attempt, _)| attempt.number != winner) {
             if loser.number < winner {
                 loser.lost_to_hedge.set();
             }
-            if let Some(probe) = &self.call.probe {
-                probe.attempt_ended(loser.number, Code::Cancelled);
+            if let Some(telemetry) = &self.call.telemetry {
+                telemetry.attempt_ended(loser.number, Code::Cancelled);
             }
         }
     }
 
     /// Starts the attempt that is `due`, if that time has come and the budget still allows it.
     #[cold]
-    fn start_next(&mut self, field: &mut Field<'_, C::Future>, due: Instant) -> bool {
+    fn start_next(&mut self, attempts: &mut Attempts<'_, C::Future>, due: Instant) -> bool {
         let now = rt::now();
         if now < due {
             return false;
         }
         let Some((attempt, replay)) = self.begin(now).zip(self.replay.as_ref()) else {
             // A hedge that was denied can be asked for again only while there is something to hedge.
-            if field.is_empty() {
+            if attempts.is_empty() {
                 self.budget.give_up();
             }
             return false;
         };
         let mut request = replay.request::<C>(attempt.number - 1);
         let running = self.announce(&attempt, &mut request);
-        field.push((running, Carried::Later(Box::pin(self.carrier.carry(request, attempt)))));
+        attempts
+            .push((running, AttemptFuture::Later(Box::pin(self.carrier.carry(request, attempt)))));
         true
     }
 

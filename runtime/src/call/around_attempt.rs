@@ -12,57 +12,78 @@ use tonic::body::Body;
 
 use super::ResponseBody;
 use super::caller::Caller;
-use super::terminal::Terminal;
-use crate::attempt::{Admitted, Answer, Attempt, Carrier, Head, Held, History, HoldUp, Outgoing};
+use super::driver::drive;
+use super::driver_state::DriverParts;
+use super::terminal::Invoker;
+use crate::attempt::{
+    Attempt, CallState, Carrier, Head, HeadResult, History, HoldUp, Outgoing, TicketRef,
+};
 use crate::engine::Ticket;
 use crate::interceptor::{Call, Deadline};
 use crate::rt::{Mutex, lock};
 use crate::wire::Buffered;
 
+/// A carrier with the plan's attempt interceptors around it.
 #[derive(Clone)]
 pub(super) struct Intercepted<C> {
     carrier: C,
     ticket: Arc<Ticket>,
-    relay: Relay,
+    reports: Arc<Mutex<Reports>>,
+}
+
+/// What the real carrier tells the schedule and the call's other attempts, past the interceptors.
+#[derive(Default)]
+struct Reports {
+    history: History,
+    waiting_for: Option<HoldUp>,
+    /// By the attempt's number.
+    endpoints: Vec<(u32, Arc<str>)>,
+}
+
+impl Reports {
+    fn endpoint(&self, attempt: u32) -> Option<&Arc<str>> {
+        self.endpoints.iter().rfind(|(number, _)| *number == attempt).map(|(_, endpoint)| endpoint)
+    }
 }
 
 impl<C> Intercepted<C> {
     pub(super) fn new(carrier: C, ticket: &Arc<Ticket>) -> Self {
-        Self { carrier, ticket: Arc::clone(ticket), relay: Relay::default() }
+        Self { carrier, ticket: Arc::clone(ticket), reports: Arc::default() }
     }
 }
-
-/// What the real carrier tells the schedule and the other attempts, past the interceptors.
-type Relay = Arc<Mutex<(History, Option<HoldUp>)>>;
 
 impl<C: Carrier<Outgoing>> Carrier<Outgoing> for Intercepted<C> {
     type Body = ResponseBody<Body>;
     type Future = InterceptedFuture;
 
     fn carry(&mut self, request: Request<Outgoing>, attempt: Attempt) -> InterceptedFuture {
-        let (ticket, deadline) = (Arc::clone(&self.ticket), Deadline::at(attempt.deadline));
-        let call =
-            Call::new(request.map(Outgoing::into_boxed), ticket.facts(attempt.number, deadline));
-        let relay = Arc::clone(&self.relay);
-        let terminal = Once { carrier: self.carrier.clone(), attempt, relay: Arc::clone(&relay) };
-        InterceptedFuture {
-            caller: Some(Caller::start(Held::Shared(ticket), None, call, terminal)),
-            relay,
-        }
+        let (number, deadline) = (attempt.number, Deadline::at(attempt.deadline));
+        let call = Call::new(request.map(Outgoing::into_boxed), self.ticket.info(number, deadline));
+        let (carrier, reports) = (self.carrier.clone(), Arc::clone(&self.reports));
+        let invoker = SingleAttempt { carrier, attempt, reports: Arc::clone(&reports) };
+        let ticket = TicketRef::Shared(Arc::clone(&self.ticket));
+        let parts = DriverParts { ticket, telemetry: None, deadline, is_attempt: true };
+        let caller = Some(Caller::start(parts, |driver| drive(driver, call, invoker)));
+        InterceptedFuture { number, caller, reports }
     }
 
     fn history(attempt: &InterceptedFuture) -> History {
-        lock(&attempt.relay).0
+        lock(&attempt.reports).history
     }
 
     fn why_waiting(attempt: &InterceptedFuture) -> Option<HoldUp> {
-        lock(&attempt.relay).1.clone()
+        lock(&attempt.reports).waiting_for.clone()
+    }
+
+    fn endpoint(attempt: &InterceptedFuture) -> Option<Arc<str>> {
+        lock(&attempt.reports).endpoint(attempt.number).cloned()
     }
 }
 
 pub(super) struct InterceptedFuture {
+    number: u32,
     caller: Option<Caller>,
-    relay: Relay,
+    reports: Arc<Mutex<Reports>>,
 }
 
 impl Future for InterceptedFuture {
@@ -73,25 +94,27 @@ impl Future for InterceptedFuture {
     }
 }
 
-/// The inside of an attempt's chain.
-struct Once<C> {
+/// The invoker inside an attempt's chain.
+struct SingleAttempt<C> {
     carrier: C,
     attempt: Attempt,
-    relay: Relay,
+    reports: Arc<Mutex<Reports>>,
 }
 
-impl<C: Carrier<Outgoing>> Terminal for Once<C> {
-    async fn answer(mut self, admitted: &Admitted, call: Call) -> Answer {
-        // Others may have picked their endpoints while interceptors held this one back.
-        let history = lock(&self.relay).0;
-        let attempt = Attempt { deadline: admitted.deadline().whole, history, ..self.attempt };
+impl<C: Carrier<Outgoing>> Invoker for SingleAttempt<C> {
+    async fn invoke(mut self, state: &CallState, call: Call) -> HeadResult {
+        // Other attempts may have picked their endpoints while interceptors held this one back.
+        let (number, history) = (self.attempt.number, lock(&self.reports).history);
+        let attempt = Attempt { deadline: state.deadline().whole, history, ..self.attempt };
         let mut sending = pin!(self.carrier.carry(call.into_request(Buffered::new), attempt));
         poll_fn(|cx| {
             let progress = sending.as_mut().poll(cx);
-            let mut relay = lock(&self.relay);
-            relay.0.merge(C::history(&sending));
-            relay.1 = C::why_waiting(&sending);
-            drop(relay);
+            let mut reports = lock(&self.reports);
+            reports.history.merge(C::history(&sending));
+            reports.waiting_for = C::why_waiting(&sending);
+            let moved_to = C::endpoint(&sending).filter(|it| reports.endpoint(number) != Some(it));
+            reports.endpoints.extend(moved_to.map(|endpoint| (number, endpoint)));
+            drop(reports);
             progress.map_ok(|response| Head::of(response, cx))
         })
         .await

@@ -7,123 +7,132 @@ use bytes::Bytes;
 use http_body::Frame;
 use tonic::Status;
 
-use super::driver::drive;
+use super::driver_state::{DriverParts, DriverState};
 use super::exchange::Offer;
-use super::scope::Scope;
-use super::seat::Driver;
-use super::terminal::Terminal;
-use crate::attempt::{Answer, Head, Held};
-use crate::interceptor::{Call, Completed, Facts, Outcome, Side};
+use super::polling::DriverHandle;
+use crate::attempt::{Head, HeadResult};
+use crate::interceptor::{Completed, Outcome, Side};
 use crate::rt::TaskCell;
-use crate::telemetry::Probe;
 use crate::wire::{End, Framing, Rest, status};
 
 /// Dropping it cancels the call.
 pub(super) struct Caller {
-    driver: Driver,
-    habit: Habit,
-    /// Whether it may be dropped anywhere, while there are interceptors to unwind.
+    driver: DriverHandle,
+    pub(super) reading: Reading,
+    /// A caller may be dropped anywhere, so its interceptors must not run in that drop.
     unwinds_in_a_task: bool,
     /// The final status came with the headers, so there are no frames to ask for.
     pub(super) has_ended: bool,
 }
 
-/// How far a caller can be trusted to go on polling once it has the headers.
+/// How far a caller can be trusted to go on polling once it has the response's headers.
 #[derive(Clone, Copy, PartialEq)]
-enum Habit {
-    /// A stub reads a single reply to its end. A server's peer might not.
-    ReadsToTheEnd,
-    /// It will wait for the status if the response ends after one message.
-    WaitsIfUnary,
-    MayLeave,
+pub(super) enum Reading {
+    /// A stub reads a single reply to its end.
+    ToTheEnd,
+    /// The method is undeclared. If the response ends after one message, the caller waits for its
+    /// status.
+    ToTheEndIfUnary,
+    /// The reader of a stream may pause for good, and so may a server's peer.
+    MayPause,
+}
+
+impl Reading {
+    #[inline]
+    fn of(DriverParts { ticket, .. }: &DriverParts) -> Self {
+        match ticket.traits.shape {
+            _ if ticket.traits.has_one_reply() && ticket.shared().side == Side::Client => {
+                Self::ToTheEnd
+            }
+            None => Self::ToTheEndIfUnary,
+            Some(_) => Self::MayPause,
+        }
+    }
 }
 
 impl Caller {
-    #[inline(always)]
-    pub(super) fn start(
-        ticket: Held,
-        probe: Option<Box<Probe>>,
-        mut call: Call,
-        mut terminal: impl Terminal,
+    /// Makes the driver with `drive`, in one allocation with its exchange.
+    #[inline]
+    pub(super) fn start<F: Future + Send + 'static>(
+        parts: DriverParts,
+        drive: impl FnOnce(DriverState) -> F,
     ) -> Self {
-        let Facts { traits, side, attempt, deadline, .. } = *call.facts();
-        let habit = match traits.shape {
-            _ if traits.has_one_reply() && side == Side::Client => Habit::ReadsToTheEnd,
-            None => Habit::WaitsIfUnary,
-            Some(_) => Habit::MayLeave,
-        };
-        let unwinds_in_a_task = attempt == 0 && ticket.plan().has_interceptors();
-        let runtime = Arc::clone(&ticket.lane().runtime);
-        runtime.0.settle();
-        let call = TaskCell::new(|exchange| {
-            terminal.connect(&mut call, &exchange);
-            drive(Scope::new(ticket, probe, deadline, exchange), call, terminal)
-        });
-        Self { driver: Driver { call, runtime }, habit, unwinds_in_a_task, has_ended: false }
+        let reading = Reading::of(&parts);
+        let unwinds_in_a_task = !parts.is_attempt && parts.ticket.plan().has_interceptors();
+        let runtime = Arc::clone(&parts.ticket.lane().runtime);
+        runtime.0.adopt_current();
+        let cell = TaskCell::new(|exchange| drive(DriverState::new(parts, exchange)));
+        let driver = DriverHandle { cell, runtime };
+        Self { driver, reading, unwinds_in_a_task, has_ended: false }
     }
 
     /// Waits for the response's headers, with the frames that came with them.
     #[inline]
-    pub(super) fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<Answer> {
-        self.driver.attend(cx);
-        let Some((offer, verdict)) = self.driver.call.take_offer() else { return Poll::Pending };
-        self.has_ended = verdict.is_some();
-        Poll::Ready(Ok(match (offer, verdict) {
+    pub(super) fn poll_head(&mut self, cx: &mut Context<'_>) -> Poll<HeadResult> {
+        self.driver.poll(cx);
+        let Some((offer, outcome)) = self.driver.cell.take_offer() else { return Poll::Pending };
+        self.has_ended = outcome.is_some();
+        Poll::Ready(Ok(match (offer, outcome) {
+            // The response's own trailers, which say only OK, are still in its head.
             (Offer::Head(head) | Offer::Withheld(head), Some(Ok(it))) if it.is_plain() => head,
-            (Offer::Head(mut head), Some(verdict))
-            | (Offer::Withheld(mut head), Some(verdict @ Ok(_))) => {
-                head.body.rest = Rest::Ended(last_frame(verdict, &head.body.frames.framing()));
+            (Offer::Head(mut head), Some(outcome))
+            | (Offer::Withheld(mut head), Some(outcome @ Ok(_))) => {
+                head.body.rest = Rest::Ended(last_frame(outcome, &head.body.frames.framing()));
                 head
             }
             (Offer::Head(mut head), None) => {
-                // Plain trailers stay with the head, and the chain may yet replace them.
+                // The chain may yet replace any trailers that came with the head.
                 head.body.rest = Rest::Ended(Ok(None));
-                if self.habit != Habit::ReadsToTheEnd {
+                if self.reading != Reading::ToTheEnd {
                     self.driver.park();
                 }
                 head
             }
             (Offer::Nothing, Some(Err(status))) => return Poll::Ready(Err(status)),
-            (_, Some(verdict)) => Head::only_a_status(verdict.map(Completed::into_trailers)),
-            (_, None) => unreachable!("only a head is shown before the verdict"),
+            (_, Some(outcome)) => Head::only_a_status(outcome.map(Completed::into_trailers)),
+            (_, None) => unreachable!("only a head is offered before the outcome"),
         }))
     }
 
+    /// Cancels the call, with `status` in place of CANCELLED.
     pub(super) fn refuse(&self, status: Status) {
-        self.driver.call.refuse(status);
+        self.driver.cell.refuse(status);
     }
 
     /// The next message frame, or else the final status as trailers or an error.
     pub(super) fn poll_frame(&self, cx: &mut Context<'_>) -> Poll<Result<Frame<Bytes>, Status>> {
-        let Self { driver: driver @ Driver { call, .. }, habit, .. } = self;
-        match call.poll_data(cx) {
+        let (driver, exchange) = (&self.driver, &*self.driver.cell);
+        match exchange.poll_data(cx) {
             Poll::Ready(Some(data)) => return Poll::Ready(Ok(Frame::data(data))),
             Poll::Ready(None) => {
-                driver.announce_end(cx.waker());
-                match habit {
-                    Habit::ReadsToTheEnd => driver.attend(cx),
-                    Habit::WaitsIfUnary if call.framing().messages() <= 1 => driver.attend(cx),
+                driver.wake_terminal(cx.waker());
+                match self.reading {
+                    Reading::ToTheEnd => driver.poll(cx),
+                    Reading::ToTheEndIfUnary if exchange.framing().messages() <= 1 => {
+                        driver.poll(cx)
+                    }
                     _ => driver.park(),
                 }
             }
-            Poll::Pending if *habit == Habit::ReadsToTheEnd => driver.attend(cx),
+            Poll::Pending if self.reading == Reading::ToTheEnd => driver.poll(cx),
             Poll::Pending => {}
         }
-        // The waker is left first, so that a task which is lost after the rescue wakes the caller.
-        let mut verdict = call.poll_verdict(cx);
-        if verdict.is_pending() && driver.rescue() {
-            verdict = call.poll_verdict(cx);
+        // This registers the caller's waker first, so a task that is lost after the check wakes it.
+        let mut outcome = exchange.poll_outcome(cx);
+        if outcome.is_pending() && exchange.take_lost_task() {
+            driver.park();
+            outcome = exchange.poll_outcome(cx);
         }
-        let end = last_frame(ready!(verdict), &call.framing());
+        let end = last_frame(ready!(outcome), &exchange.framing());
         Poll::Ready(end.map(|trailers| Frame::trailers(trailers.unwrap_or_default())))
     }
 }
 
 /// tonic ignores trailers that follow half a message, so there the status must be an error.
-fn last_frame(verdict: Outcome, framing: &Framing) -> End {
-    match verdict {
+fn last_frame(outcome: Outcome, framing: &Framing) -> End {
+    match outcome {
         Err(status) if !framing.at_boundary() => Err(status),
-        verdict => Ok(Some(status::to_trailers(verdict.map(Completed::into_trailers)))),
+        outcome => Ok(Some(status::to_trailers(outcome.map(Completed::into_trailers)))),
     }
 }
 

@@ -7,13 +7,14 @@ use tonic::body::Body;
 
 use super::around_attempt::Intercepted;
 use super::caller::Caller;
+use super::driver::drive;
+use super::driver_state::DriverParts;
 use super::one_way::OneWay;
-use super::terminal::Terminal;
+use super::terminal::Invoker;
 use super::{Entrance, ResponseFuture, one_way};
-use crate::attempt::{self, Admitted, Answer, Attempt, Carrier, Held, Outgoing};
+use crate::attempt::{self, Attempt, CallState, Carrier, HeadResult, Outgoing, TicketRef};
 use crate::engine::Ticket;
-use crate::interceptor::{Call, Deadline, Shape};
-use crate::telemetry::Probe;
+use crate::interceptor::{Call, Shape};
 use crate::wire::{Buffered, timeout};
 
 impl Entrance {
@@ -24,11 +25,11 @@ impl Entrance {
         request: Request<Body>,
     ) -> ResponseFuture<C::Future> {
         match self.engine.admit() {
-            Ok(ticket) if self.is_bare(&ticket, &request) => {
-                send_direct(carrier, request, ticket, Deadline::default())
+            Ok(ticket) if self.needs_no_plan(&ticket, &request) => {
+                send_direct(carrier, request, ticket)
             }
             Ok(ticket) => self.send_by_plan(carrier, request, ticket),
-            Err(refusal) => ResponseFuture::failed(refusal.into()),
+            Err(stopped) => ResponseFuture::failed(stopped),
         }
     }
 
@@ -38,39 +39,38 @@ impl Entrance {
         mut request: Request<Body>,
         mut ticket: Ticket,
     ) -> ResponseFuture<C::Future> {
-        let deadline = match ticket.choose_plan(&request) {
-            Ok(deadline) => deadline,
-            Err(refusal) => return ResponseFuture::failed(refusal.into()),
-        };
+        if let Err(status) = self.plan(&mut ticket, &request) {
+            return self.refuse(ticket, &request, status);
+        }
+        let deadline = ticket.deadline();
         if deadline.whole.is_some() && timeout::find(request.headers()).is_some() {
             // Each attempt writes the time that is left by then.
             request.headers_mut().remove(&timeout::HEADER);
         }
         let one_way = self.one_way.as_ref().filter(|_| ticket.traits.shape == Some(Shape::OneWay));
-        let probe = Probe::start(self.telemetry.as_ref(), &ticket, &request);
+        let telemetry = self.start_telemetry(&ticket, &request);
         let has_policy = ticket.plan().has_interceptors() || ticket.retry().is_enabled();
-        if !has_policy && probe.is_none() && one_way.is_none() {
-            return send_direct(carrier, request, ticket, deadline);
+        if !has_policy && telemetry.is_none() && one_way.is_none() {
+            return send_direct(carrier, request, ticket);
         }
 
-        let one_way = one_way.map(|places| (places, Arc::clone(&ticket.lane().runtime)));
-        let call = Call::new(request, ticket.facts(0, deadline));
+        let one_way = one_way.map(|permits| (permits, Arc::clone(&ticket.lane().runtime)));
+        let call = Call::new(request, ticket.info(0, deadline));
         let start = |one_way| {
             let carrier = carrier.clone();
-            if ticket.plan().attempt_stages.is_empty() {
-                return Caller::start(
-                    Held::Alone(ticket),
-                    probe,
-                    call,
-                    Sender { carrier, one_way },
-                );
+            let parts = |ticket| DriverParts { ticket, telemetry, deadline, is_attempt: false };
+            if ticket.plan().attempt_interceptors.is_empty() {
+                let sender = Sender { carrier, one_way };
+                return Caller::start(parts(TicketRef::Owned(ticket)), |it| {
+                    drive(it, call, sender)
+                });
             }
             let ticket = Arc::new(ticket);
-            let carrier = Intercepted::new(carrier, &ticket);
-            Caller::start(Held::Shared(ticket), probe, call, Sender { carrier, one_way })
+            let sender = Sender { carrier: Intercepted::new(carrier, &ticket), one_way };
+            Caller::start(parts(TicketRef::Shared(ticket)), |it| drive(it, call, sender))
         };
         match one_way {
-            Some((places, runtime)) => one_way::send(places, runtime, start),
+            Some((permits, runtime)) => one_way::send(permits, runtime, start),
             None => ResponseFuture::driven(start(None)),
         }
     }
@@ -81,26 +81,25 @@ fn send_direct<C: Carrier<Outgoing>>(
     carrier: &mut C,
     request: Request<Body>,
     ticket: Ticket,
-    deadline: Deadline,
 ) -> ResponseFuture<C::Future> {
-    let attempt = Attempt::within(deadline, ticket.plan().steering);
+    let attempt = Attempt::of(&ticket, ticket.deadline());
     let reply = carrier.carry(request.map(Buffered::new), attempt);
-    ResponseFuture::direct(reply, C::why_waiting, Some(ticket), deadline)
+    ResponseFuture::direct::<_, C>(reply, Some(ticket))
 }
 
-/// The inside of a client's chain: one attempt or several.
+/// A client's invoker, which makes one attempt or several.
 struct Sender<C> {
     carrier: C,
     one_way: Option<Box<OneWay>>,
 }
 
-impl<C: Carrier<Outgoing>> Terminal for Sender<C> {
-    #[inline(always)]
-    async fn answer(self, admitted: &Admitted, mut call: Call) -> Answer {
+impl<C: Carrier<Outgoing>> Invoker for Sender<C> {
+    #[inline]
+    async fn invoke(self, state: &CallState, mut call: Call) -> HeadResult {
         let written = match self.one_way {
-            Some(one_way) => Some(Box::pin(one_way.take_place(&mut call)).await?),
+            Some(one_way) => Some(Box::pin(one_way.acquire(&mut call)).await?),
             None => None,
         };
-        attempt::run(admitted, self.carrier, call, written).await
+        attempt::run(state, self.carrier, call, written).await
     }
 }

@@ -1,93 +1,123 @@
-//! The future that takes one call from its first interceptor to the end of its unwinding.
+//! The future that takes one call from its queue to the end of its unwinding.
 
 use std::future::poll_fn;
-use std::mem;
 use std::pin::{Pin, pin};
-use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, ready};
 
 use retune_core::completion::Ending;
 
-use super::centre::Innermost;
-use super::scope::Scope;
-use super::terminal::{self, Terminal};
+use super::driver_state::DriverState;
+use super::terminal::{self, CallTerminal, Invoker};
+use crate::attempt::Head;
 use crate::engine::{Phase, UNWINDING};
-use crate::interceptor::{Call, Course, Interior};
-use crate::rt::{self, Local, Timer};
+use crate::interceptor::{Call, ChainState, InnerChain, Outcome};
+use crate::rt::{self, PooledBox, Timer};
 
+/// Drives a call, or one attempt, through its interceptors to `invoker`.
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-#[inline(always)]
-pub(super) fn drive(scope: Scope, call: Call, terminal: impl Terminal) -> impl Future<Output = ()> {
+#[inline]
+pub(super) fn drive(driver: DriverState, call: Call, invoker: impl Invoker) -> impl Future {
     async move {
-        let (scope, ticket, arrival) = (&scope, &*scope.call.ticket, &Local::new(None));
-        let terminal = pin!(Some(terminal::run(scope, arrival, terminal)));
-        let (completion, terminal) = (&scope.exchange.completion, Local::new(terminal));
-        let course = &Course::new(completion, Innermost { scope, terminal, arrival });
-        let stages =
-            if call.attempt() > 0 { &ticket.plan().attempt_stages } else { ticket.stages() };
-        let chain = &Interior::new(course, stages);
-        let (mut call, mut timer) = (Some(call), pin!(Timer::default()));
-        let mut cut = pin!(ticket.lane().shutdown.reached(Phase::Cut));
-        let observe = || scope.call.probe.as_ref().map(|probe| probe.surroundings().enter());
+        let (driver, ticket) = (&driver, &*driver.call.ticket);
+        let invocation = pin!(None);
+        let terminal = CallTerminal::new(driver, invoker, invocation, terminal::invoke);
+        let chain = ChainState::new(&driver.exchange.completion, &terminal);
+        let interceptors = if driver.is_attempt {
+            &ticket.plan().attempt_interceptors
+        } else {
+            &ticket.plan().interceptors
+        };
+        let all_stages = InnerChain::new(&chain, 0, interceptors);
 
-        poll_fn(|cx| {
-            let _observed = observe();
-            scope.notice_endings();
-            if !completion.is_interrupted() {
-                match chain.poll(call.take(), cx) {
-                    Poll::Ready(outcome) if completion.settle(Ending::Reply) => {
-                        scope.conclude(outcome, cx.waker());
-                        return Poll::Ready(());
-                    }
-                    Poll::Ready(_) => {}
-                    Poll::Pending => {
-                        ready!(poll_interruption(scope, timer.as_mut(), cut.as_mut(), cx))
-                    }
-                }
+        let queue_and_run = async {
+            if ticket.must_queue() {
+                // Boxed, so that calls which do not queue keep no room for it.
+                Box::pin(ticket.queue()).await?;
             }
-            scope.conclude_interrupted(cx.waker());
-            Poll::Ready(())
-        })
-        .await;
-
-        if chain.is_busy() {
-            // Counted from the cut at the latest, since that is how long stop waits.
-            let unwind_by =
-                ticket.shared().cut_at.get().copied().unwrap_or_else(rt::now) + UNWINDING;
-            poll_fn(|cx| {
-                let _observed = observe();
-                while {
-                    _ = chain.tend(cx);
-                    chain.is_busy()
-                } {
-                    if !timer.as_mut().poll(unwind_by, ticket.runtime(), cx) {
-                        return Poll::Pending;
-                    }
-                    // Relaxed: only the driver uses it.
-                    course.is_overdue.store(true, Ordering::Relaxed);
-                }
-                Poll::Ready(())
-            })
-            .await;
+            all_stages.next().run(call).await
+        };
+        conclude(driver, pin!(queue_and_run)).await;
+        if chain.stages.borrow().is_running() {
+            unwind(driver, &chain, &all_stages).await;
         }
     }
+}
+
+/// Drives a direct call whose response is still open at its headers, only to keep its deadline.
+pub(super) async fn drive_response(driver: DriverState, head: PooledBox<Head>) {
+    let response = async {
+        // A direct call's reply is never withheld, whatever its shape.
+        let outcome = terminal::deliver(&driver, head, false).await;
+        outcome.map_err(|status| driver.explain(status))
+    };
+    conclude(&driver, pin!(response)).await;
+}
+
+/// Gives the call its final status: the outcome of `work`, unless something interrupts that.
+#[inline]
+async fn conclude(driver: &DriverState, mut work: Pin<&mut impl Future<Output = Outcome>>) {
+    let completion = &driver.exchange.completion;
+    let mut timer = pin!(Timer::default());
+    let mut cut = pin!(driver.call.ticket.lane().shutdown.reached(Phase::Cut));
+    poll_fn(|cx| {
+        let _traced = driver.enter_trace();
+        driver.check_cut_and_deadline();
+        if !completion.is_interrupted() {
+            match work.as_mut().poll(cx) {
+                Poll::Ready(outcome) if completion.settle(Ending::Reply) => {
+                    driver.conclude(outcome, cx.waker());
+                    return Poll::Ready(());
+                }
+                Poll::Ready(_) => {}
+                Poll::Pending => {
+                    ready!(poll_interruption(driver, timer.as_mut(), cut.as_mut(), cx))
+                }
+            }
+        }
+        driver.conclude_interrupted(cx.waker());
+        Poll::Ready(())
+    })
+    .await;
 }
 
 /// Ready once the deadline, the cut or a cancellation has ended the call.
 #[inline]
 fn poll_interruption(
-    Scope { call, exchange, .. }: &Scope,
+    DriverState { call, exchange, .. }: &DriverState,
     timer: Pin<&mut Timer>,
     cut: Pin<&mut impl Future>,
     cx: &mut Context<'_>,
 ) -> Poll<()> {
-    let (ticket, mut notes) = (&*call.ticket, call.notes.borrow());
-    // Listening for the cut takes the lane's lock. Our own transport wakes its calls anyway.
-    let hears_cut = mem::take(&mut notes.hears_cut) && ticket.shared().carrier.is_own;
-    if notes.deadline.current.is_some_and(|at| timer.poll(at, ticket.runtime(), cx)) {
+    let (ticket, mut progress) = (&*call.ticket, call.progress.borrow());
+    // Waiting for the cut takes a lock that calls share. Our own transport wakes its calls then anyway.
+    let is_woken_anyway =
+        std::mem::take(&mut progress.waits_on_carrier) && ticket.shared().carrier.is_own;
+    if progress.deadline.current.is_some_and(|at| timer.poll(at, ticket.runtime(), cx)) {
         exchange.completion.settle(Ending::Deadline);
-    } else if !hears_cut && cut.poll(cx).is_ready() {
+    } else if !is_woken_anyway && cut.poll(cx).is_ready() {
         exchange.completion.settle(Ending::Stopped);
     }
     exchange.poll_interrupted(cx)
+}
+
+/// Polls the stages that outlive the call's final status, for as long as they are allowed.
+async fn unwind(driver: &DriverState, chain: &ChainState<'_>, all_stages: &InnerChain<'_>) {
+    let ticket = &*driver.call.ticket;
+    // The time counts from the cut at the latest, since that is how long stop waits.
+    let unwind_by = ticket.shared().cut_at.get().copied().unwrap_or_else(rt::now) + UNWINDING;
+    let mut timer = pin!(Timer::default());
+    poll_fn(|cx| {
+        let _traced = driver.enter_trace();
+        loop {
+            _ = all_stages.poll_unwind(cx);
+            if !chain.stages.borrow().is_running() {
+                return Poll::Ready(());
+            }
+            if !timer.as_mut().poll(unwind_by, ticket.runtime(), cx) {
+                return Poll::Pending;
+            }
+            chain.stages.borrow().expire();
+        }
+    })
+    .await;
 }

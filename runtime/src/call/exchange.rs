@@ -1,26 +1,27 @@
 //! What one call's caller, driver and request stream share. No other call takes this lock, and no
-//! user's code runs under it: whatever could run any is taken out first.
+//! user's code runs under it: whatever could run any is taken out of the state first.
 
 use std::mem;
 use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
+use retune_core::chain::Poller;
 use retune_core::completion::{Completion, Ending};
 use tonic::Status;
 
-use super::seat::SharedSeat;
-use super::terminal::{OpenBody, outcome_of};
+use super::open_body::{OpenBody, outcome_of};
 use crate::attempt::Head;
 use crate::interceptor::Outcome;
 use crate::rt::atomic::{AtomicBool, Ordering};
-use crate::rt::{Mutex, Reused, lock};
+use crate::rt::{Mutex, PooledBox, lock};
 use crate::wire::{Framing, Item};
 
 #[derive(Default)]
 pub(super) struct Exchange {
     pub(super) completion: Completion,
-    pub(super) seat: SharedSeat,
-    /// Relaxed: it carries no data, and whoever is about to wait looks again under the lock.
+    pub(super) poller: Poller,
+    /// Both directions have been ended. Relaxed: the flag carries no data, and whoever is about to
+    /// wait looks again under the lock.
     is_closed: AtomicBool,
     state: Mutex<State>,
 }
@@ -30,17 +31,20 @@ struct State {
     offer: Offer,
     /// The rest of the response, unless the caller has it out to read from.
     body: Option<Box<OpenBody>>,
-    /// How far the caller's frames go.
+    /// Follows the message boundaries in what the caller has been given.
     framing: Framing,
     /// How the response ended, until the terminal takes that.
     end: Option<Outcome>,
     /// The call's final status, until the caller takes it.
-    verdict: Option<Outcome>,
+    outcome: Option<Outcome>,
     /// Why an interceptor refused a message, or the transport gave up.
     refusal: Option<Status>,
+    /// A task for the parked driver was dropped before it ran, so the caller must poll again.
+    has_lost_task: bool,
     wakers: [Option<Waker>; 4],
 }
 
+/// Who waits on an exchange. Each has one waker there.
 #[derive(Clone, Copy)]
 pub(super) enum Waiter {
     Caller,
@@ -54,11 +58,13 @@ pub(super) enum Waiter {
 pub(super) enum Offer {
     #[default]
     Nothing,
-    /// The peer gave the call a status, so even a failure is a response.
-    Status,
-    /// The caller may have it only with a verdict of OK. With any other it counts as `Status`.
-    Withheld(Reused<Head>),
-    Head(Reused<Head>),
+    /// The peer sent only a status, so even a failure reaches the caller as a response.
+    TrailersOnly,
+    /// A whole single reply, which the caller gets only if the outcome is OK. Otherwise it counts
+    /// as `TrailersOnly`.
+    Withheld(PooledBox<Head>),
+    /// The caller may have it at once.
+    Head(PooledBox<Head>),
 }
 
 impl Exchange {
@@ -79,19 +85,19 @@ impl Exchange {
         lock(&self.state).refusal.clone()
     }
 
-    /// `framing` says how far the head's frames go, and `body` has what follows them.
+    /// `framing` has been fed the head's frames, and `body` has what follows them.
     #[inline]
     pub(super) fn offer(&self, offer: Offer, framing: Framing, body: Option<Box<OpenBody>>) {
         let state = &mut *lock(&self.state);
         (state.offer, state.framing, state.body) = (offer, framing, body);
     }
 
-    /// The offer once the caller may see it, and the verdict if there is one.
+    /// The offer once the caller may see it, and the outcome if there is one.
     #[inline]
     pub(super) fn take_offer(&self) -> Option<(Offer, Option<Outcome>)> {
         let state = &mut *lock(&self.state);
-        let is_due = state.verdict.is_some() || matches!(state.offer, Offer::Head(_));
-        is_due.then(|| (mem::take(&mut state.offer), state.verdict.take()))
+        let is_due = state.outcome.is_some() || matches!(state.offer, Offer::Head(_));
+        is_due.then(|| (mem::take(&mut state.offer), state.outcome.take()))
     }
 
     /// The next frame after the head's, or `None` once there will be no more.
@@ -126,20 +132,30 @@ impl Exchange {
         self.wait(Waiter::Terminal, cx, |state| state.end.take())
     }
 
-    /// Gives the caller the call's final status. `driver` needs no wake.
+    /// Gives the caller the call's final status. `current` is the waker of this poll, which needs
+    /// no wake.
     #[inline]
-    pub(super) fn conclude(&self, verdict: Outcome, driver: &Waker) {
+    pub(super) fn conclude(&self, outcome: Outcome, current: &Waker) {
         let mut state = lock(&self.state);
-        state.verdict = Some(verdict);
-        // A parked driver's wakers refer to this exchange, so all but the reader's must go.
+        state.outcome = Some(outcome);
+        // A parked driver's wakers refer to this exchange, so they must be dropped too.
         let [caller, parked, terminal, _reader] = &mut state.wakers;
         let (caller, _stale) = (caller.take(), (parked.take(), terminal.take()));
         drop(state);
-        wake(caller, Some(driver));
+        wake(caller, Some(current));
     }
 
-    pub(super) fn poll_verdict(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
-        self.wait(Waiter::Caller, cx, |state| state.verdict.take())
+    pub(super) fn poll_outcome(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
+        self.wait(Waiter::Caller, cx, |state| state.outcome.take())
+    }
+
+    pub(super) fn report_lost_task(&self) {
+        lock(&self.state).has_lost_task = true;
+        self.wake(Waiter::Caller, None);
+    }
+
+    pub(super) fn take_lost_task(&self) -> bool {
+        mem::take(&mut lock(&self.state).has_lost_task)
     }
 
     /// Ends both directions of a call that has not ended by itself.

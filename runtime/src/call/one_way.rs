@@ -15,32 +15,33 @@ use super::{ResponseBody, ResponseFuture};
 use crate::attempt::Head;
 use crate::engine::LaneRuntime;
 use crate::interceptor::Call;
-use crate::rt::{self, Origin};
+use crate::rt::{self, FallbackRuntime};
 use crate::wire::{Buffered, Item, Rest, poll_item, status};
 
-/// What a one-way call's terminal has, to tell its caller how far it has come.
+/// What a one-way call's invoker needs, to take a permit and to tell its caller when to resume.
 pub(super) struct OneWay {
-    places: Arc<Semaphore>,
-    /// The place stays in this channel until the call has ended.
-    keep: oneshot::Sender<OwnedSemaphorePermit>,
+    permits: Arc<Semaphore>,
+    /// The permit stays in this channel until the call has ended.
+    keep_permit: oneshot::Sender<OwnedSemaphorePermit>,
     written: oneshot::Sender<()>,
 }
 
 impl OneWay {
-    /// Waits inside the chain, so that whatever ends the call ends the wait. Returns the signal
+    /// Waits for a permit inside the chain, so that whatever ends the call ends the wait. Returns the signal
     /// that the request has been written.
-    pub(super) async fn take_place(self, call: &mut Call) -> Result<oneshot::Sender<()>, Status> {
-        let place = match Arc::clone(&self.places).try_acquire_owned() {
-            Ok(place) => place,
-            Err(_) => unless_cancelled(call, self.places.acquire_owned())
+    pub(super) async fn acquire(self, call: &mut Call) -> Result<oneshot::Sender<()>, Status> {
+        let permit = match Arc::clone(&self.permits).try_acquire_owned() {
+            Ok(permit) => permit,
+            Err(_) => unless_cancelled(call, self.permits.acquire_owned())
                 .await?
                 .expect("it is never closed"),
         };
-        _ = self.keep.send(place);
+        _ = self.keep_permit.send(permit);
         Ok(self.written)
     }
 }
 
+/// Runs `work`, unless tonic's cancellation handle for the request fires first.
 async fn unless_cancelled<T>(call: &mut Call, work: impl Future<Output = T>) -> Result<T, Status> {
     let (mut body, mut work) = (Buffered::new(mem::take(call.body_mut())), pin!(work));
     let mut handle = rt::unconstrained(|| body.read_request(|frames| !frames.has_several()));
@@ -53,15 +54,19 @@ async fn unless_cancelled<T>(call: &mut Call, work: impl Future<Output = T>) -> 
     output
 }
 
+/// `start` makes the driver, whose invoker must use the `OneWay` that it is given.
 pub(super) fn send<F>(
-    places: &Arc<Semaphore>,
+    permits: &Arc<Semaphore>,
     runtime: Arc<LaneRuntime>,
     start: impl FnOnce(Option<Box<OneWay>>) -> Caller,
 ) -> ResponseFuture<F> {
-    let ((keep, place), (tell, mut written)) = (oneshot::channel(), oneshot::channel());
-    let caller = start(Some(OneWay { places: Arc::clone(places), keep, written: tell }.into()));
-    ResponseFuture::whole(async move {
-        let mut call = Box::pin(discard_response(Some(caller), place));
+    let ((keep_permit, permit), (tell_written, mut written)) =
+        (oneshot::channel(), oneshot::channel());
+    let caller = start(Some(
+        OneWay { permits: Arc::clone(permits), keep_permit, written: tell_written }.into(),
+    ));
+    ResponseFuture::local(async move {
+        let mut call = Box::pin(discard_response(Some(caller), permit));
         // The request is written from inside this poll, so `written` needs no waker of its own.
         let ended = poll_fn(|cx| match (call.as_mut().poll(cx), written.try_recv().is_ok()) {
             (Poll::Pending, false) => Poll::Pending,
@@ -71,13 +76,13 @@ pub(super) fn send<F>(
         });
         match ended.await {
             Some(result) => result?,
-            None => runtime.0.spawn(&Origin::here(), async move { _ = call.await }),
+            None => runtime.0.spawn(&FallbackRuntime::here(), async move { _ = call.await }),
         }
         Head::of_one(&[])
     })
 }
 
-async fn discard_response(mut caller: Option<Caller>, _place: impl Sized) -> Result<(), Status> {
+async fn discard_response(mut caller: Option<Caller>, _permit: impl Sized) -> Result<(), Status> {
     let response = poll_fn(|cx| ResponseBody::<Body>::poll_response(&mut caller, cx)).await?;
     let (head, mut body) = response.into_parts();
     loop {

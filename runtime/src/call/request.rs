@@ -45,7 +45,7 @@ impl<B> RequestBody<B> {
         Self { source: Source::Transport { body, exchange: None } }
     }
 
-    /// As it enters a chain.
+    /// The body of a request that enters a chain. It fails once `exchange` is closed.
     pub(super) fn watched(body: B, exchange: &TaskCell<Exchange>) -> Boxed
     where
         B: Received,
@@ -53,7 +53,7 @@ impl<B> RequestBody<B> {
         Boxed::new(Self { source: Source::Transport { body, exchange: Some(exchange.clone()) } })
     }
 
-    /// As it leaves one.
+    /// The body of a request that leaves a chain, for the handler.
     pub(super) fn boxed(body: Boxed) -> Self {
         Self { source: Source::Chain { body } }
     }
@@ -85,11 +85,11 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for RequestBody<B> {
         };
         if !exchange.is_some_and(Exchange::is_closed) {
             if let Poll::Ready(frame) = body.poll_frame(cx) {
-                return Poll::Ready(frame).map_err(|error| broken(error.into(), exchange));
+                return Poll::Ready(frame).map_err(|error| status_of(error.into(), exchange));
             }
             ready!(exchange.map_or(Poll::Pending, |exchange| exchange.poll_closed(cx)));
         }
-        Poll::Ready(Some(Err(never_clean(Status::cancelled("the call has ended")))))
+        Poll::Ready(Some(Err(not_cancelled(Status::cancelled("the call has ended")))))
     }
 
     fn is_end_stream(&self) -> bool {
@@ -106,15 +106,15 @@ impl<B> fmt::Debug for RequestBody<B> {
     }
 }
 
-fn broken(error: BoxError, exchange: Option<&Exchange>) -> Status {
+fn status_of(error: BoxError, exchange: Option<&Exchange>) -> Status {
     let status = Status::from_error(error);
-    // Or the handler's error could reach the interceptors before the cancellation.
+    // The call is cancelled here, or the handler's error could reach the interceptors first.
     exchange.filter(|_| status.code() == Code::Cancelled).inspect(|exchange| exchange.cancel());
-    never_clean(status)
+    not_cancelled(status)
 }
 
-/// tonic would turn CANCELLED into a clean end of the request stream.
-pub(super) fn never_clean(status: Status) -> Status {
+/// Turns CANCELLED into ABORTED, since tonic would make it a clean end of the request stream.
+pub(super) fn not_cancelled(status: Status) -> Status {
     match status.code() {
         Code::Cancelled => {
             Status::aborted(format!("the request was cut off: {}", status.message()))

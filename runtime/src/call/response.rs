@@ -3,19 +3,22 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
+use http::Response;
 use http_body::{Body, Frame};
 use pin_project_lite::pin_project;
 use tonic::{Code, Status};
 
-use super::caller::Caller;
-use crate::attempt::{Answer, Head, Held, HoldUp};
+use super::caller::{Caller, Reading};
+use super::driver::drive_response;
+use super::driver_state::DriverParts;
+use crate::attempt::{Carrier, Head, HeadResult, HoldUp, TicketRef};
 use crate::engine::Ticket;
-use crate::interceptor::{Call, Deadline, Side, exceeded_while};
+use crate::interceptor::{Deadline, Side, exceeded_while};
 use crate::rt::Timer;
 use crate::wire::{Buffered, Messages, status};
 
@@ -35,39 +38,36 @@ pin_project! {
             reply: F,
             #[pin]
             timer: Timer,
+            // These two are the carrier's, whose type the future does not have.
             why_waiting: fn(&F) -> Option<HoldUp>,
-            deadline: Deadline,
+            endpoint: fn(&F) -> Option<Arc<str>>,
             ticket: Option<Ticket>,
         },
         Driven { caller: Option<Caller> },
-        Whole { response: BoxFuture<'static, Answer> },
+        Failed { status: Option<Status> },
+        Local { response: BoxFuture<'static, HeadResult> },
     }
 }
 
 impl<F> ResponseFuture<F> {
-    /// Only the gates' reference has no ticket.
+    /// `reply` comes from the carrier `C`. Only the benchmarks' reference has no ticket.
     #[inline]
-    pub(crate) fn direct(
-        reply: F,
-        why_waiting: fn(&F) -> Option<HoldUp>,
-        ticket: Option<Ticket>,
-        deadline: Deadline,
-    ) -> Self {
-        let timer = Timer::default();
-        Self { path: Path::Direct { reply, timer, why_waiting, deadline, ticket } }
+    pub(crate) fn direct<B, C: Carrier<B, Future = F>>(reply: F, ticket: Option<Ticket>) -> Self {
+        let (timer, why_waiting, endpoint) = (Timer::default(), C::why_waiting, C::endpoint);
+        Self { path: Path::Direct { reply, timer, why_waiting, endpoint, ticket } }
     }
 
     pub(super) fn driven(caller: Caller) -> Self {
         Self { path: Path::Driven { caller: Some(caller) } }
     }
 
-    /// For a response that no carrier has a part in.
-    pub(super) fn whole(response: impl Future<Output = Answer> + Send + 'static) -> Self {
-        Self { path: Path::Whole { response: Box::pin(response) } }
+    /// For a whole response that is made here, and not by a carrier.
+    pub(super) fn local(response: impl Future<Output = HeadResult> + Send + 'static) -> Self {
+        Self { path: Path::Local { response: Box::pin(response) } }
     }
 
     pub(crate) fn failed(status: Status) -> Self {
-        Self::whole(async { Err(status) })
+        Self { path: Path::Failed { status: Some(status) } }
     }
 }
 
@@ -77,88 +77,110 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut path = self.as_mut().project().path;
         match path.as_mut().project() {
-            PathProjection::Direct { mut reply, timer, why_waiting, deadline, ticket } => {
-                let status = match reply.as_mut().poll(cx) {
-                    Poll::Ready(Ok(response)) if deadline.whole.is_none() => {
-                        let tail = Tail::Direct(ticket.take());
-                        return Poll::Ready(Ok(
-                            response.map(|it| ResponseBody { ahead: Buffered::new(it), tail })
-                        ));
-                    }
+            PathProjection::Direct { mut reply, timer, why_waiting, endpoint, ticket: slot } => {
+                let progress = reply.as_mut().poll(cx);
+                let Some(ticket) = slot else {
+                    return progress.map_ok(|it| ResponseBody::direct(it.map(Buffered::new), None));
+                };
+                ticket.note_attempt(1, || endpoint(&reply));
+                let status = match progress {
                     Poll::Ready(Ok(response)) => {
-                        match keep_deadline(response, ticket.take(), *deadline, cx) {
-                            Ok(ended) => return Poll::Ready(Ok(ended)),
-                            Err(caller) => {
-                                path.set(Path::Driven { caller: Some(caller) });
-                                return self.poll(cx);
-                            }
+                        let mut response = response.map(Buffered::new);
+                        let ticket = slot.take().expect("it is borrowed just above");
+                        if !outlasts_headers(ticket.deadline(), &mut response, cx) {
+                            return Poll::Ready(Ok(ResponseBody::direct(response, Some(ticket))));
                         }
+                        path.set(Path::Driven {
+                            caller: Some(keep_deadline(response, ticket, cx)),
+                        });
+                        return self.poll(cx);
                     }
-                    _ if is_cut(ticket) => status::stopped(),
-                    Poll::Ready(Err(status)) => deadline.explain(status),
-                    Poll::Pending => match deadline.current.zip(ticket.as_ref()) {
-                        Some((at, ticket)) if timer.poll(at, ticket.runtime(), cx) => {
+                    // A layer's transport knows nothing of stop, so its calls end at their next poll.
+                    _ if ticket.is_cut() => status::stopped(),
+                    Poll::Ready(Err(status)) => ticket.deadline().explain(status),
+                    Poll::Pending => match ticket.deadline().current {
+                        Some(at) if timer.poll(at, ticket.runtime(), cx) => {
                             exceeded_while(why_waiting(&reply).as_deref())
                         }
                         _ => return Poll::Pending,
                     },
                 };
-                // Ends the call now, rather than when the caller drops the future.
-                path.set(Path::Driven { caller: None });
+                ticket.finish(|| status.code());
+                // This ends the call now, rather than when the caller drops the future.
+                path.set(Path::Failed { status: None });
                 Poll::Ready(Err(status))
             }
             PathProjection::Driven { caller } => ResponseBody::poll_response(caller, cx),
-            PathProjection::Whole { response } => response.as_mut().poll(cx).map_ok(|head| {
+            PathProjection::Failed { status } => {
+                Poll::Ready(Err(status.take().expect("polled after it was ready")))
+            }
+            PathProjection::Local { response } => response.as_mut().poll(cx).map_ok(|head| {
                 Head::into_response(head, |ahead| ResponseBody { ahead, tail: Tail::Direct(None) })
             }),
         }
     }
 }
 
-/// A direct call's deadline must be kept after its headers too, even if nobody reads. If its
-/// response is still open, that takes a driver.
-fn keep_deadline<B: Messages>(
-    response: Response<B>,
-    mut ticket: Option<Ticket>,
+/// Whether a direct call's deadline can still change how it ends, now that it has its headers.
+#[inline]
+fn outlasts_headers(
     deadline: Deadline,
+    response: &mut Response<Buffered<impl Messages>>,
     cx: &mut Context<'_>,
-) -> Result<Response<ResponseBody<B>>, Caller> {
-    let mut response = response.map(Buffered::new);
-    let is_open = match status::code(response.headers()) {
+) -> bool {
+    if deadline.whole.is_none() {
+        return false;
+    }
+    match status::code(response.headers()) {
         Some(code) => code == Code::Cancelled && deadline.is_due(),
         None => {
             response.body_mut().read_ahead(cx);
             !response.body().has_ended() || deadline.is_due()
         }
-    };
-    let Some(mut ticket) = ticket.take_if(|_| is_open) else {
-        return Ok(response.map(|ahead| ResponseBody { ahead, tail: Tail::Direct(ticket) }));
-    };
-    // A direct call's reply is never withheld, whatever its shape.
-    ticket.traits = Default::default();
-    let call = Call::new(Request::default(), ticket.facts(0, Deadline::at(deadline.whole)));
-    Err(Caller::start(Held::Alone(ticket), None, call, Head::of(response, cx)))
+    }
 }
 
-/// A layer's transport knows nothing of stop, so its direct calls end at their next poll.
-#[inline]
-fn is_cut(ticket: &Option<Ticket>) -> bool {
-    ticket.as_ref().is_some_and(Ticket::is_cut)
+/// Gives a direct call a driver, since its deadline must end it even if nobody reads the response.
+fn keep_deadline(
+    response: Response<impl Messages>,
+    ticket: Ticket,
+    cx: &mut Context<'_>,
+) -> Caller {
+    let (head, deadline) = (Head::of(response, cx), Deadline::at(ticket.deadline().whole));
+    let ticket = TicketRef::Owned(ticket);
+    let parts = DriverParts { ticket, telemetry: None, deadline, is_attempt: false };
+    let mut caller = Caller::start(parts, |driver| drive_response(driver, head));
+    // Whatever the method's shape, the driver is parked between reads, where its timer can wake it.
+    caller.reading = Reading::ToTheEndIfUnary;
+    caller
 }
 
 /// A response's messages and trailers. The call ends when this does, or is dropped.
 pub struct ResponseBody<B> {
+    /// All of a direct call's body, or what a driver has read ahead.
     ahead: Buffered<B>,
     tail: Tail,
 }
 
 enum Tail {
+    /// Nothing follows `ahead`. The ticket is kept until the call ends.
     Direct(Option<Ticket>),
-    /// Has whatever follows `ahead`.
+    /// The caller has whatever follows `ahead`.
     Driven(Caller),
 }
 
 impl<B> ResponseBody<B> {
+    /// A direct call's response, whose body takes the ticket.
+    #[inline]
+    fn direct(response: Response<Buffered<B>>, ticket: Option<Ticket>) -> Response<Self> {
+        if let Some(ticket) = ticket.as_ref().filter(|ticket| ticket.is_recorded())
+            && let Some(code) = status::code(response.headers())
+        {
+            ticket.finish(|| code);
+        }
+        response.map(|ahead| Self { ahead, tail: Tail::Direct(ticket) })
+    }
+
     /// Waits for the response's headers, and moves the caller's end into its body.
     #[inline]
     pub(super) fn poll_response(
@@ -190,9 +212,8 @@ impl<B: Messages> Body for ResponseBody<B> {
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let Self { ahead, tail } = &mut *self;
         let frame = match tail {
-            Tail::Direct(slot @ Some(_)) if is_cut(slot) => {
-                let on_server =
-                    slot.as_ref().is_some_and(|call| call.shared().side == Side::Server);
+            Tail::Direct(Some(ticket)) if ticket.is_cut() => {
+                let on_server = ticket.shared().side == Side::Server;
                 *self = Self::default();
                 // A client may be in the middle of a message, where tonic ignores trailers.
                 let trailers = || Frame::trailers(status::to_trailers(Err(status::stopped())));
@@ -202,6 +223,9 @@ impl<B: Messages> Body for ResponseBody<B> {
             _ => ready!(Pin::new(ahead).poll_frame(cx)),
         };
         if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) {
+            if let Tail::Direct(Some(ticket)) = tail {
+                ticket.finish(|| code_of_last(frame.as_ref()));
+            }
             *tail = Tail::Direct(None);
         }
         Poll::Ready(frame)
@@ -212,24 +236,36 @@ impl<B: Messages> Body for ResponseBody<B> {
     }
 }
 
+/// The status with which a body ends, from what it yields in place of more data.
+fn code_of_last(last: Option<&Result<Frame<Bytes>, Status>>) -> Code {
+    match last {
+        Some(Ok(frame)) => frame.trailers_ref().and_then(status::code).unwrap_or(Code::Unknown),
+        Some(Err(status)) => status.code(),
+        None => Code::Unknown,
+    }
+}
+
 /// For a transport that is about to end a call itself, and drop it.
 pub(crate) trait Interrupt {
-    /// Gives the call's interceptors and telemetry `status`, in place of CANCELLED.
+    /// Gives the call's record and interceptors `status`, in place of CANCELLED.
     fn interrupt(&self, status: &Status);
 }
 
 impl<F> Interrupt for ResponseFuture<F> {
     fn interrupt(&self, status: &Status) {
-        if let Path::Driven { caller: Some(caller) } = &self.path {
-            caller.refuse(status.clone());
+        match &self.path {
+            Path::Direct { ticket: Some(ticket), .. } => ticket.finish(|| status.code()),
+            Path::Driven { caller: Some(caller) } => caller.refuse(status.clone()),
+            _ => {}
         }
     }
 }
 
 impl<B> Interrupt for ResponseBody<B> {
     fn interrupt(&self, status: &Status) {
-        if let Tail::Driven(caller) = &self.tail {
-            caller.refuse(status.clone());
+        match &self.tail {
+            Tail::Direct(ticket) => ticket.iter().for_each(|it| it.finish(|| status.code())),
+            Tail::Driven(caller) => caller.refuse(status.clone()),
         }
     }
 }

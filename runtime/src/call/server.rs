@@ -1,124 +1,96 @@
 //! Chooses the path of a server's call.
 
 use std::future::poll_fn;
+use std::marker::PhantomData;
 use std::pin::pin;
 use std::task::Poll;
 
 use http::{Request, StatusCode};
 use http_body::Body;
+use tonic::Status;
 
 use super::caller::Caller;
-use super::exchange::Exchange;
+use super::driver::drive;
+use super::driver_state::DriverParts;
 use super::request::Received;
-use super::terminal::Terminal;
+use super::terminal::Invoker;
 use super::{Entrance, RequestBody, ResponseFuture};
-use crate::attempt::{Admitted, Answer, Attempt, Carrier, Head, Held};
-use crate::engine::{Refusal, Ticket};
-use crate::interceptor::{Call, Deadline};
-use crate::rt::{Instant, TaskCell};
-use crate::telemetry::Probe;
+use crate::attempt::{Attempt, CallState, Carrier, Head, HeadResult, TicketRef};
+use crate::engine::Ticket;
+use crate::interceptor::Call;
+use crate::rt::Instant;
 use crate::wire::{reply, status};
 
 /// A request that has passed the stop gate, and has its generation and its deadline.
 pub(crate) struct Accepted {
     ticket: Ticket,
-    deadline: Result<Deadline, Refusal>,
-    is_bare: bool,
+    /// Why it will not be served.
+    refusal: Option<Status>,
 }
 
 impl Accepted {
     /// When the whole call's time runs out, unless an interceptor shortens that.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.deadline.as_ref().ok()?.whole
+        self.ticket.deadline().whole
     }
 }
 
 impl Entrance {
-    /// The first step of a server's call. It runs no user's code, so a transport takes it as it
-    /// reads the request. The time that the call then waits for a thread counts against its
-    /// deadline and its limits.
+    /// The first step of a server's call, which fails only once stop has begun. It runs no user's
+    /// code, so a transport takes it as it reads the request. The time that the call then waits for
+    /// a thread counts against its deadline and its limits.
     #[inline]
-    pub(crate) fn accept<B>(&self, request: &Request<B>) -> Result<Accepted, Refusal> {
+    pub(crate) fn accept<B>(&self, request: &Request<B>) -> Result<Accepted, Status> {
         let mut ticket = self.engine.admit()?;
-        if self.is_bare(&ticket, request) {
-            return Ok(Accepted { ticket, deadline: Ok(Deadline::default()), is_bare: true });
+        if self.needs_no_plan(&ticket, request) {
+            return Ok(Accepted { ticket, refusal: None });
         }
-        let deadline = ticket.choose_plan(request);
-        if deadline.as_ref().is_ok_and(|deadline| !deadline.has_passed()) {
-            ticket.try_limits();
-        }
-        Ok(Accepted { ticket, deadline, is_bare: false })
+        let refusal = match self.plan(&mut ticket, request) {
+            Ok(()) if ticket.deadline().has_passed() => Some(status::deadline_exceeded()),
+            Ok(()) => ticket.try_limits().err(),
+            Err(malformed) => Some(malformed),
+        };
+        Ok(Accepted { ticket, refusal })
     }
 
     #[inline]
     pub(crate) fn serve<B: Received, C: Carrier<RequestBody<B>>>(
         &self,
-        Accepted { ticket, deadline, is_bare }: Accepted,
+        Accepted { ticket, refusal }: Accepted,
         handlers: &mut C,
         request: Request<B>,
     ) -> ResponseFuture<C::Future> {
-        if is_bare {
-            return serve_direct(handlers, request, ticket, Deadline::default());
+        let deadline = ticket.deadline();
+        let too_late = || deadline.has_passed().then(status::deadline_exceeded);
+        if let Some(status) = refusal.or_else(too_late) {
+            return self.refuse(ticket, &request, status);
         }
-        let deadline = match deadline {
-            Ok(deadline) => deadline,
-            Err(refusal) => return ResponseFuture::failed(refusal.into()),
-        };
-        let probe = Probe::start(self.telemetry.as_ref(), &ticket, &request);
-        if probe.is_some() || !ticket.stages().is_empty() {
-            let (parts, body) = request.into_parts();
-            let call = Call::new(
-                Request::from_parts(parts, Default::default()),
-                ticket.facts(0, deadline),
-            );
-            let handler = Handler { handlers: handlers.clone(), body: Some(body) };
-            return ResponseFuture::driven(Caller::start(
-                Held::Alone(ticket),
-                probe,
-                call,
-                handler,
-            ));
+        let telemetry = self.start_telemetry(&ticket, &request);
+        if telemetry.is_none() && !ticket.plan().has_interceptors() && !ticket.must_queue() {
+            let reply = handlers.carry(request.map(RequestBody::direct), Attempt::default());
+            return ResponseFuture::direct::<_, C>(reply, Some(ticket));
         }
-        if deadline.has_passed() {
-            return ResponseFuture::failed(status::deadline_exceeded());
-        }
-        serve_direct(handlers, request, ticket, deadline)
+        let (info, ticket) = (ticket.info(0, deadline), TicketRef::Owned(ticket));
+        let parts = DriverParts { ticket, telemetry, deadline, is_attempt: false };
+        ResponseFuture::driven(Caller::start(parts, |driver| {
+            let request = request.map(|body| RequestBody::watched(body, &driver.exchange));
+            drive(driver, Call::new(request, info), Handler(handlers.clone(), PhantomData::<fn(B)>))
+        }))
     }
 }
 
-#[inline]
-fn serve_direct<B, C: Carrier<RequestBody<B>>>(
-    handlers: &mut C,
-    request: Request<B>,
-    ticket: Ticket,
-    deadline: Deadline,
-) -> ResponseFuture<C::Future> {
-    let reply = handlers.carry(request.map(RequestBody::direct), Attempt::default());
-    ResponseFuture::direct(reply, C::why_waiting, Some(ticket), deadline)
-}
+/// A server's invoker, for requests whose body is a `B`.
+struct Handler<C, B>(C, PhantomData<fn(B)>);
 
-/// The inside of a server's chain.
-struct Handler<C, B> {
-    handlers: C,
-    /// The request's, until the call has it.
-    body: Option<B>,
-}
-
-impl<B: Received, C: Carrier<RequestBody<B>>> Terminal for Handler<C, B> {
-    #[inline(always)]
-    fn connect(&mut self, call: &mut Call, exchange: &TaskCell<Exchange>) {
-        *call.body_mut() =
-            self.body.take().map(|it| RequestBody::watched(it, exchange)).unwrap_or_default();
-    }
-
-    #[inline(always)]
-    fn answer(mut self, admitted: &Admitted, call: Call) -> impl Future<Output = Answer> {
-        let reply = self.handlers.carry(call.into_request(RequestBody::boxed), Attempt::default());
+impl<B: Received, C: Carrier<RequestBody<B>>> Invoker for Handler<C, B> {
+    #[inline]
+    fn invoke(mut self, state: &CallState, call: Call) -> impl Future<Output = HeadResult> {
+        let reply = self.0.carry(call.into_request(RequestBody::boxed), Attempt::default());
         async move {
             let mut reply = pin!(reply);
             poll_fn(|cx| {
                 let Poll::Ready(mut response) = reply.as_mut().poll(cx)? else {
-                    return admitted.wait(None);
+                    return state.wait_on_carrier(None);
                 };
                 if response.status() != StatusCode::OK {
                     reply::check_opening(&mut response, Body::is_end_stream)?;

@@ -3,128 +3,203 @@
 
 use std::future::poll_fn;
 use std::mem;
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use http::{HeaderMap, StatusCode};
-use tonic::Status;
-use tonic::body::Body;
+use http::HeaderMap;
+use retune_core::completion::Ending;
+use tonic::{Code, Status};
 
-use super::exchange::{Exchange, Offer};
-use super::scope::Scope;
-use super::screen::screen;
-use crate::attempt::{Admitted, Answer, Head};
-use crate::interceptor::{Call, Completed, Outcome, ResponseHooks, Side};
-use crate::rt::{Local, Reused, TaskCell};
-use crate::telemetry::Surroundings;
-use crate::wire::{Decoding, End, Framing, Item, Rest, poll_item, reply, status};
+use super::checked_request::check_request;
+use super::driver_state::DriverState;
+use super::exchange::Offer;
+use super::open_body::{MessageHooks, OpenBody, outcome_of};
+use crate::attempt::{CallState, Head, HeadResult};
+use crate::contain::contain;
+use crate::interceptor::{Call, Completed, Outcome, Side, Terminal};
+use crate::rt::{PooledBox, RuntimeHandle, SyncRefCell};
+use crate::wire::{Decoding, Framing, Rest, status};
 
-/// A client's attempts, a server's handler, or a response that has already arrived.
-pub(super) trait Terminal: Send + 'static {
-    /// May give the call a body that reports to its exchange.
-    fn connect(&mut self, _call: &mut Call, _exchange: &TaskCell<Exchange>) {}
+const CULPRIT: &str = "the call";
 
-    fn answer(self, admitted: &Admitted, call: Call) -> impl Future<Output = Answer> + Send;
+/// Takes a call as far as its response's headers: a client's attempts, or a server's handler.
+pub(super) trait Invoker: Send + 'static {
+    fn invoke(self, state: &CallState, call: Call) -> impl Future<Output = HeadResult> + Send;
 }
 
-impl Terminal for Reused<Head> {
-    async fn answer(self, _: &Admitted, _: Call) -> Answer {
-        Ok(self)
+/// Runs [`invoke`] in room that the driver has pinned for it, so that it allocates nothing.
+pub(super) struct CallTerminal<'a, 'room, I, F> {
+    driver: &'a DriverState,
+    /// `None` once it has started.
+    invoker: SyncRefCell<Option<I>>,
+    invocation: SyncRefCell<Pin<&'room mut Option<F>>>,
+    /// Always [`invoke`], whose future's type has no name.
+    invoke: fn(&'a DriverState, I, Call) -> F,
+}
+
+impl<'a, 'room, I, F> CallTerminal<'a, 'room, I, F> {
+    #[inline]
+    pub(super) fn new(
+        driver: &'a DriverState,
+        invoker: I,
+        room: Pin<&'room mut Option<F>>,
+        invoke: fn(&'a DriverState, I, Call) -> F,
+    ) -> Self {
+        let (invoker, invocation) = (SyncRefCell::new(Some(invoker)), SyncRefCell::new(room));
+        Self { driver, invoker, invocation, invoke }
+    }
+
+    /// The carrier has let go of the call, and only interceptors are left.
+    #[inline]
+    fn note_end(&self, code: Code) {
+        let progress = &mut *self.driver.call.progress.borrow();
+        progress.waits_on_carrier = false;
+        if progress.attempt_ends.take().is_some() {
+            progress.deadline.current = progress.deadline.whole;
+        }
+        self.driver.call.telemetry.iter().for_each(|telemetry| telemetry.attempts_ended(code));
     }
 }
 
+impl<I: Send, F: Future<Output = Outcome> + Send> Terminal for CallTerminal<'_, '_, I, F> {
+    fn apply_changes(&self, call: &mut Call) {
+        let (driver, changes) = (self.driver, call.take_changes());
+        check_request(call, changes.checks, changes.request_observers, &driver.exchange);
+        driver.call.progress.borrow().deadline.shorten(changes.deadline);
+        driver.hooks.borrow().get_or_insert_default().nest(changes.response);
+    }
+
+    fn start(&self, call: Call) {
+        let invoker = self.invoker.borrow().take().expect("`next` runs once");
+        self.invocation.borrow().set(Some((self.invoke)(self.driver, invoker, call)));
+    }
+
+    fn poll(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let mut invocation = self.invocation.borrow();
+        let future = invocation.as_mut().as_pin_mut().expect("it is polled only while it runs");
+        let polled = contain(CULPRIT, || future.poll(cx));
+        let outcome = ready!(polled.unwrap_or_else(|panic| Poll::Ready(Err(panic))));
+        let outcome = outcome.map_err(|status| self.driver.explain(status));
+        self.note_end(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
+        Poll::Ready(outcome)
+    }
+
+    fn abort(&self, status: &Status) {
+        self.driver.close();
+        _ = contain(CULPRIT, || self.invocation.borrow().set(None));
+        self.note_end(status.code());
+    }
+
+    fn status_of(&self, ending: Ending) -> Status {
+        self.driver.status_of(ending)
+    }
+
+    fn runtime(&self) -> &RuntimeHandle {
+        self.driver.call.ticket.runtime()
+    }
+}
+
+/// Makes the call, unless an interceptor has answered it, and delivers the response.
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-#[inline(always)]
-pub(super) fn run(
-    scope: &Scope,
-    arrival: &Local<Option<Call>>,
-    terminal: impl Terminal,
+#[inline]
+pub(super) fn invoke<I: Invoker>(
+    driver: &DriverState,
+    invoker: I,
+    mut call: Call,
 ) -> impl Future<Output = Outcome> {
     async move {
-        let has_one_reply = scope.call.ticket.traits.has_one_reply();
-        let mut call = arrival.borrow().take().expect("the first poll brings the call");
-        if scope.call.deadline().has_passed() {
+        if driver.call.deadline().has_passed() {
             return Err(status::deadline_exceeded());
         }
-        let mut head = match call.answer() {
+        let head = match call.reply() {
             Some(message) => Head::of_one(message)?,
             None => {
-                count_messages(scope, &mut call);
-                terminal.answer(&scope.call, call).await?
+                count_messages(driver, &mut call);
+                invoker.invoke(&driver.call, call).await?
             }
         };
-        if let Some(trailers) = head.status() {
-            scope.exchange.offer(Offer::Status, Framing::default(), None);
-            return status::from_end(Ok(Some(trailers.clone()))).map(Completed::new);
-        }
-        let hooks = take_headers(scope, &mut head.parts.headers)?;
-        let mut framing = head.body.frames.framing();
-        // A server waits for the whole of a single reply. A second message is an error, which
-        // bounds that.
-        while has_one_reply && scope.call.ticket.shared().side == Side::Server {
-            if framing.is_past_one_message() {
-                return Err(Status::internal("a method declared to have one reply sent more"));
-            }
-            if poll_fn(|cx| head.body.poll_framed(cx, &mut framing)).await.is_none() {
-                break;
-            }
-        }
-        if let Some(completed) = offer(scope, head, framing, hooks)? {
-            return Ok(completed);
-        }
-        poll_fn(|cx| {
-            // The caller of a single reply goes on reading it, and so hears of the transport's cut.
-            scope.call.notes.borrow().hears_cut = has_one_reply;
-            scope.exchange.poll_end(cx)
-        })
-        .await
+        deliver(driver, head, driver.call.ticket.traits.has_one_reply()).await
     }
 }
 
-#[inline(always)]
-fn count_messages(scope: &Scope, call: &mut Call) {
-    if let Some((requests, responses)) =
-        scope.call.probe.as_ref().and_then(|it| it.message_counters())
-    {
-        screen(call, Default::default(), requests, &scope.exchange);
-        scope.state.borrow().hooks.get_or_insert_default().nest(responses);
+#[inline]
+fn count_messages(driver: &DriverState, call: &mut Call) {
+    let counters = driver.call.telemetry.as_ref().and_then(|it| it.message_counters());
+    if let Some((requests, responses)) = counters {
+        check_request(call, Default::default(), requests, &driver.exchange);
+        driver.hooks.borrow().get_or_insert_default().nest(responses);
     }
 }
 
-/// The hooks for a response's messages, and how to decode those.
-type MessageHooks = Option<(Box<ResponseHooks>, Decoding)>;
+/// Offers a response to the caller, and waits until the caller has read it to its end. If the method
+/// `has_one_reply`, a reply that is whole is withheld until the chain has unwound.
+#[inline]
+pub(super) async fn deliver(
+    driver: &DriverState,
+    mut head: PooledBox<Head>,
+    has_one_reply: bool,
+) -> Outcome {
+    if let Some(trailers) = head.trailers_only() {
+        driver.exchange.offer(Offer::TrailersOnly, Framing::default(), None);
+        return status::from_end(Ok(Some(trailers.clone()))).map(Completed::new);
+    }
+    let hooks = accept_headers(driver, &mut head.parts.headers)?;
+    let mut framing = head.body.frames.framing();
+    // A server waits for the whole of a single reply. A second message is an error, which bounds
+    // that wait.
+    while has_one_reply && driver.call.ticket.shared().side == Side::Server {
+        if framing.is_past_one_message() {
+            return Err(Status::internal("a method declared to have one reply sent more"));
+        }
+        if poll_fn(|cx| head.body.poll_framed(cx, &mut framing)).await.is_none() {
+            break;
+        }
+    }
+    if let Some(completed) = offer(driver, head, framing, hooks, has_one_reply)? {
+        return Ok(completed);
+    }
+    poll_fn(|cx| {
+        // The caller of a single reply goes on reading it from the carrier, and polls the driver.
+        driver.call.progress.borrow().waits_on_carrier = has_one_reply;
+        driver.exchange.poll_end(cx)
+    })
+    .await
+}
 
-/// Runs the header callbacks, and returns the hooks for what follows.
-#[inline(always)]
-fn take_headers(scope: &Scope, headers: &mut HeaderMap) -> Result<MessageHooks, Status> {
-    let notes = &mut *scope.call.notes.borrow();
-    notes.deadline.current = notes.attempt_ends.or(notes.deadline.whole);
-    let Some(mut hooks) = scope.state.borrow().hooks.take() else { return Ok(None) };
+/// Lifts a timeout that lasts only until the headers, and runs the header callbacks. Returns the
+/// hooks for the messages.
+#[inline]
+fn accept_headers(driver: &DriverState, headers: &mut HeaderMap) -> Result<MessageHooks, Status> {
+    let progress = &mut *driver.call.progress.borrow();
+    progress.deadline.current = progress.attempt_ends.or(progress.deadline.whole);
+    let Some(mut hooks) = driver.hooks.borrow().take() else { return Ok(None) };
     let decoding = Decoding::new(headers, hooks.limit);
     hooks.edit(headers)?;
     Ok(Some((hooks, decoding)))
 }
 
 /// Leaves the response for the caller to take. If it has ended already, returns how.
-#[inline(always)]
+#[inline]
 fn offer(
-    Scope { call, exchange, .. }: &Scope,
-    mut head: Reused<Head>,
+    DriverState { call, exchange, .. }: &DriverState,
+    mut head: PooledBox<Head>,
     framing: Framing,
     mut hooks: MessageHooks,
+    has_one_reply: bool,
 ) -> Result<Option<Completed>, Status> {
     if let Some((hooks, decoding)) = &mut hooks {
-        head.body.frames.iter().try_for_each(|frame| hooks.taps.feed(frame, *decoding))?;
+        head.body.frames.iter().try_for_each(|frame| hooks.observers.feed(frame, *decoding))?;
     }
     let http = head.parts.status;
     let mut body = match &mut head.body.rest {
         Rest::Open(body) => mem::take(body),
         Rest::Ended(end) => {
-            let (is_answered, outcome) = (end.is_ok(), outcome_of(end, http, &framing));
+            let (has_trailers, outcome) = (end.is_ok(), outcome_of(end, http, &framing));
             // A client's caller gets the headers of a failed call, as it would with no policy.
             let is_failure = outcome.is_err() && call.ticket.shared().side == Side::Client;
-            if is_failure || !call.ticket.traits.has_one_reply() {
+            if is_failure || !has_one_reply {
                 exchange.offer(Offer::Head(head), framing, None);
-            } else if is_answered {
+            } else if has_trailers {
                 exchange.offer(Offer::Withheld(head), framing, None);
             }
             return outcome.map(Some);
@@ -133,40 +208,8 @@ fn offer(
     if let Some(wrap) = hooks.as_mut().and_then(|(hooks, _)| hooks.wrap_stream.take()) {
         body = wrap(body);
     }
-    let surroundings = call.probe.as_ref().map(|probe| probe.surroundings().clone());
-    let open = OpenBody { http, body, hooks, surroundings };
+    let trace_scope = call.telemetry.as_ref().map(|telemetry| telemetry.trace_scope().clone());
+    let open = OpenBody { http, body, hooks, trace_scope };
     exchange.offer(Offer::Head(head), framing, Some(open.into()));
     Ok(None)
-}
-
-/// Takes a response's `end`, unless that is only the status OK.
-#[inline(always)]
-pub(super) fn outcome_of(end: &mut End, http: StatusCode, framing: &Framing) -> Outcome {
-    let completed = match end {
-        Ok(Some(trailers)) if status::is_only_ok(trailers) => Completed::PLAIN,
-        _ => Completed::new(reply::from_end(http, mem::replace(end, Ok(None)))?),
-    };
-    let is_cut_short = || Status::internal("the response ended inside a message");
-    framing.at_boundary().then_some(completed).ok_or_else(is_cut_short)
-}
-
-/// The rest of a response, on its way past interceptors' hooks.
-pub(super) struct OpenBody {
-    pub(super) http: StatusCode,
-    body: Body,
-    hooks: MessageHooks,
-    surroundings: Option<Surroundings>,
-}
-
-impl OpenBody {
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Item> {
-        let _observed = self.surroundings.as_ref().map(Surroundings::enter);
-        let item = ready!(poll_item(&mut self.body, cx));
-        if let (Item::Data(data), Some((hooks, decoding))) = (&item, &mut self.hooks)
-            && let Err(panic) = hooks.taps.feed(data, *decoding)
-        {
-            return Poll::Ready(Item::End(Err(panic)));
-        }
-        Poll::Ready(item)
-    }
 }

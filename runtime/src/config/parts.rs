@@ -7,7 +7,7 @@ use std::{fmt, mem};
 
 use super::document::{Fault, Node};
 use super::error::FactoryError;
-use crate::interceptor::Erased;
+use crate::interceptor::DynInterceptor;
 use crate::{Call, Chain, Interceptor, Next, Outcome};
 
 /// A registry's interceptor factories, by name.
@@ -129,7 +129,7 @@ impl fmt::Debug for Parts<'_> {
 
 /// An interceptor from [`Parts::get`], for a composite to wrap or to put in its chain.
 #[derive(Clone)]
-pub struct Part(Arc<dyn Erased>);
+pub struct Part(Arc<dyn DynInterceptor>);
 
 impl Interceptor for Part {
     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {

@@ -7,7 +7,7 @@ mod handles;
 mod limits;
 mod plan;
 mod publish;
-mod refusal;
+mod record;
 mod replay;
 mod report;
 mod shutdown;
@@ -28,8 +28,9 @@ use self::counts::SourceCounts;
 #[cfg(any(feature = "file", feature = "etcd"))]
 pub(crate) use self::counts::SourceEntry;
 pub use self::handles::{Subscription, WeakControl};
-use self::publish::{Generation, Ledger};
-pub(crate) use self::refusal::Refusal;
+use self::publish::{Generation, Updates};
+pub use self::record::CallRecord;
+use self::record::RecordReader;
 pub(crate) use self::replay::{Charge, PER_CALL, ReplayBudget};
 pub use self::report::{LimitReport, Report, ScopeReport, TransportReport};
 use self::shutdown::Shutdown;
@@ -46,12 +47,13 @@ pub(crate) struct Engine {
     gate: Gate<Lane>,
     pub(crate) shared: Arc<Shared>,
     /// Only updates, reports and stop lock it.
-    ledger: Mutex<Ledger>,
+    updates: Mutex<Updates>,
     /// The latest generation's number, or `None` once stop has begun.
     latest: watch::Sender<Option<u64>>,
 }
 
-/// Fixed at build time, or owned by the channel or server as a whole.
+/// What calls read that is in no generation: it is fixed at build time, or owned by the channel
+/// or server as a whole.
 pub(crate) struct Shared {
     pub(crate) side: Side,
     pub(crate) methods: Methods,
@@ -60,7 +62,9 @@ pub(crate) struct Shared {
     pub(crate) hedge_tokens: HedgeTokens,
     /// Counts the calls that have a driver, which stop waits for even after the cut.
     pub(crate) drivers: Gate<()>,
+    /// When the grace of a stop ran out.
     pub(crate) cut_at: OnceLock<Instant>,
+    pub(crate) record_reader: OnceLock<RecordReader>,
     #[cfg_attr(
         not(any(feature = "opentelemetry", feature = "file", feature = "etcd")),
         allow(dead_code)
@@ -102,7 +106,7 @@ pub(crate) struct Lane {
     pub(crate) runtime: Arc<LaneRuntime>,
 }
 
-/// A reference to the home whose count no other lane touches.
+/// A lane's own reference to the runtime, so that cloning it contends with no other lane.
 #[repr(align(128))]
 pub(crate) struct LaneRuntime(pub(crate) Arc<RuntimeHandle>);
 
@@ -123,6 +127,7 @@ impl Engine {
             hedge_tokens: HedgeTokens::full(),
             drivers: Gate::new(lanes, || ()),
             cut_at: OnceLock::new(),
+            record_reader: OnceLock::new(),
             sources: Arc::default(),
         });
         let lane = || Lane {
@@ -131,11 +136,11 @@ impl Engine {
             runtime: Arc::new(LaneRuntime(Arc::clone(&shared.carrier.runtime))),
         };
         shared.warn_of_idle_retries(&policy);
-        let mut ledger = Ledger::default();
+        let mut updates = Updates::default();
         Ok(Arc::new(Self {
-            cell: Cell::new(lanes, ledger.enact(1, policy, &shared)),
+            cell: Cell::new(lanes, updates.apply(1, policy, &shared)),
             gate: Gate::new(lanes, lane),
-            ledger: Mutex::new(ledger),
+            updates: Mutex::new(updates),
             latest: watch::Sender::new(Some(1)),
             shared,
         }))

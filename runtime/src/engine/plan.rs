@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
+use retune_core::throttle::Throttle;
 use rustc_hash::FxHashMap;
 
 use super::limits::{Admission, Limiters, ScopeLimit, TOP};
 use super::timeouts::{Timeout, Timeouts};
-use crate::interceptor::Erased;
+use crate::interceptor::DynInterceptor;
 use crate::policy::{
     HEALTH_SERVICE, Pattern, Policy, Retry, Rule, Steering, service_pattern, split_path,
 };
-use crate::rt::RuntimeHandle;
 
 #[derive(Clone)]
 pub(crate) struct Plan {
-    /// The admission, if there is one, and then the interceptors.
-    pub(super) stages: Vec<Arc<dyn Erased>>,
-    pub(crate) attempt_stages: Vec<Arc<dyn Erased>>,
-    pub(super) admission: Option<Arc<Admission>>,
+    pub(crate) interceptors: Vec<Arc<dyn DynInterceptor>>,
+    pub(crate) attempt_interceptors: Vec<Arc<dyn DynInterceptor>>,
+    /// `None` if no limit applies.
+    pub(super) admission: Option<Admission>,
+    /// The throttle that a success refills: that of its own retry, or else the generation's first.
+    pub(super) throttle: Option<Throttle>,
     pub(super) retry: Retry,
     pub(crate) headers_commit_calls: bool,
     pub(super) timeouts: Timeouts,
@@ -25,9 +27,10 @@ pub(crate) struct Plan {
 }
 
 pub(super) static EMPTY: Plan = Plan {
-    stages: Vec::new(),
-    attempt_stages: Vec::new(),
+    interceptors: Vec::new(),
+    attempt_interceptors: Vec::new(),
     admission: None,
+    throttle: None,
     retry: Retry::Disabled,
     headers_commit_calls: false,
     timeouts: Timeouts { default: None, max: None },
@@ -42,15 +45,16 @@ pub(super) static EMPTY: Plan = Plan {
 impl Plan {
     #[inline]
     pub(crate) fn has_interceptors(&self) -> bool {
-        self.stages.len() > usize::from(self.admission.is_some()) || !self.attempt_stages.is_empty()
+        !self.interceptors.is_empty() || !self.attempt_interceptors.is_empty()
     }
 
     fn top(policy: &Policy) -> Self {
         let (default, max) = (policy.timeout, policy.max_timeout);
         Self {
-            stages: policy.interceptors.stages().to_vec(),
-            attempt_stages: policy.attempt_interceptors.stages().to_vec(),
+            interceptors: policy.interceptors.stages().to_vec(),
+            attempt_interceptors: policy.attempt_interceptors.stages().to_vec(),
             admission: None,
+            throttle: None,
             retry: policy.retry.clone(),
             headers_commit_calls: policy.headers_commit_calls,
             timeouts: Timeouts {
@@ -66,9 +70,10 @@ impl Plan {
         }
     }
 
+    /// Applies a rule over what wider scopes have said.
     fn narrow(&mut self, rule: &Rule, names_the_method: bool) {
-        self.stages.extend_from_slice(rule.interceptors.stages());
-        self.attempt_stages.extend_from_slice(rule.attempt_interceptors.stages());
+        self.interceptors.extend_from_slice(rule.interceptors.stages());
+        self.attempt_interceptors.extend_from_slice(rule.attempt_interceptors.stages());
         if let Some(retry) = &rule.retry {
             self.retry = retry.clone();
         }
@@ -82,12 +87,8 @@ impl Plan {
         self.steering.wait_for_ready = rule.wait_for_ready.or(self.steering.wait_for_ready);
     }
 
-    fn limited(mut self, narrowest_first: Vec<ScopeLimit>, runtime: &Arc<RuntimeHandle>) -> Self {
-        if !narrowest_first.is_empty() {
-            let admission = Arc::new(Admission::new(narrowest_first, runtime));
-            self.stages.insert(0, admission.clone());
-            self.admission = Some(admission);
-        }
+    fn limited(mut self, limits: Vec<ScopeLimit>) -> Self {
+        self.admission = (!limits.is_empty()).then_some(Admission { limits });
         self
     }
 }
@@ -101,8 +102,8 @@ pub(super) struct Plans {
 }
 
 impl Plans {
-    pub(super) fn new(policy: &Policy, limiters: &Limiters, runtime: &Arc<RuntimeHandle>) -> Self {
-        let top = Plan::top(policy).limited(limiters.get(TOP).into_iter().collect(), runtime);
+    pub(super) fn new(policy: &Policy, limiters: &Limiters) -> Self {
+        let top = Plan::top(policy).limited(limiters.get(TOP).into_iter().collect());
         let (by_method, by_service) = Default::default();
         let mut plans = Self { all: vec![top], by_method, by_service };
         // The top's limits spare the health service, so that needs a plan of its own.
@@ -122,7 +123,12 @@ impl Plans {
             }
             scopes.extend((service != HEALTH_SERVICE).then_some(TOP));
             let limits = scopes.into_iter().filter_map(|scope| limiters.get(scope));
-            plans.all.push(plan.limited(limits.collect(), runtime));
+            plans.all.push(plan.limited(limits.collect()));
+        }
+        let own_throttle = |plan: &Plan| plan.retry.bounds().throttle;
+        let first_throttle = plans.all.iter().find_map(own_throttle);
+        for plan in &mut plans.all {
+            plan.throttle = own_throttle(plan).or(first_throttle);
         }
         plans
     }

@@ -15,21 +15,22 @@ use crate::rt::lock;
 pub(super) struct Generation {
     pub(super) policy: Valid,
     pub(super) plans: Plans,
-    /// Declared last, so that it outlives the interceptors.
+    /// Lets updates see that calls still hold the generation. It is declared last, so that it
+    /// outlives the interceptors.
     _alive: Arc<()>,
 }
 
 /// What updates keep between them.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Updates {
     pub(super) limiters: Limiters,
     /// Every generation with a value that may still be alive, oldest first.
     generations: Vec<(u64, Weak<()>)>,
 }
 
-impl Ledger {
+impl Updates {
     /// Brings the state that outlives generations into line with one that is sure to be published.
-    pub(super) fn enact(
+    pub(super) fn apply(
         &mut self,
         number: u64,
         policy: Valid,
@@ -49,7 +50,7 @@ impl Ledger {
         }
         let alive = Arc::new(());
         self.generations.push((number, Arc::downgrade(&alive)));
-        let plans = Plans::new(&policy, &self.limiters, &shared.carrier.runtime);
+        let plans = Plans::new(&policy, &self.limiters);
         Some(Generation { policy, plans, _alive: alive })
     }
 }
@@ -69,19 +70,19 @@ impl Engine {
         }
         let policy = policy.validate_for(&self.shared.methods)?;
         self.shared.warn_of_idle_retries(&policy);
-        // `replaced` is held past the lock, so that no interceptor is dropped under it.
-        let (replaced, mut ledger);
-        ledger = lock(&self.ledger);
+        // `replaced` is dropped after the lock, so that no interceptor is dropped under it.
+        let (replaced, mut updates);
+        updates = lock(&self.updates);
         replaced = self.cell.capture();
         if self.cell.is_closed() || replaced.number() != base {
-            drop(ledger);
+            drop(updates);
             let superseded = Error::Superseded { expected: base };
             return Err(if self.cell.is_closed() { Error::Stopped } else { superseded });
         }
-        let generation = ledger.enact(base + 1, policy, &self.shared);
+        let generation = updates.apply(base + 1, policy, &self.shared);
         let published = self.cell.publish_if(base, generation);
-        let changed = ledger.limiters.take_changed();
-        drop(ledger);
+        let changed = updates.limiters.take_changed();
+        drop(updates);
 
         changed.iter().for_each(|limiter| limiter.admit_waiters());
         let number = published.map_err(|_: Refused| Error::Stopped)?;
@@ -94,9 +95,9 @@ impl Engine {
 
     /// Refuses every later update.
     pub(crate) fn close_updates(&self) {
-        let ledger = lock(&self.ledger);
+        let updates = lock(&self.updates);
         self.cell.close();
-        drop(ledger);
+        drop(updates);
         self.latest.send_replace(None);
     }
 
@@ -104,7 +105,7 @@ impl Engine {
         let current = self.generation();
         let is_held =
             |(number, alive): &&(u64, Weak<()>)| *number < current && alive.strong_count() > 0;
-        lock(&self.ledger).generations.iter().filter(is_held).map(|(number, _)| *number).collect()
+        lock(&self.updates).generations.iter().filter(is_held).map(|(number, _)| *number).collect()
     }
 }
 

@@ -116,7 +116,7 @@ impl Engine {
     }
 
     pub(crate) fn limits(&self) -> Vec<LimitReport> {
-        lock(&self.ledger).limiters.report()
+        lock(&self.updates).limiters.report()
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::{Engine, before};
-use crate::rt::{self, Latch, Origin, RuntimeHandle};
+use crate::rt::{self, FallbackRuntime, Latch, RuntimeHandle};
 
 /// How long interceptors get to unwind after their call has ended.
 pub(crate) const UNWINDING: Duration = Duration::from_secs(5);
@@ -111,7 +111,7 @@ impl Engine {
             before(Some(unwind_by), runtime, poll_fn(|cx| shared.drivers.poll_drained(cx))).await;
         };
         let runtime = Arc::clone(&self.shared.carrier.runtime);
-        Unstoppable { rest: Some(Box::pin(stop)), runtime, origin: Origin::here() }
+        SpawnOnDrop { rest: Some(Box::pin(stop)), runtime, fallback: FallbackRuntime::here() }
     }
 
     fn enter(&self, phase: Phase) {
@@ -119,14 +119,14 @@ impl Engine {
     }
 }
 
-/// A stop in progress. If it is dropped, a task runs the rest.
-struct Unstoppable {
+/// A future that a task finishes if it is dropped.
+struct SpawnOnDrop {
     rest: Option<BoxFuture<'static, ()>>,
     runtime: Arc<RuntimeHandle>,
-    origin: Origin,
+    fallback: FallbackRuntime,
 }
 
-impl Future for Unstoppable {
+impl Future for SpawnOnDrop {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
@@ -138,10 +138,10 @@ impl Future for Unstoppable {
     }
 }
 
-impl Drop for Unstoppable {
+impl Drop for SpawnOnDrop {
     fn drop(&mut self) {
         if let Some(rest) = self.rest.take() {
-            self.runtime.spawn(&self.origin, rest);
+            self.runtime.spawn(&self.fallback, rest);
         }
     }
 }

@@ -1,46 +1,61 @@
 //! Admission: what a call gets on entry, and holds to its end.
 
+use std::ops::Deref;
+use std::sync::Arc;
+
 use http::Request;
 use retune_core::cell::Capture;
 use retune_core::gate::Pass;
+use tonic::{Code, Status};
 
 use super::plan::{self, Plan};
-use super::{Engine, Generation, Lane, Phase, Refusal, Shared};
-use crate::interceptor::{Deadline, Facts, Side, Stages, Traits};
+use super::record::{CallRecord, PermitState};
+use super::{Engine, Generation, Lane, Phase, Shared};
+use crate::interceptor::{CallInfo, Deadline, Side, Traits};
 use crate::policy::Retry;
-use crate::rt::RuntimeHandle;
-use crate::wire::timeout;
+use crate::rt::{self, RuntimeHandle, SyncRefCell};
+use crate::wire::{status, timeout};
 
-/// A call's generation, its plan in that, and its place in the counts.
+/// A call's generation, its plan in that, its record, and its part in the count of calls in flight.
 pub(crate) struct Ticket {
     /// Declared first, so that a drained gate means released generations.
     generation: Capture<Generation>,
     pass: Pass<Lane>,
     plan: u32,
     pub(crate) traits: Traits,
-    entry: Entry,
-}
-
-/// How a call has fared with its plan's limits.
-#[derive(Clone, Copy, PartialEq)]
-enum Entry {
-    Untried,
-    /// The ticket holds its places.
-    Passed,
-    /// A stage must queue for them, or refuse the call.
-    Blocked,
+    deadline: Deadline,
+    /// Something will read the record.
+    is_recorded: bool,
+    /// Only the call's own future, body or driver borrows it, and never those of its attempts.
+    record: SyncRefCell<CallRecord>,
 }
 
 impl Engine {
-    /// Admits a call and captures its generation: the call's one read of the cell.
+    /// Admits a call and captures its generation: the call's one read of the cell. Fails once stop
+    /// has begun.
     #[inline]
-    pub(crate) fn admit(&self) -> Result<Ticket, Refusal> {
-        let pass = self.gate.enter().ok_or(Refusal::Stopped)?;
-        let generation = self.cell.capture();
-        Ok(Ticket { generation, pass, plan: 0, traits: Traits::default(), entry: Entry::Untried })
+    pub(crate) fn admit(&self) -> Result<Ticket, Status> {
+        let pass = self.gate.enter().ok_or_else(|| self.refuse_after_stop())?;
+        let (generation, (traits, deadline, record)) = (self.cell.capture(), Default::default());
+        let mut ticket =
+            Ticket { generation, pass, plan: 0, traits, deadline, is_recorded: false, record };
+        if self.shared.record_reader.get().is_some() {
+            ticket.start_clock();
+        }
+        Ok(ticket)
+    }
+
+    #[cold]
+    fn refuse_after_stop(&self) -> Status {
+        let status = status::stopped();
+        if let Some(read) = self.shared.record_reader.get() {
+            read(&CallRecord { code: Some(status.code()), ..CallRecord::default() });
+        }
+        status
     }
 }
 
+/// The generation and the plan.
 impl Ticket {
     #[inline]
     pub(crate) fn has_empty_policy(&self) -> bool {
@@ -48,35 +63,28 @@ impl Ticket {
     }
 
     /// Finds the plan for the call's method, and works out its deadline.
-    pub(crate) fn choose_plan<B>(&mut self, request: &Request<B>) -> Result<Deadline, Refusal> {
+    pub(crate) fn choose_plan<B>(&mut self, request: &Request<B>) -> Result<(), Status> {
         let (path, own) = (request.uri().path(), timeout::find(request.headers()));
         self.traits = self.shared().methods.traits(path);
         self.plan = self.generation.get().map_or(0, |generation| generation.plans.find(path));
+        self.is_recorded |= self.plan().throttle.is_some();
         let mut timeouts = self.plan().timeouts;
         timeouts.default.take_if(|_| own.is_some() && self.shared().side == Side::Client);
-        timeouts.deadline(own, self.traits)
+        self.deadline = timeouts.deadline(own, self.traits)?;
+        Ok(())
     }
 
-    /// Passes the plan's limits, if that takes no waiting.
+    /// The deadline that the call began with. A driver keeps its own, which interceptors can shorten.
     #[inline]
-    pub(crate) fn try_limits(&mut self) {
-        if let Some(admission) = &self.plan().admission {
-            self.entry = if admission.try_enter() { Entry::Passed } else { Entry::Blocked };
-        }
-    }
-
-    /// The interceptors around the call, behind the stage for its limits if those have blocked it.
-    #[inline]
-    pub(crate) fn stages(&self) -> Stages<'_> {
-        let Plan { stages, admission, .. } = self.plan();
-        &stages[usize::from(admission.is_some() && self.entry != Entry::Blocked)..]
+    pub(crate) fn deadline(&self) -> Deadline {
+        self.deadline
     }
 
     /// `attempt` is 0 for the call itself.
-    #[inline(always)]
-    pub(crate) fn facts(&self, attempt: u32, deadline: Deadline) -> Facts {
+    #[inline]
+    pub(crate) fn info(&self, attempt: u32, deadline: Deadline) -> CallInfo {
         let (traits, side, generation) = (self.traits, self.shared().side, self.number());
-        Facts { traits, side, generation, attempt, deadline }
+        CallInfo { traits, side, generation, attempt, deadline }
     }
 
     #[inline]
@@ -110,22 +118,110 @@ impl Ticket {
         &self.pass.runtime.0
     }
 
+    /// Whether the grace of a stop has run out.
     #[inline]
     pub(crate) fn is_cut(&self) -> bool {
         self.pass.shutdown.has_reached(Phase::Cut)
     }
+}
 
-    #[cold]
-    fn leave_limits(&self) {
-        self.plan().admission.iter().for_each(|admission| admission.leave());
+/// The limits.
+impl Ticket {
+    /// Takes the permits of the plan's limits if they are free. Fails if they are not, and the call
+    /// may not wait for them.
+    #[inline]
+    pub(crate) fn try_limits(&self) -> Result<(), Status> {
+        if let Some(admission) = &self.plan().admission {
+            self.record.borrow().permits =
+                if admission.try_enter()? { PermitState::Held } else { PermitState::Awaited };
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn must_queue(&self) -> bool {
+        self.plan().admission.is_some() && self.record.borrow().permits == PermitState::Awaited
+    }
+
+    /// Waits for the permits that [`try_limits`](Self::try_limits) could not take.
+    pub(crate) async fn queue(&self) -> Result<(), Status> {
+        if let Some(admission) = &self.plan().admission {
+            admission.enter(self.runtime()).await?;
+            self.record.borrow().leave_queue();
+        }
+        Ok(())
+    }
+}
+
+/// The record.
+impl Ticket {
+    /// Has the record filled in, with its times.
+    pub(crate) fn start_clock(&mut self) {
+        self.is_recorded = true;
+        self.record.borrow().started.get_or_insert_with(rt::now);
+    }
+
+    #[inline]
+    pub(crate) fn is_recorded(&self) -> bool {
+        self.is_recorded
+    }
+
+    /// Notes where a client's attempt `number`, from 1, has been sent.
+    #[inline]
+    pub(crate) fn note_attempt(&self, number: u32, endpoint: impl FnOnce() -> Option<Arc<str>>) {
+        if self.is_recorded && self.shared().side == Side::Client {
+            self.record.borrow().note_attempt(number, endpoint());
+        }
+    }
+
+    /// Gives the record the call's final status, unless it has one, and shows it to its readers.
+    #[inline]
+    pub(crate) fn finish(&self, code: impl FnOnce() -> Code) {
+        if self.is_recorded {
+            let record = &mut *self.record.borrow();
+            if record.code.is_none() {
+                record.end(code());
+                self.show(record);
+            }
+        }
+    }
+
+    pub(crate) fn record(&self) -> impl Deref<Target = CallRecord> {
+        self.record.borrow()
+    }
+
+    fn show(&self, record: &CallRecord) {
+        let shared = self.shared();
+        // gRFC A6: every call that a server answers with OK refills the throttle, retryable or not.
+        let has_succeeded = record.code == Some(Code::Ok) && !record.endpoints.is_empty();
+        if let Some(throttle) = self.plan().throttle.as_ref().filter(|_| has_succeeded) {
+            shared.retry_tokens.refund(throttle);
+        }
+        if let Some(read) = shared.record_reader.get() {
+            read(record);
+        }
+    }
+
+    /// The status of a direct call that is dropped before its end.
+    fn code_when_dropped(&self) -> Code {
+        if self.is_cut() {
+            Code::Unavailable
+        } else if self.deadline.is_due() {
+            Code::DeadlineExceeded
+        } else {
+            Code::Cancelled
+        }
     }
 }
 
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        if self.entry == Entry::Passed {
-            self.leave_limits();
+        self.finish(|| self.code_when_dropped());
+        if let Some(admission) = &self.plan().admission
+            && self.record.borrow().permits == PermitState::Held
+        {
+            admission.leave();
         }
     }
 }

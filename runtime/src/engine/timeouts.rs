@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use http::HeaderValue;
+use tonic::Status;
 
-use super::Refusal;
 use crate::interceptor::{Deadline, Shape, Traits, earlier};
 use crate::rt;
 use crate::wire::timeout;
@@ -29,16 +29,17 @@ impl Timeout {
 
 impl Timeouts {
     /// The earliest of the call's `own` timeout and these, as far as they apply to `method`.
-    #[inline(always)]
+    #[inline]
     pub(super) fn deadline(
         self,
         own: Option<&HeaderValue>,
         method: Traits,
-    ) -> Result<Deadline, Refusal> {
+    ) -> Result<Deadline, Status> {
         if own.is_none() && self.default.is_none() && self.max.is_none() {
             return Ok(Deadline::default());
         }
-        let malformed = |value: &HeaderValue| Refusal::MalformedTimeout(value.clone().into());
+        let malformed =
+            |value: &HeaderValue| Status::internal(format!("malformed grpc-timeout {value:?}"));
         let own = own.map(|value| timeout::parse(value.as_bytes()).ok_or_else(|| malformed(value)));
         let now = rt::now();
         let mut deadline = Deadline::at(own.transpose()?.and_then(|own| now.checked_add(own)));
@@ -48,7 +49,7 @@ impl Timeouts {
             if covers_streams || matches!(method.shape, Some(Shape::Unary | Shape::OneWay)) {
                 deadline.shorten(end);
             } else if method.shape.is_none() {
-                // It may be a stream that is meant to stay open.
+                // An undeclared method may be a stream that is meant to stay open.
                 deadline.current = earlier(deadline.current, end);
             }
         }

@@ -12,8 +12,8 @@ use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::transport::server::TcpConnectInfo;
 
-use super::{Checks, Deadline, Method, ResponseHooks, Side, Taps, Traits};
-use crate::rt::{Instant, Reused, Spare};
+use super::{Checks, Deadline, Method, Observers, ResponseHooks, Side, Traits};
+use crate::rt::{Instant, PooledBox, Spare};
 use crate::wire::{Buffered, DEFAULT_LIMIT, Handle};
 
 /// A call on its way in. Pass it to [`Next`](crate::Next) to let it continue.
@@ -31,21 +31,21 @@ use crate::wire::{Buffered, DEFAULT_LIMIT, Handle};
 ///     }
 /// }
 /// ```
-pub struct Call(pub(super) Reused<Contents>);
+pub struct Call(pub(super) PooledBox<Contents>);
 
 pub(super) struct Contents {
     /// Everything but the headers, which are in `metadata`.
     parts: Parts,
     metadata: MetadataMap,
     pub(super) body: SyncWrapper<Body>,
-    facts: Facts,
+    info: CallInfo,
     pub(super) max_message_size: usize,
-    wishes: Option<Box<Wishes>>,
+    changes: Option<Box<Changes>>,
 }
 
 /// What the engine knows of a call, besides its request.
 #[derive(Clone, Copy)]
-pub(crate) struct Facts {
+pub(crate) struct CallInfo {
     pub(crate) traits: Traits,
     pub(crate) side: Side,
     pub(crate) generation: u64,
@@ -55,103 +55,101 @@ pub(crate) struct Facts {
 
 thread_local!(static SPARE: Spare<Contents> = const { Cell::new(None) });
 
-/// What one interceptor has asked for. It takes effect when that passes the call on.
+/// What one interceptor has asked for. It takes effect when the interceptor calls `next`.
 #[derive(Default)]
-pub(crate) struct Wishes {
-    /// The request's body, once it has been read from or replaced. Only a stub's has a handle.
+pub(crate) struct Changes {
+    /// The request's body, once it has been read from or replaced. Only a stub's body has a
+    /// cancellation handle.
     pub(super) read: Option<SyncWrapper<(Buffered<Body>, Handle)>>,
     pub(crate) checks: Checks,
-    pub(crate) request_taps: Taps,
+    pub(crate) request_observers: Observers,
     pub(crate) response: ResponseHooks,
     pub(crate) deadline: Option<Instant>,
     /// The message that `Next::reply` answers with.
-    pub(super) answer: Option<Bytes>,
+    pub(super) reply: Option<Bytes>,
 }
 
 impl Call {
-    #[inline(always)]
-    pub(crate) fn new(request: Request<Body>, facts: Facts) -> Self {
+    #[inline]
+    pub(crate) fn new(request: Request<Body>, info: CallInfo) -> Self {
         let (mut parts, body) = request.into_parts();
-        Self(Reused::new(&SPARE, || {
+        Self(PooledBox::new(&SPARE, || {
             let metadata = MetadataMap::from_headers(mem::take(&mut parts.headers));
             let (body, max_message_size) = (body.into(), DEFAULT_LIMIT);
-            Contents { parts, metadata, body, facts, max_message_size, wishes: None }
+            Contents { parts, metadata, body, info, max_message_size, changes: None }
         }))
     }
 
-    #[inline(always)]
-    pub(crate) fn into_request<B>(mut self, wrap: impl FnOnce(Body) -> B) -> Request<B> {
-        let Contents { parts, metadata, .. } = &mut *self.0;
-        mem::swap(&mut parts.headers, metadata.as_mut());
-        self.0.into_inner(&SPARE, |Contents { parts, metadata, body, .. }| {
-            // It is empty and owns nothing, but dropping it would take 40 instructions to see that.
-            mem::forget(metadata);
+    #[inline]
+    pub(crate) fn into_request<B>(self, wrap: impl FnOnce(Body) -> B) -> Request<B> {
+        self.0.into_inner(&SPARE, |Contents { mut parts, metadata, body, .. }| {
+            parts.headers = metadata.into_headers();
             Request::from_parts(parts, wrap(body.into_inner()))
         })
     }
 
     #[inline]
-    pub(crate) fn facts(&self) -> &Facts {
-        &self.0.facts
+    pub(crate) fn info(&self) -> &CallInfo {
+        &self.0.info
     }
 
     pub(crate) fn body_mut(&mut self) -> &mut Body {
         self.0.body.get_mut()
     }
 
-    pub(crate) fn wishes(&mut self) -> &mut Wishes {
-        self.0.wishes.get_or_insert_default()
+    pub(crate) fn changes(&mut self) -> &mut Changes {
+        self.0.changes.get_or_insert_default()
     }
 
     #[inline]
-    pub(crate) fn has_wishes(&self) -> bool {
-        self.0.wishes.is_some()
+    pub(crate) fn has_changes(&self) -> bool {
+        self.0.changes.is_some()
     }
 
-    /// Takes all but an answer, which goes on to the terminal.
-    pub(crate) fn take_wishes(&mut self) -> Wishes {
-        let mut wishes = *self.0.wishes.take().unwrap_or_default();
-        if let Some((read, mut handle)) = wishes.read.take().map(SyncWrapper::into_inner) {
+    /// Takes all the changes but a reply, which goes on to the terminal.
+    pub(crate) fn take_changes(&mut self) -> Changes {
+        let mut changes = *self.0.changes.take().unwrap_or_default();
+        if let Some((read, mut handle)) = changes.read.take().map(SyncWrapper::into_inner) {
             handle.if_of_stub(self.extensions());
             *self.body_mut() = handle.around(read);
         }
-        if let Some(answer) = wishes.answer.take() {
-            self.wishes().answer = Some(answer);
+        if let Some(reply) = changes.reply.take() {
+            self.changes().reply = Some(reply);
         }
-        wishes.response.limit = self.0.max_message_size;
-        wishes
+        changes.response.limit = self.0.max_message_size;
+        changes
     }
 
     #[inline]
-    pub(crate) fn answer(&self) -> Option<&Bytes> {
-        self.0.wishes.as_ref()?.answer.as_ref()
+    pub(crate) fn reply(&self) -> Option<&Bytes> {
+        self.0.changes.as_ref()?.reply.as_ref()
     }
 
     /// The method's path, shape and idempotency.
     pub fn method(&self) -> Method<'_> {
-        self.facts().traits.at(self.0.parts.uri.path())
+        self.info().traits.at(self.0.parts.uri.path())
     }
 
     /// The number of the generation that this call captured.
     pub fn generation(&self) -> u64 {
-        self.facts().generation
+        self.info().generation
     }
 
     /// Which attempt an attempt interceptor is around, from 1. For other interceptors it is 0.
     pub fn attempt(&self) -> u32 {
-        self.facts().attempt
+        self.info().attempt
     }
 
     /// When the call's time runs out.
     pub fn deadline(&self) -> Option<Instant> {
-        self.facts().deadline.current
+        self.info().deadline.current
     }
 
     /// Ends the call by `deadline`, whatever its shape, unless it must end sooner. A client tells
     /// the server.
     pub fn limit_deadline(&mut self, deadline: impl Into<Instant>) {
-        self.0.facts.deadline.shorten(Some(deadline.into()));
-        self.wishes().deadline = self.facts().deadline.whole;
+        self.0.info.deadline.shorten(Some(deadline.into()));
+        self.changes().deadline = self.info().deadline.whole;
     }
 
     /// The client's address, on a server that is reached over TCP. On a client it is `None`,
@@ -209,7 +207,7 @@ impl Call {
         &mut self,
         edit: impl FnOnce(&mut MetadataMap) + Send + Sync + 'static,
     ) {
-        self.wishes().response.header_edits.push(Box::new(edit));
+        self.changes().response.header_edits.push(Box::new(edit));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Erased, Interceptor};
+use super::{DynInterceptor, Interceptor};
 
 /// Interceptors, outermost first: a call enters A, B, C and unwinds through C, B, A.
 ///
@@ -23,7 +23,7 @@ use super::{Erased, Interceptor};
 /// assert!(chain.names().eq(["auth", "audit"]));
 /// ```
 #[derive(Clone, Default)]
-pub struct Chain(Vec<Arc<dyn Erased>>);
+pub struct Chain(Vec<Arc<dyn DynInterceptor>>);
 
 impl Chain {
     /// The empty chain.
@@ -78,7 +78,7 @@ impl Chain {
         self.0.is_empty()
     }
 
-    pub(crate) fn stages(&self) -> &[Arc<dyn Erased>] {
+    pub(crate) fn stages(&self) -> &[Arc<dyn DynInterceptor>] {
         &self.0
     }
 }

@@ -37,7 +37,7 @@ impl Deadline {
         self.current.is_some_and(|deadline| rt::now() >= deadline)
     }
 
-    /// Whether a cancellation now is more likely the deadline's doing than anyone's wish.
+    /// Whether a cancellation now is more likely caused by the deadline than by the caller.
     pub(crate) fn is_due(&self) -> bool {
         self.whole.is_some_and(|deadline| rt::now() + CLOCK_SLACK >= deadline)
     }
@@ -56,7 +56,7 @@ impl Deadline {
     }
 }
 
-/// `None` is never.
+/// The earlier of two times, where `None` is never.
 pub(crate) fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
     one.into_iter().chain(other).min()
 }

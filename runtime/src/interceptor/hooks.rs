@@ -10,17 +10,17 @@ use tonic::metadata::MetadataMap;
 use crate::contain::contain;
 use crate::wire::Decoding;
 
-type Tap = Box<dyn FnMut(&[u8], Decoding) + Send + Sync>;
+type Observer = Box<dyn FnMut(&[u8], Decoding) + Send + Sync>;
 type HeaderEdit = Box<dyn FnOnce(&mut MetadataMap) + Send + Sync>;
 type Wrap = Box<dyn FnOnce(Body) -> Body + Send + Sync>;
 
 /// Callbacks that see each data frame of one direction, in order.
 #[derive(Default)]
-pub(crate) struct Taps(Vec<Tap>);
+pub(crate) struct Observers(Vec<Observer>);
 
-impl Taps {
-    pub(crate) fn push(&mut self, tap: impl FnMut(&[u8], Decoding) + Send + Sync + 'static) {
-        self.0.push(Box::new(tap));
+impl Observers {
+    pub(crate) fn push(&mut self, observer: impl FnMut(&[u8], Decoding) + Send + Sync + 'static) {
+        self.0.push(Box::new(observer));
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -29,24 +29,26 @@ impl Taps {
 
     #[inline]
     pub(crate) fn feed(&mut self, frame: &[u8], decoding: Decoding) -> Result<(), Status> {
-        self.0.iter_mut().try_for_each(|tap| contain("a message observer", || tap(frame, decoding)))
+        self.0
+            .iter_mut()
+            .try_for_each(|observer| contain("a message observer", || observer(frame, decoding)))
     }
 }
 
 #[derive(Default)]
 pub(crate) struct ResponseHooks {
-    pub(crate) taps: Taps,
+    pub(crate) observers: Observers,
     pub(crate) header_edits: Vec<HeaderEdit>,
     /// Wraps the part of a response that the caller reads, outside `next.run`. The innermost wins.
     pub(crate) wrap_stream: Option<Wrap>,
-    /// The largest message that the taps decode.
+    /// The largest message that the observers decode.
     pub(crate) limit: usize,
 }
 
 impl ResponseHooks {
     /// Adds an inner interceptor's hooks, which a response passes first.
     pub(crate) fn nest(&mut self, inner: Self) {
-        self.taps.0.splice(..0, inner.taps.0);
+        self.observers.0.splice(..0, inner.observers.0);
         self.header_edits.splice(..0, inner.header_edits);
         self.wrap_stream = inner.wrap_stream.or(self.wrap_stream.take());
         self.limit = self.limit.max(inner.limit);

@@ -3,17 +3,13 @@
 use std::future::poll_fn;
 use std::mem;
 
-use bytes::Bytes;
 use http::header::CONTENT_LENGTH;
 use tonic::Status;
 use tonic::body::Body;
 
 use super::{Call, Shape};
-use crate::contain::contain;
 use crate::wire::framing::{self, Message, Reassembler};
 use crate::wire::{Buffered, Decoding, Frames, Handle, Rest};
-
-type Check = Box<dyn FnMut(Message<'_>) -> Result<(), Status> + Send + Sync>;
 
 impl Call {
     /// Waits for the whole request of a method that has one, and decodes it. The request still goes
@@ -89,13 +85,13 @@ impl Call {
         &mut self,
         check: impl FnMut(Message<'_>) -> Result<(), Status> + Send + Sync + 'static,
     ) {
-        self.wishes().checks.each.push(Box::new(check));
+        self.changes().checks.each.push(Box::new(check));
     }
 
     /// Shows `observe` each encoded request message as it is read, once however many attempts
     /// send it.
     pub fn on_request_message(&mut self, observe: impl FnMut(Message<'_>) + Send + Sync + 'static) {
-        self.wishes().request_taps.push(by_message(observe));
+        self.changes().request_observers.push(by_message(observe));
     }
 
     /// Shows `observe` each encoded response message, before the caller gets it.
@@ -103,7 +99,7 @@ impl Call {
         &mut self,
         observe: impl FnMut(Message<'_>) + Send + Sync + 'static,
     ) {
-        self.wishes().response.taps.push(by_message(observe));
+        self.changes().response.observers.push(by_message(observe));
     }
 
     /// The largest message, after decompression, that this interceptor and those inside it decode
@@ -113,13 +109,14 @@ impl Call {
     }
 
     fn streams_requests(&self) -> bool {
-        matches!(self.facts().traits.shape, Some(Shape::ClientStreaming | Shape::Duplex))
+        matches!(self.info().traits.shape, Some(Shape::ClientStreaming | Shape::Duplex))
     }
 
-    /// It is kept on the call, so that nothing is lost if a future that reads it is dropped.
+    /// What has been read of the request. It is kept on the call, so that nothing is lost if a
+    /// future that reads it is dropped.
     fn read(&mut self) -> &mut (Buffered<Body>, Handle) {
         let body = mem::take(self.body_mut());
-        self.wishes()
+        self.changes()
             .read
             .get_or_insert_with(|| (Buffered::new(body), Handle::default()).into())
             .get_mut()
@@ -133,54 +130,4 @@ impl Call {
 fn by_message(mut observe: impl FnMut(Message<'_>)) -> impl FnMut(&[u8], Decoding) {
     let mut messages = Reassembler::default();
     move |frame, decoding| messages.feed(frame, |message| observe(message.under(decoding)))
-}
-
-/// One interceptor's checks, and the start of a message that they have not seen yet.
-#[derive(Default)]
-pub(crate) struct Checks {
-    each: Vec<Check>,
-    held: Vec<u8>,
-}
-
-impl Checks {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.each.is_empty()
-    }
-
-    /// Returns the messages that `frame` completes, if they all pass. It copies only those that
-    /// span frames, and keeps no buffer of any that it returns.
-    pub(crate) fn pass(&mut self, mut frame: Bytes, decoding: Decoding) -> Result<Bytes, Status> {
-        if self.is_empty() {
-            return Ok(frame);
-        }
-        if !self.held.is_empty() {
-            self.held.extend_from_slice(&frame);
-            if first_message(&self.held, decoding)?.is_none() {
-                return Ok(Bytes::new());
-            }
-            frame = mem::take(&mut self.held).into();
-        }
-        let mut rest = &frame[..];
-        while let Some((message, after)) = first_message(rest, decoding)? {
-            for check in &mut self.each {
-                contain("a message check", || check(message.under(decoding)))??;
-            }
-            rest = after;
-        }
-        self.held = rest.to_vec();
-        Ok(frame.slice(..frame.len() - rest.len()))
-    }
-
-    pub(crate) fn finish(&self) -> Result<(), Status> {
-        match self.held.is_empty() {
-            true => Ok(()),
-            false => Err(Status::internal("the request ended inside a message")),
-        }
-    }
-}
-
-/// One that is too large is refused as soon as its prefix is there.
-fn first_message(data: &[u8], decoding: Decoding) -> Result<Option<(Message<'_>, &[u8])>, Status> {
-    decoding.check_length(framing::length(data).unwrap_or_default())?;
-    Ok(framing::split(data))
 }

@@ -3,38 +3,33 @@
 mod adapters;
 mod call;
 mod chain;
-mod course;
+mod chain_state;
+mod checks;
 mod deadline;
 mod hooks;
-mod interior;
 mod messages;
 mod method;
 mod next;
+mod outcome;
 mod side;
 mod stage;
 
-use std::sync::{Arc, LazyLock};
-
-use http::HeaderMap;
-use tonic::Status;
-use tonic::metadata::MetadataMap;
+use std::sync::Arc;
 
 pub use self::adapters::{from_fn, from_tonic};
 pub use self::call::Call;
-pub(crate) use self::call::Facts;
+pub(crate) use self::call::CallInfo;
 pub use self::chain::Chain;
-pub(crate) use self::course::{Centre, Course};
+pub(crate) use self::chain_state::{ChainState, Terminal};
+pub(crate) use self::checks::Checks;
 pub(crate) use self::deadline::{Deadline, earlier, exceeded_while};
-pub(crate) use self::hooks::{ResponseHooks, Taps};
-pub(crate) use self::interior::Interior;
-use self::interior::Inward;
-pub(crate) use self::messages::Checks;
+pub(crate) use self::hooks::{Observers, ResponseHooks};
 pub(crate) use self::method::Traits;
 pub use self::method::{Method, Shape};
 pub use self::next::Next;
+pub use self::outcome::{Completed, Outcome};
 pub(crate) use self::side::Side;
-pub(crate) use self::stage::{Erased, Stages};
-use crate::wire::status;
+pub(crate) use self::stage::{DynInterceptor, InnerChain};
 
 /// Code that runs around every call, or in `attempt_interceptors` around each attempt.
 ///
@@ -77,49 +72,5 @@ impl<I: Interceptor> Interceptor for Arc<I> {
 
     fn name(&self) -> &str {
         I::name(self)
-    }
-}
-
-/// How a call ended.
-pub type Outcome = Result<Completed, Status>;
-
-/// A call that ended OK. Only [`Next`] makes one, so an interceptor cannot invent a success.
-///
-/// ```compile_fail,E0451
-/// let forged = retune::Completed { trailers: Default::default() };
-/// ```
-#[derive(Debug)]
-pub struct Completed {
-    /// `None` for trailers that are only the status, and have stayed with the response.
-    trailers: Option<Box<MetadataMap>>,
-}
-
-static ONLY_THE_STATUS: LazyLock<MetadataMap> =
-    LazyLock::new(|| MetadataMap::from_headers(status::to_trailers(Ok(HeaderMap::new()))));
-
-impl Completed {
-    pub(crate) const PLAIN: Self = Self { trailers: None };
-
-    pub(crate) fn new(trailers: HeaderMap) -> Self {
-        Self { trailers: Some(MetadataMap::from_headers(trailers).into()) }
-    }
-
-    #[inline]
-    pub(crate) fn is_plain(&self) -> bool {
-        self.trailers.is_none()
-    }
-
-    pub(crate) fn into_trailers(self) -> HeaderMap {
-        self.trailers.map(|trailers| trailers.into_headers()).unwrap_or_default()
-    }
-
-    /// The trailers. Those of a failed call are its status's metadata.
-    pub fn trailers(&self) -> &MetadataMap {
-        self.trailers.as_deref().unwrap_or_else(|| &ONLY_THE_STATUS)
-    }
-
-    /// The trailers, to edit before the caller gets them.
-    pub fn trailers_mut(&mut self) -> &mut MetadataMap {
-        self.trailers.get_or_insert_with(|| ONLY_THE_STATUS.clone().into())
     }
 }

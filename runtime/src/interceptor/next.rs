@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 
-use super::{Call, Inward, Outcome};
+use super::{Call, Outcome};
 use crate::rt::RuntimeHandle;
 
 /// Continues a call. Using it consumes it, so it cannot run twice:
@@ -39,7 +39,7 @@ use crate::rt::RuntimeHandle;
 ///         .unwrap_or_else(|_| Err(tonic::Status::aborted("open for too long")))
 /// }
 /// ```
-pub struct Next<'a>(pub(super) &'a dyn Inward);
+pub struct Next<'a>(pub(super) &'a dyn Continuation);
 
 impl<'a> Next<'a> {
     /// Runs the inner interceptors and the call, and returns when the call has ended. On a stream
@@ -49,7 +49,7 @@ impl<'a> Next<'a> {
     /// Dropping it ends the call, and the inner interceptors get CANCELLED.
     #[inline]
     pub fn run(self, call: Call) -> impl Future<Output = Outcome> + Send + 'a {
-        Running { inward: Some(self.0), call: Some(call) }
+        Run { inner: Some(self.0), call: Some(call) }
     }
 
     /// Answers the call with one encoded message, in place of the inner interceptors and the call.
@@ -59,7 +59,7 @@ impl<'a> Next<'a> {
         mut call: Call,
         message: impl Into<Bytes>,
     ) -> impl Future<Output = Outcome> + Send + 'a {
-        call.wishes().answer = Some(message.into());
+        call.changes().reply = Some(message.into());
         self.run(call)
     }
 
@@ -75,30 +75,43 @@ impl fmt::Debug for Next<'_> {
     }
 }
 
-struct Running<'a> {
+/// What is inside an interceptor. As a trait object it has no lifetime for `Next` to name.
+pub(super) trait Continuation: Sync {
+    fn start(&self, call: Call);
+    fn poll(&self, cx: &mut Context<'_>) -> Poll<Outcome>;
+    /// `next.run` was dropped before it had its outcome.
+    fn abandon(&self);
+    fn runtime(&self) -> &RuntimeHandle;
+}
+
+/// The future of `next.run`.
+struct Run<'a> {
     /// `None` once it has its outcome.
-    inward: Option<&'a dyn Inward>,
+    inner: Option<&'a dyn Continuation>,
     /// `None` once it has been polled.
     call: Option<Call>,
 }
 
-impl Future for Running<'_> {
+impl Future for Run<'_> {
     type Output = Outcome;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let inward = self.inward.expect("polled after it was ready");
-        let outcome = ready!(inward.poll_outcome(self.call.take(), cx));
-        self.inward = None;
+        let inner = self.inner.expect("polled after it was ready");
+        if let Some(call) = self.call.take() {
+            inner.start(call);
+        }
+        let outcome = ready!(inner.poll(cx));
+        self.inner = None;
         Poll::Ready(outcome)
     }
 }
 
-impl Drop for Running<'_> {
+impl Drop for Run<'_> {
     #[inline]
     fn drop(&mut self) {
-        if let (Some(inward), None) = (self.inward, &self.call) {
-            inward.abandon();
+        if let (Some(inner), None) = (self.inner, &self.call) {
+            inner.abandon();
         }
     }
 }

@@ -1,67 +1,74 @@
-//! A *stage* is one interceptor's part in one call: its future, and its interior.
+//! How interceptors' futures nest. Core's `Stages` decides what is polled or dropped.
+//!
+//! A *stage* is one interceptor's part in one call. It owns the interceptor's future and, beside
+//! that, the *inner chain*: all that is inside the interceptor. `next.run` only borrows the inner
+//! chain. So when an interceptor drops or neglects `next.run`, its stage can poll the inner chain
+//! instead, and the inner interceptors still unwind.
 
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::task::Poll;
+use std::task::{Context, Poll, Waker, ready};
 
 use futures_util::future::BoxFuture;
 
-use super::{Call, Course, Interceptor, Interior, Next, Outcome};
-use crate::contain::{contain, contain_poll};
+use super::next::Continuation;
+use super::{Call, ChainState, Interceptor, Next, Outcome};
+use crate::contain::contain;
+use crate::rt::{RuntimeHandle, SyncRefCell};
 
 const CULPRIT: &str = "an interceptor";
 
-/// [`Interceptor`] as a trait object. Its stage is all that an interceptor allocates per call.
-pub(crate) trait Erased: Send + Sync {
-    fn start<'a>(&'a self, call: Call, course: &'a Course<'a>, inner: Stages<'a>) -> Stage<'a>;
+/// [`Interceptor`] as a trait object.
+pub(crate) trait DynInterceptor: Send + Sync {
+    /// Makes the stage around `inner`. That is all that an interceptor allocates for a call.
+    fn start<'a>(&'a self, call: Call, inner: InnerChain<'a>) -> Stage<'a>;
     fn label(&self) -> &str;
     /// `intercept`, for another interceptor that wraps this one.
     #[cfg(feature = "config")]
     fn delegate<'a>(&'a self, call: Call, next: Next<'a>) -> BoxFuture<'a, Outcome>;
 }
 
-pub(crate) type Stages<'a> = &'a [Arc<dyn Erased>];
-pub(super) type Stage<'a> = BoxFuture<'a, Returned<'a>>;
+type Stage<'a> = BoxFuture<'a, Exited<'a>>;
 
-/// A stage does not wait for inner ones that it gave up on. It hands them outwards.
-pub(crate) struct Returned<'a> {
-    pub(super) outcome: Outcome,
-    pub(super) straggler: Option<Stage<'a>>,
+pub(crate) struct Exited<'a> {
+    outcome: Outcome,
+    /// A stage does not wait for an inner one that it has abandoned. It hands that to its own owner.
+    still_unwinding: Option<Stage<'a>>,
 }
 
-impl<I: Interceptor> Erased for I {
-    fn start<'a>(&'a self, call: Call, course: &'a Course<'a>, inner: Stages<'a>) -> Stage<'a> {
-        // Allocating first lets the future be built in place. `Box::pin` would copy all of it.
-        let stage = Box::write(Box::new_uninit(), async move {
-            let interior = &Interior::new(course, inner);
+impl<I: Interceptor> DynInterceptor for I {
+    fn start<'a>(&'a self, call: Call, inner: InnerChain<'a>) -> Stage<'a> {
+        Box::pin(async move {
+            let (chain, stage, inner) = (inner.chain, inner.first - 1, &inner);
             // In a block, so that a panic before `intercept` has made its future is contained too.
-            let mut own = pin!(Some(async move { self.intercept(call, Next(interior)).await }));
+            let mut own = pin!(Some(async move { self.intercept(call, inner.next()).await }));
             poll_fn(move |cx| {
-                let outcome = loop {
-                    if interior.is_halted() && interior.is_unstarted() {
-                        break Err(interior.reason());
+                let returned = loop {
+                    if let Some(halt) = chain.stages.borrow().must_drop(stage) {
+                        break Err(chain.status_of(halt));
                     }
                     let future = own.as_mut().as_pin_mut().expect("polled after it was ready");
-                    if let Poll::Ready(outcome) = contain_poll(CULPRIT, || future.poll(cx)) {
-                        break outcome;
+                    match contain(CULPRIT, || future.poll(cx)) {
+                        Ok(Poll::Ready(outcome)) => break outcome,
+                        Err(panic) => break Err(panic),
+                        Ok(Poll::Pending) if inner.poll_unwind(cx).is_ready() => continue,
+                        Ok(Poll::Pending) => {}
                     }
-                    if interior.tend(cx).is_pending() {
-                        // Relaxed: only the driver uses it.
-                        if !course.is_overdue.load(Ordering::Relaxed) {
-                            return Poll::Pending;
-                        }
-                        warn_of_overdue(self.name());
-                        break Err(interior.reason());
-                    }
+                    let Some(halt) = chain.stages.borrow().is_overdue(stage) else {
+                        return Poll::Pending;
+                    };
+                    warn_of_overdue(self.name());
+                    break Err(chain.status_of(halt));
                 };
                 _ = contain(CULPRIT, || own.set(None));
-                Poll::Ready(Returned { outcome, straggler: interior.leave(cx) })
+                let outcome = chain.exit(stage, returned);
+                // Inner stages that can unwind at once do so before the outer ones.
+                _ = inner.poll_unwind(cx);
+                Poll::Ready(Exited { outcome, still_unwinding: inner.slot.borrow().stage.take() })
             })
             .await
-        });
-        Box::into_pin(stage as Box<dyn Future<Output = _> + Send>)
+        })
     }
 
     fn label(&self) -> &str {
@@ -76,4 +83,113 @@ impl<I: Interceptor> Erased for I {
 
 fn warn_of_overdue(interceptor: &str) {
     tracing::warn!(interceptor, "dropped an interceptor that did not unwind in time");
+}
+
+/// The stages inside one interceptor or, for the driver, all of them.
+pub(crate) struct InnerChain<'a> {
+    chain: &'a ChainState<'a>,
+    /// The number of its outermost stage.
+    first: usize,
+    interceptors: &'a [Arc<dyn DynInterceptor>],
+    slot: SyncRefCell<Slot<'a>>,
+}
+
+#[derive(Default)]
+struct Slot<'a> {
+    /// The outermost stage that is running, unless that is the terminal.
+    stage: Option<Stage<'a>>,
+    /// The first stage's outcome, if that came while `next.run` was not being polled.
+    outcome: Option<Outcome>,
+    /// Wakes `next.run`, which polling its interceptor might not reach, as in a `FuturesUnordered`.
+    waker: Option<Waker>,
+}
+
+impl<'a> InnerChain<'a> {
+    #[inline]
+    pub(crate) fn new(
+        chain: &'a ChainState<'a>,
+        first: usize,
+        interceptors: &'a [Arc<dyn DynInterceptor>],
+    ) -> Self {
+        Self { chain, first, interceptors, slot: SyncRefCell::default() }
+    }
+
+    #[inline]
+    pub(crate) fn next(&self) -> Next<'_> {
+        Next(self)
+    }
+
+    /// Polls halted stages that `next.run` has not. Ready if that gives `next.run` its outcome.
+    pub(crate) fn poll_unwind(&self, cx: &mut Context<'_>) -> Poll<()> {
+        loop {
+            let Some(stage) = self.chain.stages.borrow().to_unwind(self.first) else {
+                return Poll::Pending;
+            };
+            let slot = &mut *self.slot.borrow();
+            let outcome = ready!(self.poll_outermost(slot, cx));
+            if stage == self.first {
+                slot.outcome = Some(outcome);
+                slot.waker.take().into_iter().for_each(Waker::wake);
+                return Poll::Ready(());
+            }
+        }
+    }
+
+    #[inline]
+    fn poll_outermost(&self, slot: &mut Slot<'a>, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let Some(stage) = &mut slot.stage else { return self.poll_terminal(cx) };
+        let Exited { outcome, still_unwinding } = ready!(stage.as_mut().poll(cx));
+        slot.stage = still_unwinding;
+        Poll::Ready(outcome)
+    }
+
+    fn poll_terminal(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let (chain, stage) = (self.chain, self.first);
+        let halt = chain.stages.borrow().must_drop(stage);
+        let returned = match halt {
+            Some(halt) => Err(chain.status_of(halt)).inspect_err(|it| chain.terminal.abort(it)),
+            None => ready!(chain.terminal.poll(cx)),
+        };
+        Poll::Ready(chain.exit(stage, returned))
+    }
+}
+
+impl Continuation for InnerChain<'_> {
+    fn start(&self, mut call: Call) {
+        let Self { chain, interceptors, slot, .. } = self;
+        if call.has_changes() {
+            chain.terminal.apply_changes(&mut call);
+        }
+        let stage = chain.stages.borrow().enter();
+        // A call that `next.reply` has answered skips the inner interceptors.
+        match interceptors.split_first().filter(|_| call.reply().is_none()) {
+            Some((interceptor, rest)) => {
+                let inner = InnerChain::new(chain, stage + 1, rest);
+                slot.borrow().stage = Some(interceptor.start(call, inner));
+            }
+            None => chain.terminal.start(call),
+        }
+    }
+
+    fn poll(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
+        let slot = &mut *self.slot.borrow();
+        if let Some(outcome) = slot.outcome.take() {
+            return Poll::Ready(outcome);
+        }
+        self.chain.stages.borrow().polled_by_next(self.first);
+        let progress = self.poll_outermost(slot, cx);
+        if progress.is_pending() {
+            slot.waker = Some(cx.waker().clone());
+        }
+        progress
+    }
+
+    fn abandon(&self) {
+        self.chain.stages.borrow().abandon(self.first);
+        self.slot.borrow().waker = None;
+    }
+
+    fn runtime(&self) -> &RuntimeHandle {
+        self.chain.terminal.runtime()
+    }
 }

@@ -123,7 +123,7 @@ where
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let response = match self.entrance.accept(&request) {
             Ok(accepted) => self.entrance.serve(accepted, &mut self.handlers, request),
-            Err(refusal) => ResponseFuture::failed(refusal.into()),
+            Err(stopped) => ResponseFuture::failed(stopped),
         };
         ServerFuture { response }
     }

@@ -1,9 +1,9 @@
 //! Locks, wakers, the clock, tasks and randomness. The models replace this module and no other.
 
 mod latch;
-mod local;
-mod reused;
+mod pooled_box;
 mod runtime_handle;
+mod sync_ref_cell;
 mod task_cell;
 mod timer;
 
@@ -17,9 +17,9 @@ use futures_util::FutureExt;
 pub(crate) use tokio::time::Instant;
 
 pub(crate) use self::latch::Latch;
-pub(crate) use self::local::Local;
-pub(crate) use self::reused::{Reused, Spare};
-pub(crate) use self::runtime_handle::{Origin, RuntimeHandle};
+pub(crate) use self::pooled_box::{PooledBox, Spare};
+pub(crate) use self::runtime_handle::{FallbackRuntime, RuntimeHandle};
+pub(crate) use self::sync_ref_cell::SyncRefCell;
 pub(crate) use self::task_cell::TaskCell;
 pub(crate) use self::timer::Timer;
 

@@ -6,16 +6,17 @@ use tokio::runtime::Handle;
 
 use super::{Mutex, lock};
 
-/// The runtime that built its owner. If there was none, or it has ended, the next call's.
+/// The runtime that built the channel, server or layer. If there was none, or it has ended, the next call's.
 pub(crate) struct RuntimeHandle {
     runtime: Mutex<Option<Handle>>,
     is_set: AtomicBool,
 }
 
-/// The runtime of a call, kept for a wake that may come from anywhere.
-pub(crate) struct Origin(Option<Handle>);
+/// A call's own runtime, for when a [`RuntimeHandle`] has none. A wake may come from any thread, so
+/// it is taken beforehand.
+pub(crate) struct FallbackRuntime(Option<Handle>);
 
-impl Origin {
+impl FallbackRuntime {
     pub(crate) fn here() -> Self {
         Self(Handle::try_current().ok())
     }
@@ -24,41 +25,46 @@ impl Origin {
 // Relaxed, both: `is_set` only saves taking the lock.
 impl RuntimeHandle {
     pub(crate) fn here() -> Self {
-        let Origin(runtime) = Origin::here();
+        let FallbackRuntime(runtime) = FallbackRuntime::here();
         Self { is_set: runtime.is_some().into(), runtime: Mutex::new(runtime) }
     }
 
     /// `None` if it has no living runtime, and this thread has none to offer.
     pub(crate) fn get(&self) -> Option<Handle> {
-        self.or_else(&Origin::here())
+        self.or_else(&FallbackRuntime::here())
     }
 
     /// Takes this thread's runtime, if there has never been one.
     #[inline]
-    pub(crate) fn settle(&self) {
+    pub(crate) fn adopt_current(&self) {
         if !self.is_set.load(Ordering::Relaxed) {
             self.get();
         }
     }
 
     /// With no runtime at all, `task` is dropped.
-    pub(crate) fn spawn(&self, origin: &Origin, task: impl Future<Output = ()> + Send + 'static) {
-        if let Some(runtime) = self.or_else(origin) {
+    pub(crate) fn spawn(
+        &self,
+        fallback: &FallbackRuntime,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
+        if let Some(runtime) = self.or_else(fallback) {
             runtime.spawn(task);
         }
     }
 
-    fn or_else(&self, origin: &Origin) -> Option<Handle> {
+    fn or_else(&self, fallback: &FallbackRuntime) -> Option<Handle> {
         let mut runtime = lock(&self.runtime);
         if !runtime.as_ref().is_some_and(is_alive) {
-            *runtime = origin.0.clone().filter(is_alive);
+            *runtime = fallback.0.clone().filter(is_alive);
             self.is_set.store(runtime.is_some(), Ordering::Relaxed);
         }
         runtime.clone()
     }
 }
 
-/// tokio has no call for this. A runtime that has ended has no tasks, and cancels a new one at once.
+/// tokio cannot be asked whether a runtime has ended. One that has ended has no tasks, and
+/// cancels a new one at once.
 fn is_alive(runtime: &Handle) -> bool {
     if runtime.metrics().num_alive_tasks() > 0 {
         return true;

@@ -9,39 +9,54 @@ use std::task::{Context, Poll, ready};
 use pin_project_lite::pin_project;
 use pinned_mutex::std::PinnedMutex;
 
-/// Dereferences to the shared state. Its holders must agree on who advances the future, and one of
-/// them must finish or drop it, since the future holds a `TaskCell` too.
-pub(crate) struct TaskCell<T>(Pin<Arc<Both<T, dyn Advance>>>);
+/// Dereferences to the shared state. Its holders must agree on who polls the future. One of them
+/// must finish or drop it, since the future holds a `TaskCell` too.
+pub(crate) struct TaskCell<T>(Pin<Arc<Inner<T, dyn Slot>>>);
 
 pin_project! {
     #[derive(Default)]
-    struct Both<T, F: ?Sized> {
+    struct Inner<T, F: ?Sized> {
         shared: T,
         #[pin]
         future: F,
     }
 }
 
-trait Advance: Send + Sync {
+/// The future, without its type.
+trait Slot: Send + Sync {
+    /// Polls the future if there is a context, and drops it if there is none or it is ready.
     fn advance(self: Pin<&Self>, cx: Option<&mut Context<'_>>) -> Poll<()>;
+    fn is_empty(self: Pin<&Self>) -> bool;
 }
 
 impl<T: Default + 'static> TaskCell<T> {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn new<F: Future + Send + 'static>(make: impl FnOnce(Self) -> F) -> Self {
-        // `default` builds in place. `Arc::pin` would copy all the room that the future will take.
-        let both = Pin::<Arc<Both<T, PinnedMutex<Option<F>>>>>::default();
-        both.as_ref().project_ref().future.lock().as_mut().set(Some(make(Self(both.clone()))));
-        Self(both)
+        let inner = Pin::<Arc<Inner<T, PinnedMutex<Option<F>>>>>::default();
+        let future = make(Self(inner.clone()));
+        inner.as_ref().project_ref().future.lock().as_mut().set(Some(future));
+        Self(inner)
     }
 
-    /// Polls the future, and drops it once it is ready. Without a context it only drops it.
-    pub(crate) fn advance(&self, cx: Option<&mut Context<'_>>) -> Poll<()> {
-        self.0.as_ref().project_ref().future.advance(cx)
+    /// Polls the future, and drops it once it is ready. After that it is always ready.
+    pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.slot().advance(Some(cx))
+    }
+
+    pub(crate) fn drop_future(&self) {
+        _ = self.slot().advance(None);
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.slot().is_empty()
+    }
+
+    fn slot(&self) -> Pin<&dyn Slot> {
+        self.0.as_ref().project_ref().future
     }
 }
 
-impl<F: Future + Send> Advance for PinnedMutex<Option<F>> {
+impl<F: Future + Send> Slot for PinnedMutex<Option<F>> {
     fn advance(self: Pin<&Self>, cx: Option<&mut Context<'_>>) -> Poll<()> {
         let mut future = self.lock();
         // A panic must not poison the lock, which whoever holds the future takes again to drop it.
@@ -54,6 +69,10 @@ impl<F: Future + Send> Advance for PinnedMutex<Option<F>> {
         });
         drop(future);
         progress.unwrap_or_else(|panic| resume_unwind(panic))
+    }
+
+    fn is_empty(self: Pin<&Self>) -> bool {
+        self.lock().is_none()
     }
 }
 

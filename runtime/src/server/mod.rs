@@ -15,6 +15,8 @@ use tokio::time::Instant;
 use tonic::body::Body;
 
 pub use self::builder::ServerBuilder;
+#[cfg(feature = "internals")]
+pub(crate) use self::route::Unwrapped;
 pub use self::route::{GrpcServer, Route};
 use crate::call::{Accepted, Entrance, ResponseBody, ResponseFuture};
 use crate::contain::Contained;

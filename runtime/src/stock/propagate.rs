@@ -59,14 +59,14 @@ impl Propagate {
         fill(&mut held, outer.metadata(), |_| true);
         let context = Context {
             generation: Some(call.generation()),
-            deadline: call.facts().deadline.whole,
+            deadline: call.info().deadline.whole,
             metadata: (!held.is_empty()).then(|| Arc::new(MetadataMap::from_headers(held))),
         };
         call.extensions_mut().insert(context.clone());
         // A handler with one reply has finished inside `next.run`, so only a stream needs this.
-        if !call.facts().traits.has_one_reply() {
+        if !call.info().traits.has_one_reply() {
             let context = context.clone();
-            call.wishes().response.wrap_stream = Some(Box::new(|body| context.scope_stream(body)));
+            call.changes().response.wrap_stream = Some(Box::new(|body| context.scope_stream(body)));
         }
         context
     }
@@ -95,7 +95,7 @@ fn fill(target: &mut HeaderMap, source: &MetadataMap, is_wanted: impl Fn(&Header
 
 impl Interceptor for Propagate {
     async fn intercept(&self, mut call: Call, next: Next<'_>) -> Outcome {
-        match call.facts().side {
+        match call.info().side {
             Side::Server => self.hold(&mut call).scope(async { next.run(call).await }).await,
             Side::Client => {
                 self.apply(&mut call);

@@ -9,8 +9,8 @@ use opentelemetry::metrics::{Counter, Histogram, Meter};
 use tokio::time::Instant;
 use tonic::Code;
 
-use crate::interceptor::{ResponseHooks, Side, Taps};
-use crate::rt::Local;
+use crate::interceptor::{Observers, ResponseHooks, Side};
+use crate::rt::SyncRefCell;
 use crate::wire::{Framing, status};
 
 const SECONDS: &[f64] = &[
@@ -75,8 +75,8 @@ impl Instruments {
 }
 
 impl Traffic {
-    fn ended(&self, labels: &[KeyValue], since: Instant, sent: &Tally, received: &Tally) {
-        self.duration.record(since.elapsed().as_secs_f64(), labels);
+    fn ended(&self, labels: &[KeyValue], took: Duration, sent: &Tally, received: &Tally) {
+        self.duration.record(took.as_secs_f64(), labels);
         self.sent.record(sent.get(), labels);
         self.received.record(received.get(), labels);
     }
@@ -88,9 +88,9 @@ struct Tally(Arc<AtomicU64>);
 
 // Relaxed, both: a statistic that orders nothing.
 impl Tally {
-    fn attach(&self, taps: &mut Taps) {
+    fn attach(&self, observers: &mut Observers) {
         let (total, mut framing) = (Arc::clone(&self.0), Framing::default());
-        taps.push(move |frame, _| {
+        observers.push(move |frame, _| {
             _ = total.fetch_add(framing.feed(frame) as u64, Ordering::Relaxed)
         });
     }
@@ -105,10 +105,9 @@ pub(super) struct CallMeter {
     instruments: Arc<Instruments>,
     side: Side,
     labels: Vec<KeyValue>,
-    started: Instant,
     requests: Tally,
     responses: Tally,
-    attempts: Local<Attempts>,
+    attempts: SyncRefCell<Attempts>,
 }
 
 #[derive(Default)]
@@ -135,13 +134,13 @@ impl CallMeter {
             Side::Server => instruments.server_call.started.add(1, &labels),
         }
         let (requests, responses, attempts) = Default::default();
-        Self { instruments, side, labels, started: Instant::now(), requests, responses, attempts }
+        Self { instruments, side, labels, requests, responses, attempts }
     }
 
-    pub(super) fn message_counters(&self) -> (Taps, ResponseHooks) {
-        let (mut requests, mut responses) = (Taps::default(), ResponseHooks::default());
+    pub(super) fn message_counters(&self) -> (Observers, ResponseHooks) {
+        let (mut requests, mut responses) = (Observers::default(), ResponseHooks::default());
         self.requests.attach(&mut requests);
-        self.responses.attach(&mut responses.taps);
+        self.responses.attach(&mut responses.observers);
         (requests, responses)
     }
 
@@ -173,17 +172,22 @@ impl CallMeter {
         let mut attempts = self.attempts.borrow();
         for (_, since) in attempts.running.extract_if(.., |(running, _)| *running == number) {
             let traffic = &self.instruments.client_attempt;
-            traffic.ended(&self.with_status(code), since, &self.requests, &self.responses);
+            traffic.ended(
+                &self.with_status(code),
+                since.elapsed(),
+                &self.requests,
+                &self.responses,
+            );
         }
     }
 
-    pub(super) fn call_ended(&self, code: Code) {
+    pub(super) fn call_ended(&self, code: Code, elapsed: Duration) {
         let (instruments, labels) = (&self.instruments, self.with_status(code));
         if self.side == Side::Server {
             let traffic = &instruments.server_call;
-            return traffic.ended(&labels, self.started, &self.responses, &self.requests);
+            return traffic.ended(&labels, elapsed, &self.responses, &self.requests);
         }
-        instruments.call_duration.record(self.started.elapsed().as_secs_f64(), &labels);
+        instruments.call_duration.record(elapsed.as_secs_f64(), &labels);
         let attempts = self.attempts.borrow();
         instruments.retry_delay.record(attempts.idle.as_secs_f64(), &self.labels);
         // A96 leaves out the calls that had none.

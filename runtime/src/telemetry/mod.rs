@@ -1,16 +1,16 @@
 //! Spans and metrics, all drawn from a call's one capture.
 
+mod call;
 #[cfg(feature = "opentelemetry")]
 mod metrics;
 #[cfg(feature = "opentelemetry")]
 mod observed;
-mod probe;
 #[cfg(feature = "opentelemetry")]
 mod propagation;
 
 use std::sync::Arc;
 
-pub(crate) use self::probe::{Probe, Surroundings};
+pub(crate) use self::call::{CallTelemetry, TraceScope};
 use crate::engine::Engine;
 
 /// Turns on a `tracing` span for each call and each attempt. Give it to a builder; without it,

@@ -59,19 +59,19 @@ impl http_body::Body for Cancellable {
     }
 }
 
-/// A waker that wakes nobody. A body that keeps it past its end has a handle, and so has one that
-/// has just woken it.
+/// A waker that wakes nobody, and shows whether a body has a cancellation handle. Only such a body
+/// keeps its waker past its end, or wakes it then.
 #[derive(Default)]
-struct Bait(AtomicBool);
+struct ProbeWaker(AtomicBool);
 
-impl Wake for Bait {
+impl Wake for ProbeWaker {
     fn wake(self: Arc<Self>) {
         // Relaxed: it is read only through `Arc::get_mut`, which follows this reference's drop.
         self.0.store(true, Ordering::Relaxed);
     }
 }
 
-thread_local!(static BAIT: Cell<Option<Arc<Bait>>> = const { Cell::new(None) });
+thread_local!(static PROBE: Cell<Option<Arc<ProbeWaker>>> = const { Cell::new(None) });
 
 impl Buffered<Body> {
     /// Reads a request without waiting, for as long as `wants_more`. A panic becomes its end. If
@@ -80,8 +80,8 @@ impl Buffered<Body> {
     /// Most bodies have no handle, and are dropped at their end with the 8 KiB that tonic gives each.
     #[inline]
     pub(crate) fn read_request(&mut self, mut wants_more: impl FnMut(&Frames) -> bool) -> Handle {
-        let mut bait = BAIT.try_with(Cell::take).ok().flatten().unwrap_or_default();
-        let (waker, mut spent) = (Waker::from(Arc::clone(&bait)), None);
+        let mut probe = PROBE.try_with(Cell::take).ok().flatten().unwrap_or_default();
+        let (waker, mut spent) = (Waker::from(Arc::clone(&probe)), None);
         let read = contain("a message stream", || {
             let cx = &mut Context::from_waker(&waker);
             while wants_more(&self.frames)
@@ -92,10 +92,10 @@ impl Buffered<Body> {
             self.rest = Rest::Ended(Err(panic));
         }
         drop(waker);
-        if Arc::get_mut(&mut bait).is_none_or(|Bait(is_woken)| *is_woken.get_mut()) {
+        if Arc::get_mut(&mut probe).is_none_or(|ProbeWaker(is_woken)| *is_woken.get_mut()) {
             return Handle(spent);
         }
-        _ = BAIT.try_with(|kept| kept.set(Some(bait)));
+        _ = PROBE.try_with(|kept| kept.set(Some(probe)));
         Handle(None)
     }
 }

@@ -11,7 +11,7 @@ use crate::carrier::{ONE_REPLY, SILENCE};
 use crate::explore::sample;
 use crate::interceptor::{Chain, Shape, from_fn};
 use crate::policy::Limits;
-use crate::rt::{self, Local};
+use crate::rt::{self, SyncRefCell};
 use crate::scene::{PATH, Scene, Setting, name};
 
 const SCHEDULES: usize = 500;
@@ -22,7 +22,7 @@ fn concurrency(limit: u32, queue: u32) -> Limits {
 
 /// How many calls are past the limits, and the most that there have been.
 #[derive(Default)]
-struct Gauge(Local<(u32, u32)>);
+struct Gauge(SyncRefCell<(u32, u32)>);
 
 impl Gauge {
     fn peak(&self) -> u32 {
@@ -56,7 +56,7 @@ fn server(top: Limits, rule: Limits) -> (Arc<Scene>, Arc<Gauge>) {
 
 /// Makes `count` calls at once, waits for the scene to end, and returns how many succeeded.
 fn successes(scene: &Arc<Scene>, count: usize) -> usize {
-    let codes = Arc::new(Local::new(Vec::new()));
+    let codes = Arc::new(SyncRefCell::new(Vec::new()));
     for _ in 0..count {
         let codes = Arc::clone(&codes);
         scene.meanwhile(async move |scene| {

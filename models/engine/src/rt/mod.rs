@@ -1,11 +1,11 @@
 //! The runtime's `rt`, on shuttle and a clock that a model moves.
 
 mod clock;
-#[path = "../../../../runtime/src/rt/local.rs"]
-mod local;
-#[path = "../../../../runtime/src/rt/reused.rs"]
-mod reused;
+#[path = "../../../../runtime/src/rt/pooled_box.rs"]
+mod pooled_box;
 mod runtime_handle;
+#[path = "../../../../runtime/src/rt/sync_ref_cell.rs"]
+mod sync_ref_cell;
 mod task_cell;
 
 use std::any::Any;
@@ -16,9 +16,9 @@ pub(crate) use shuttle::sync::{Mutex, MutexGuard, atomic};
 pub(crate) use tokio::time::Instant;
 
 pub(crate) use self::clock::{Timer, advance_to, now, start};
-pub(crate) use self::local::Local;
-pub(crate) use self::reused::{Reused, Spare};
-pub(crate) use self::runtime_handle::{Origin, RuntimeHandle};
+pub(crate) use self::pooled_box::{PooledBox, Spare};
+pub(crate) use self::runtime_handle::{FallbackRuntime, RuntimeHandle};
+pub(crate) use self::sync_ref_cell::SyncRefCell;
 pub(crate) use self::task_cell::TaskCell;
 
 thread_local! {
@@ -84,7 +84,7 @@ impl Latch {
 pub(crate) struct Registration(std::sync::Arc<Revocable>);
 
 #[derive(Default)]
-struct Revocable(Local<Option<Waker>>);
+struct Revocable(SyncRefCell<Option<Waker>>);
 
 impl Registration {
     pub(crate) fn renew(&self, waker: &Waker) -> Waker {

@@ -2,10 +2,10 @@
 
 use shuttle::future::{JoinHandle, block_on};
 
-use super::Local;
+use super::SyncRefCell;
 
 #[derive(Default)]
-pub(crate) struct RuntimeHandle(Local<Tasks>);
+pub(crate) struct RuntimeHandle(SyncRefCell<Tasks>);
 
 #[derive(Default)]
 struct Tasks {
@@ -15,9 +15,9 @@ struct Tasks {
     to_lose: usize,
 }
 
-pub(crate) struct Origin;
+pub(crate) struct FallbackRuntime;
 
-impl Origin {
+impl FallbackRuntime {
     pub(crate) fn here() -> Self {
         Self
     }
@@ -28,9 +28,13 @@ impl RuntimeHandle {
         Self::default()
     }
 
-    pub(crate) fn settle(&self) {}
+    pub(crate) fn adopt_current(&self) {}
 
-    pub(crate) fn spawn(&self, _: &Origin, task: impl Future<Output = ()> + Send + 'static) {
+    pub(crate) fn spawn(
+        &self,
+        _: &FallbackRuntime,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
         let mut tasks = self.0.borrow();
         if let Some(fewer) = tasks.to_lose.checked_sub(1) {
             tasks.to_lose = fewer;

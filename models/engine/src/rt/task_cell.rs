@@ -14,16 +14,31 @@ impl<T: Default + 'static> TaskCell<T> {
         Self(shipped::TaskCell::new(|cell| make(Self(cell))))
     }
 
-    pub(crate) fn advance(&self, cx: Option<&mut Context<'_>>) -> Poll<()> {
+    pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Poll<()> {
+        self.exclusively(|cell| cell.poll(cx)).unwrap_or(Poll::Pending)
+    }
+
+    pub(crate) fn drop_future(&self) {
+        self.exclusively(shipped::TaskCell::drop_future);
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.exclusively(shipped::TaskCell::is_finished).unwrap_or(true)
+    }
+
+    fn exclusively<R>(
+        &self,
+        work: impl FnOnce(&shipped::TaskCell<(T, AtomicBool)>) -> R,
+    ) -> Option<R> {
         // Once a model has failed, shuttle drops its tasks wherever they are.
         if std::thread::panicking() {
-            return Poll::Pending;
+            return None;
         }
         let (_, is_busy) = &*self.0;
         assert!(!is_busy.swap(true, Ordering::Relaxed), "two threads have one driver");
-        let progress = self.0.advance(cx);
+        let output = work(&self.0);
         is_busy.store(false, Ordering::Relaxed);
-        progress
+        Some(output)
     }
 }
 

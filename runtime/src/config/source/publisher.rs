@@ -11,7 +11,7 @@ use crate::config::document::Document;
 use crate::config::service_config::ServiceConfig;
 use crate::config::{Error, NotApplied, Place, Registry};
 use crate::contain::contain;
-use crate::interceptor::{Erased, Side};
+use crate::interceptor::{DynInterceptor, Side};
 use crate::{AnyPolicy, Control, Policy, Snapshot};
 
 const DESTRUCTOR: &str = "an interceptor's destructor";
@@ -35,7 +35,7 @@ pub(super) struct Publisher<P> {
     applied: Arc<Compiled>,
     /// The interceptors of every document so far, by address, since code may restore any of them.
     /// A weak reference keeps the address from being reused, and not the interceptor alive.
-    ours: HashMap<usize, Weak<dyn Erased>>,
+    ours: HashMap<usize, Weak<dyn DynInterceptor>>,
 }
 
 impl<P: AnyPolicy> Publisher<P> {
@@ -150,12 +150,12 @@ async fn off_the_runtime<T: Send + 'static>(
 }
 
 /// The interceptors of all of a policy's chains.
-fn interceptors(policy: &Policy) -> impl Iterator<Item = &Arc<dyn Erased>> {
+fn interceptors(policy: &Policy) -> impl Iterator<Item = &Arc<dyn DynInterceptor>> {
     let rules = policy.methods.values().flat_map(|it| [&it.interceptors, &it.attempt_interceptors]);
     let chains = [&policy.interceptors, &policy.attempt_interceptors].into_iter().chain(rules);
     chains.flat_map(|chain| chain.stages())
 }
 
-fn address(interceptor: &Arc<dyn Erased>) -> usize {
+fn address(interceptor: &Arc<dyn DynInterceptor>) -> usize {
     Arc::as_ptr(interceptor).addr()
 }

@@ -43,7 +43,7 @@ impl Limiter {
 pub(super) struct ScopeLimit {
     limiter: Arc<Limiter>,
     settings: Limits,
-    /// They go on while a generation has no rate, in case a later one has.
+    /// Tokens go on being earned while a generation has no rate, in case a later one has.
     earnings: Option<Earnings>,
 }
 
@@ -71,7 +71,7 @@ impl super::Engine {
     pub(crate) fn refusals(&self) -> Vec<(Arc<str>, u64)> {
         let count =
             |(scope, limit): (&Arc<str>, &ScopeLimit)| (Arc::clone(scope), limit.limiter.refused());
-        rt::lock(&self.ledger).limiters.by_scope.iter().map(count).collect()
+        rt::lock(&self.updates).limiters.by_scope.iter().map(count).collect()
     }
 }
 
@@ -83,6 +83,7 @@ pub(super) struct Limiters {
 }
 
 impl Limiters {
+    /// Gives each scope the settings of `policy`, and keeps its counts.
     pub(super) fn follow(&mut self, policy: &Policy) {
         let rules = policy.methods.iter().map(|(pattern, rule)| (pattern.as_str(), rule.limits));
         let wanted = rules.chain([(TOP, policy.limits)]).filter(|(_, limits)| !limits.is_none());

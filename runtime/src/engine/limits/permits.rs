@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 use crate::rt::atomic::{AtomicU64, Ordering};
 use crate::rt::{Mutex, MutexGuard, lock};
 
-/// The low half of the word counts the permits that are taken. Above that is the limit.
+/// The low half of `Permits::word` counts the permits that are taken. Above that is the limit.
 const LIMIT_SHIFT: u32 = 32;
 const TAKEN: u64 = (1 << LIMIT_SHIFT) - 1;
 /// The queue is not empty, so permits go to it first. It changes only under the queue's lock.
@@ -30,7 +30,7 @@ struct Queue {
 // Relaxed throughout: the word is the only data outside the lock, and every change to it is one
 // read-modify-write, so each sees all those before it.
 impl Permits {
-    /// Nobody is evicted. Follow it with [`Self::admit_waiters`].
+    /// No running call is evicted. Follow it with [`Self::admit_waiters`].
     pub(super) fn set_limit(&self, limit: Option<u32>) {
         let limit = u64::from(limit.unwrap_or(NO_LIMIT)) << LIMIT_SHIFT;
         self.change(|word| Some(word & (TAKEN | QUEUED) | limit));
@@ -50,7 +50,7 @@ impl Permits {
     }
 
     /// Joins the queue, unless that would leave more than `bound` waiting.
-    pub(super) fn wait(&self, bound: u32) -> Option<Turn<'_>> {
+    pub(super) fn wait(&self, bound: u32) -> Option<Acquire<'_>> {
         let mut queue = lock(&self.queue);
         queue.arrivals += 1;
         let arrival = queue.arrivals;
@@ -61,7 +61,7 @@ impl Permits {
         let is_over =
             queue.waiters.len() > bound as usize && queue.waiters.remove(&arrival).is_some();
         self.unlock(queue, admitted);
-        (!is_over).then(|| Turn { permits: self, arrival: Some(arrival) })
+        (!is_over).then(|| Acquire { permits: self, arrival: Some(arrival) })
     }
 
     pub(super) fn admit_waiters(&self) {
@@ -104,12 +104,12 @@ fn has_room(word: u64) -> bool {
 }
 
 /// Ready once the waiter has a permit, which it must then give back.
-pub(super) struct Turn<'a> {
+pub(super) struct Acquire<'a> {
     permits: &'a Permits,
     arrival: Option<u64>,
 }
 
-impl Future for Turn<'_> {
+impl Future for Acquire<'_> {
     type Output = ();
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
@@ -123,7 +123,7 @@ impl Future for Turn<'_> {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Acquire<'_> {
     fn drop(&mut self) {
         let Some(arrival) = self.arrival else { return };
         let mut queue = lock(&self.permits.queue);

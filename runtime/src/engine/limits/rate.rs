@@ -15,8 +15,8 @@ pub(super) struct Earnings {
     until_then: u64,
     per_second: f64,
     burst: u64,
-    /// Debt that a smaller burst had no room for. A larger one owes it again.
-    let_off: u64,
+    /// Debt that was waived when the burst shrank. It is owed again if the burst grows.
+    waived: u64,
 }
 
 impl Earnings {
@@ -30,19 +30,19 @@ impl Earnings {
     ) -> Self {
         let burst = u64::from(burst) * TOKEN;
         let mut new =
-            earlier.unwrap_or(Self { since: now, until_then: 0, per_second, burst, let_off: 0 });
+            earlier.unwrap_or(Self { since: now, until_then: 0, per_second, burst, waived: 0 });
         // Starting again would round down, and frequent updates would then starve a slow rate.
         if new.per_second != per_second {
             (new.until_then, new.since, new.per_second) = (new.at(now), now, per_second);
         }
         // The bucket is at worst empty. A fast rate's debt would take a slow one minutes to repay.
         let excess = spending.owed(&new, now).saturating_sub(burst);
-        let owed_again = new.let_off.min(burst.saturating_sub(new.burst));
+        let owed_again = new.waived.min(burst.saturating_sub(new.burst));
         if owed_again > 0 {
             spending.take(&new, owed_again, u64::MAX, now);
         }
-        let let_off = new.let_off + excess - owed_again;
-        Self { until_then: new.until_then + excess, burst, let_off, ..new }
+        let waived = new.waived + excess - owed_again;
+        Self { until_then: new.until_then + excess, burst, waived, ..new }
     }
 
     #[inline]

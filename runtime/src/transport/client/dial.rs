@@ -21,7 +21,7 @@ pub(super) async fn open(
     connector: &Arc<Connector>,
 ) -> Result<Arc<Connection>, String> {
     let remote = Remote {
-        name: endpoint.address.to_string(),
+        name: endpoint.address.to_string().into(),
         scheme: scheme(settings),
         authority: settings.authority.as_ref().unwrap_or(&endpoint.authority).clone(),
     };

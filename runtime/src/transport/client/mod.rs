@@ -110,6 +110,10 @@ impl Carrier<Buffered<Body>> for Transport {
         attempt.why_waiting()
     }
 
+    fn endpoint(attempt: &Sending) -> Option<Arc<str>> {
+        attempt.endpoint.clone()
+    }
+
     fn keep(extensions: &Extensions) -> Extensions {
         let mut kept = Extensions::new();
         if let Some(wait) = extensions.get::<WaitForReady>() {

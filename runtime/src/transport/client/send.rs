@@ -42,6 +42,8 @@ pub struct Sending {
     /// The cancellation handle of a body that has ended, in case the request has to wait.
     handle: Handle,
     refusals: Option<Box<Refusals>>,
+    /// Where the request was last sent, if the attempt reports that.
+    pub(super) endpoint: Option<Arc<str>>,
     state: State,
 }
 
@@ -86,6 +88,7 @@ impl Sending {
             body,
             handle: Handle::default(),
             refusals: None,
+            endpoint: None,
             state: State::Unsent,
         }
     }
@@ -176,6 +179,7 @@ impl Sending {
             Err(Unopened::Invalid(status)) => return Err(status),
         };
         stream.sent(&self.attempt);
+        self.endpoint = self.attempt.reports_endpoint.then(|| stream.permit().address());
         let history = &mut self.attempt.history;
         history.tried |= stream.pooled().stats.bit;
         if self.refusals.is_some() {

@@ -23,7 +23,7 @@ use crate::transport::outbox::WriteStall;
 /// The server at the other end of a connection.
 pub(super) struct Remote {
     /// The server's name in error messages.
-    pub(super) name: String,
+    pub(super) name: Arc<str>,
     pub(super) scheme: Scheme,
     pub(super) authority: Authority,
 }

@@ -50,7 +50,7 @@ impl Task {
         });
         let error = outbox.during(serve).await.err();
 
-        tracing::debug!(address = shared.remote.name, ?error, "a connection closed");
+        tracing::debug!(address = &*shared.remote.name, ?error, "a connection closed");
         // This is set before the socket drops, which fails the remaining calls with a mere "broken
         // pipe".
         if let Some(error) = error {

@@ -8,20 +8,20 @@ use std::thread::LocalKey;
 /// the poll that filled them.
 pub(crate) type Spare<T> = Cell<Option<Box<Option<T>>>>;
 
-/// It moves as one word, and is seldom allocated.
-pub(crate) struct Reused<T>(Box<Option<T>>);
+/// A box that is taken from its thread's [`Spare`], so a call seldom allocates one.
+pub(crate) struct PooledBox<T>(Box<Option<T>>);
 
 const FULL: &str = "only a spare is empty";
 
-impl<T> Reused<T> {
-    #[inline(always)]
+impl<T> PooledBox<T> {
+    #[inline]
     pub(crate) fn new(spare: &'static LocalKey<Spare<T>>, make: impl FnOnce() -> T) -> Self {
         let mut boxed = spare.try_with(Cell::take).ok().flatten().unwrap_or_default();
         boxed.get_or_insert_with(make);
         Self(boxed)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn into_inner<R>(
         mut self,
         spare: &'static LocalKey<Spare<T>>,
@@ -35,7 +35,7 @@ impl<T> Reused<T> {
     }
 }
 
-impl<T> Deref for Reused<T> {
+impl<T> Deref for PooledBox<T> {
     type Target = T;
 
     #[inline]
@@ -44,7 +44,7 @@ impl<T> Deref for Reused<T> {
     }
 }
 
-impl<T> DerefMut for Reused<T> {
+impl<T> DerefMut for PooledBox<T> {
     #[inline]
     fn deref_mut(&mut self) -> &mut T {
         Option::as_mut(&mut self.0).expect(FULL)

@@ -8,29 +8,29 @@ use tracing::{Span, info_span};
 use super::Telemetry;
 #[cfg(feature = "opentelemetry")]
 use super::{metrics::CallMeter, propagation};
-use crate::engine::Ticket;
-use crate::interceptor::{ResponseHooks, Side, Taps};
-use crate::rt::Local;
+use crate::engine::{CallRecord, Ticket};
+use crate::interceptor::{Observers, ResponseHooks, Side};
+use crate::rt::SyncRefCell;
 use crate::wire::status;
 
-pub(crate) struct Probe {
-    surroundings: Surroundings,
+pub(crate) struct CallTelemetry {
+    trace_scope: TraceScope,
     generation: u64,
     /// The attempts that are running, by number.
-    attempts: Local<Vec<(u32, Span)>>,
+    attempts: SyncRefCell<Vec<(u32, Span)>>,
     #[cfg(feature = "opentelemetry")]
     meter: Option<CallMeter>,
 }
 
 /// What a call's interceptors, handler and response stream run inside.
 #[derive(Clone)]
-pub(crate) struct Surroundings {
+pub(crate) struct TraceScope {
     span: Span,
     #[cfg(feature = "opentelemetry")]
     trace: Option<opentelemetry::Context>,
 }
 
-impl Surroundings {
+impl TraceScope {
     pub(crate) fn enter(&self) -> impl Sized {
         #[cfg(feature = "opentelemetry")]
         let trace = self.trace.clone().map(opentelemetry::Context::attach);
@@ -42,18 +42,13 @@ impl Surroundings {
 
 // Without the feature, only the spans are left to use these methods' arguments.
 #[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
-impl Probe {
-    #[inline]
+impl CallTelemetry {
+    #[inline(never)]
     pub(crate) fn start<B>(
-        telemetry: Option<&Telemetry>,
+        telemetry: &Telemetry,
         ticket: &Ticket,
         request: &Request<B>,
-    ) -> Option<Box<Self>> {
-        telemetry.map(|telemetry| Self::new(telemetry, ticket, request))
-    }
-
-    #[inline(never)]
-    fn new<B>(telemetry: &Telemetry, ticket: &Ticket, request: &Request<B>) -> Box<Self> {
+    ) -> Box<Self> {
         let (shared, generation) = (ticket.shared(), ticket.number());
         let method = request.uri().path().trim_start_matches('/');
         let span = info_span!(
@@ -67,7 +62,7 @@ impl Probe {
             otel.kind = if shared.side == Side::Server { "server" } else { "internal" },
             otel.status_code = Empty,
         );
-        let surroundings = Surroundings {
+        let trace_scope = TraceScope {
             #[cfg(feature = "opentelemetry")]
             trace: match shared.side {
                 Side::Server => propagation::continue_trace(&span, request.headers()),
@@ -76,9 +71,9 @@ impl Probe {
             span,
         };
         Box::new(Self {
-            surroundings,
+            trace_scope,
             generation,
-            attempts: Local::default(),
+            attempts: SyncRefCell::default(),
             #[cfg(feature = "opentelemetry")]
             meter: telemetry.instruments.clone().map(|instruments| {
                 // Anyone can make up a path, and each label costs the metrics backend a series.
@@ -90,12 +85,12 @@ impl Probe {
         })
     }
 
-    pub(crate) fn surroundings(&self) -> &Surroundings {
-        &self.surroundings
+    pub(crate) fn trace_scope(&self) -> &TraceScope {
+        &self.trace_scope
     }
 
     /// Hooks that measure the request and the response, if metrics are on.
-    pub(crate) fn message_counters(&self) -> Option<(Taps, ResponseHooks)> {
+    pub(crate) fn message_counters(&self) -> Option<(Observers, ResponseHooks)> {
         #[cfg(feature = "opentelemetry")]
         return self.meter.as_ref().map(CallMeter::message_counters);
         #[cfg(not(feature = "opentelemetry"))]
@@ -104,7 +99,7 @@ impl Probe {
 
     pub(crate) fn attempt_started(&self, attempt: u32, is_hedge: bool, headers: &mut HeaderMap) {
         let span = info_span!(
-            parent: &self.surroundings.span,
+            parent: &self.trace_scope.span,
             "grpc.attempt",
             attempt,
             generation = self.generation,
@@ -143,11 +138,14 @@ impl Probe {
         self.end_attempts(code, |_| true);
     }
 
-    pub(crate) fn call_ended(&self, code: Code) {
+    pub(crate) fn call_ended(&self, record: &CallRecord) {
+        let (span, code) = (&self.trace_scope.span, record.code.unwrap_or(Code::Unknown));
+        let CallRecord { queued, elapsed, endpoints, .. } = record;
+        tracing::trace!(parent: span, ?queued, ?elapsed, ?endpoints, "a call ended");
         self.attempts_ended(code);
-        record_status(&self.surroundings.span, code);
+        record_status(span, code);
         #[cfg(feature = "opentelemetry")]
-        self.meter.iter().for_each(|meter| meter.call_ended(code));
+        self.meter.iter().for_each(|meter| meter.call_ended(code, *elapsed));
     }
 
     fn end_attempts(&self, code: Code, which: impl Fn(u32) -> bool) {

@@ -5,9 +5,9 @@ use try_lock::{Locked, TryLock};
 /// A `RefCell` that is `Sync`, so that the futures which borrow it are `Send`. Nobody can wait for
 /// it, so users' code may run while it is borrowed.
 #[derive(Default)]
-pub(crate) struct Local<T>(TryLock<T>);
+pub(crate) struct SyncRefCell<T>(TryLock<T>);
 
-impl<T> Local<T> {
+impl<T> SyncRefCell<T> {
     pub(crate) fn new(value: T) -> Self {
         Self(TryLock::new(value))
     }

@@ -9,57 +9,57 @@ use tonic::Status;
 use super::HoldUp;
 use crate::engine::Ticket;
 use crate::interceptor::Deadline;
-use crate::rt::{Instant, Local};
-use crate::telemetry::Probe;
+use crate::rt::{Instant, SyncRefCell};
+use crate::telemetry::CallTelemetry;
 
-pub(crate) struct Admitted {
-    pub(crate) probe: Option<Box<Probe>>,
-    pub(crate) notes: Local<Notes>,
-    pub(crate) ticket: Held,
+pub(crate) struct CallState {
+    pub(crate) telemetry: Option<Box<CallTelemetry>>,
+    pub(crate) progress: SyncRefCell<CallProgress>,
+    pub(crate) ticket: TicketRef,
 }
 
-/// What changes as the call goes on.
+/// What changes as the call goes on. It decides when the call times out, and how that is worded.
 #[derive(Default)]
-pub(crate) struct Notes {
+pub(crate) struct CallProgress {
     pub(crate) deadline: Deadline,
     /// The timeout of the attempt that won, while its response is still open.
     pub(crate) attempt_ends: Option<Instant>,
-    /// The latest poll left the call waiting for something that the cut is sure to wake.
-    pub(crate) hears_cut: bool,
+    /// The latest poll left the call waiting on its carrier, or in a backoff, which stop ends.
+    pub(crate) waits_on_carrier: bool,
     /// The latest failure that another attempt was to follow.
     pub(crate) retried: Option<Status>,
     /// What the latest attempt is waiting for, if it has no connection.
     pub(crate) waiting_for: Option<HoldUp>,
 }
 
-impl Admitted {
+impl CallState {
     #[inline]
     pub(crate) fn deadline(&self) -> Deadline {
-        self.notes.borrow().deadline
+        self.progress.borrow().deadline
     }
 
-    /// The call waits for its carrier, or for stop.
+    /// Notes that the call is pending on its carrier, and why if that is known.
     #[inline]
-    pub(crate) fn wait<T>(&self, waiting_for: Option<HoldUp>) -> Poll<T> {
-        let notes = &mut *self.notes.borrow();
-        (notes.hears_cut, notes.waiting_for) = (true, waiting_for);
+    pub(crate) fn wait_on_carrier<T>(&self, waiting_for: Option<HoldUp>) -> Poll<T> {
+        let progress = &mut *self.progress.borrow();
+        (progress.waits_on_carrier, progress.waiting_for) = (true, waiting_for);
         Poll::Pending
     }
 }
 
 /// A call with attempt interceptors shares its ticket with the driver of each attempt.
-pub(crate) enum Held {
-    Alone(Ticket),
+pub(crate) enum TicketRef {
+    Owned(Ticket),
     Shared(Arc<Ticket>),
 }
 
-impl Deref for Held {
+impl Deref for TicketRef {
     type Target = Ticket;
 
     #[inline]
     fn deref(&self) -> &Ticket {
         match self {
-            Self::Alone(ticket) => ticket,
+            Self::Owned(ticket) => ticket,
             Self::Shared(ticket) => ticket,
         }
     }

@@ -10,40 +10,51 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::exchange::Exchange;
-use super::request::never_clean;
-use crate::interceptor::{Call, Checks, Taps};
+use super::request::not_cancelled;
+use crate::interceptor::{Call, Checks, Observers};
 use crate::rt::TaskCell;
 use crate::wire::Decoding;
 
-/// Puts them between the request and whatever reads it next.
-pub(super) fn screen(call: &mut Call, checks: Checks, taps: Taps, exchange: &TaskCell<Exchange>) {
-    if !checks.is_empty() || !taps.is_empty() {
+/// Puts `checks` and `observers` between the request and whatever reads it next.
+pub(super) fn check_request(
+    call: &mut Call,
+    checks: Checks,
+    observers: Observers,
+    exchange: &TaskCell<Exchange>,
+) {
+    if !checks.is_empty() || !observers.is_empty() {
         let (decoding, exchange) = (call.decoding(), exchange.clone());
         let body = mem::take(call.body_mut());
-        *call.body_mut() =
-            Body::new(Screened { body, checks, taps, decoding, exchange, refusal: None });
+        *call.body_mut() = Body::new(CheckedRequest {
+            body,
+            checks,
+            observers,
+            decoding,
+            exchange,
+            refusal: None,
+        });
     }
 }
 
-struct Screened {
+struct CheckedRequest {
     body: Body,
     checks: Checks,
-    taps: Taps,
+    observers: Observers,
     decoding: Decoding,
     exchange: TaskCell<Exchange>,
     /// Nothing follows a refused message, however often the reader asks.
     refusal: Option<Status>,
 }
 
-impl Screened {
+impl CheckedRequest {
     fn pass(&mut self, data: Bytes) -> Result<Bytes, Status> {
         let passed = self.checks.pass(data, self.decoding)?;
-        self.taps.feed(&passed, self.decoding)?;
+        self.observers.feed(&passed, self.decoding)?;
         Ok(passed)
     }
 }
 
-impl http_body::Body for Screened {
+impl http_body::Body for CheckedRequest {
     type Data = Bytes;
     type Error = Status;
 
@@ -62,7 +73,7 @@ impl http_body::Body for Screened {
                 Ok(frame) => return Poll::Ready(frame.map(Ok)),
                 Err(refusal) => {
                     self.exchange.refuse(refusal.clone());
-                    self.refusal = Some(never_clean(refusal));
+                    self.refusal = Some(not_cancelled(refusal));
                 }
             }
         }

@@ -1,0 +1,74 @@
+//! What a client's and a server's calls have in common before their path is chosen.
+
+use std::sync::Arc;
+
+use http::Request;
+use tokio::sync::Semaphore;
+use tonic::Status;
+
+use super::ResponseFuture;
+use crate::engine::{Engine, Ticket};
+use crate::telemetry::{CallTelemetry, Telemetry};
+use crate::wire::timeout;
+
+/// Starts the calls of one channel, server or layer.
+pub(crate) struct Entrance {
+    pub(crate) engine: Arc<Engine>,
+    telemetry: Option<Telemetry>,
+    /// A permit for each one-way call that may be outstanding, if there can be any.
+    pub(super) one_way: Option<Arc<Semaphore>>,
+}
+
+impl Entrance {
+    pub(crate) fn new(
+        engine: Arc<Engine>,
+        telemetry: Option<Telemetry>,
+        one_way_calls: Option<usize>,
+    ) -> Arc<Self> {
+        let one_way_calls = one_way_calls.filter(|_| engine.shared.methods.has_one_way());
+        let one_way = one_way_calls.map(|calls| Arc::new(Semaphore::new(calls)));
+        Arc::new(Self { engine, telemetry, one_way })
+    }
+
+    /// Whether the call is direct and has no deadline, whatever its method.
+    #[inline]
+    pub(super) fn needs_no_plan<B>(&self, ticket: &Ticket, request: &Request<B>) -> bool {
+        ticket.has_empty_policy()
+            && self.telemetry.is_none()
+            && self.one_way.is_none()
+            && timeout::find(request.headers()).is_none()
+    }
+
+    /// Gives the ticket its plan and its deadline. Fails if the request's `grpc-timeout` is malformed.
+    #[inline]
+    pub(super) fn plan<B>(&self, ticket: &mut Ticket, request: &Request<B>) -> Result<(), Status> {
+        if self.telemetry.is_some() {
+            ticket.start_clock();
+        }
+        ticket.choose_plan(request)
+    }
+
+    #[inline]
+    pub(super) fn start_telemetry<B>(
+        &self,
+        ticket: &Ticket,
+        request: &Request<B>,
+    ) -> Option<Box<CallTelemetry>> {
+        self.telemetry.as_ref().map(|telemetry| CallTelemetry::start(telemetry, ticket, request))
+    }
+
+    /// Ends a call that will reach no interceptor and no carrier.
+    #[cold]
+    pub(super) fn refuse<B, F>(
+        &self,
+        ticket: Ticket,
+        request: &Request<B>,
+        status: Status,
+    ) -> ResponseFuture<F> {
+        ticket.finish(|| status.code());
+        if let Some(telemetry) = self.start_telemetry(&ticket, request) {
+            telemetry.call_ended(&ticket.record());
+        }
+        ResponseFuture::failed(status)
+    }
+}

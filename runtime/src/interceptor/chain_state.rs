@@ -1,0 +1,50 @@
+//! What all the stages of one call share.
+
+use std::task::{Context, Poll};
+
+use retune_core::chain::{Halt, Stages};
+use retune_core::completion::{Completion, Ending};
+use tonic::Status;
+
+use super::{Call, Outcome};
+use crate::rt::{RuntimeHandle, SyncRefCell};
+
+/// The innermost stage: the call itself, which the last interceptor's `next` runs.
+pub(crate) trait Terminal: Sync {
+    /// Applies what an interceptor has changed on the call that it is passing on.
+    fn apply_changes(&self, call: &mut Call);
+    fn start(&self, call: Call);
+    fn poll(&self, cx: &mut Context<'_>) -> Poll<Outcome>;
+    /// Drops the call before it has ended.
+    fn abort(&self, status: &Status);
+    /// The status that `ending` gives the call.
+    fn status_of(&self, ending: Ending) -> Status;
+    fn runtime(&self) -> &RuntimeHandle;
+}
+
+pub(crate) struct ChainState<'a> {
+    pub(crate) stages: SyncRefCell<Stages<'a>>,
+    pub(super) terminal: &'a dyn Terminal,
+}
+
+impl<'a> ChainState<'a> {
+    #[inline]
+    pub(crate) fn new(completion: &'a Completion, terminal: &'a dyn Terminal) -> Self {
+        Self { stages: SyncRefCell::new(Stages::new(completion)), terminal }
+    }
+
+    #[cold]
+    pub(super) fn status_of(&self, halt: Halt) -> Status {
+        match halt {
+            Halt::Abandoned => Status::cancelled("an outer interceptor ended the call"),
+            Halt::Interrupted(ending) => self.terminal.status_of(ending),
+        }
+    }
+
+    /// Ends a stage. If it was halted, its outer neighbour learns that, whatever it returned.
+    #[inline]
+    pub(super) fn exit(&self, stage: usize, returned: Outcome) -> Outcome {
+        let halt = self.stages.borrow().exit(stage);
+        halt.map_or(returned, |halt| Err(self.status_of(halt)))
+    }
+}

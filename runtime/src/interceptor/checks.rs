@@ -1,0 +1,63 @@
+//! Checks that hold each request message back until it has passed.
+
+use std::mem;
+
+use bytes::Bytes;
+use tonic::Status;
+
+use crate::contain::contain;
+use crate::wire::Decoding;
+use crate::wire::framing::{self, Message};
+
+type Check = Box<dyn FnMut(Message<'_>) -> Result<(), Status> + Send + Sync>;
+
+/// One interceptor's checks, and the start of a message that they have not seen yet.
+#[derive(Default)]
+pub(crate) struct Checks {
+    pub(super) each: Vec<Check>,
+    held: Vec<u8>,
+}
+
+impl Checks {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.each.is_empty()
+    }
+
+    /// Returns the messages that `frame` completes, if they all pass. It copies only those that
+    /// span frames, and keeps no buffer of any that it returns.
+    pub(crate) fn pass(&mut self, mut frame: Bytes, decoding: Decoding) -> Result<Bytes, Status> {
+        if self.is_empty() {
+            return Ok(frame);
+        }
+        if !self.held.is_empty() {
+            self.held.extend_from_slice(&frame);
+            if first_message(&self.held, decoding)?.is_none() {
+                return Ok(Bytes::new());
+            }
+            frame = mem::take(&mut self.held).into();
+        }
+        let mut rest = &frame[..];
+        while let Some((message, after)) = first_message(rest, decoding)? {
+            for check in &mut self.each {
+                contain("a message check", || check(message.under(decoding)))??;
+            }
+            rest = after;
+        }
+        self.held = rest.to_vec();
+        Ok(frame.slice(..frame.len() - rest.len()))
+    }
+
+    pub(crate) fn finish(&self) -> Result<(), Status> {
+        match self.held.is_empty() {
+            true => Ok(()),
+            false => Err(Status::internal("the request ended inside a message")),
+        }
+    }
+}
+
+/// The first whole message in `data`, and what follows it. One that is too large is refused as
+/// soon as its prefix is there.
+fn first_message(data: &[u8], decoding: Decoding) -> Result<Option<(Message<'_>, &[u8])>, Status> {
+    decoding.check_length(framing::length(data).unwrap_or_default())?;
+    Ok(framing::split(data))
+}

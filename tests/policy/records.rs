@@ -1,0 +1,215 @@
+//! Every call has one record, which says the same whatever path the call takes.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use retune::internals::{CallRecord, read_records};
+use retune::{Limits, Retry, RetryOptions, Shape, Throttle};
+use retune_tests::{HOLD, Rig, SHAPES, Side, call, idle, note, on_both_sides, secs};
+use tokio::time::sleep;
+use tonic::{Code, Status};
+
+use crate::{steady, with_timeout};
+
+on_both_sides!(
+    a_call_that_ends_by_itself_has_the_same_record_on_each_path,
+    a_cancelled_call_has_the_same_record_on_each_path,
+    a_call_that_passes_its_deadline_has_the_same_record_on_each_path,
+    a_call_that_stop_cuts_has_the_same_record_on_each_path,
+);
+
+/// The code, the seconds in the queue and in all, and each attempt's endpoint.
+type Summary = (Code, u64, u64, Vec<Option<String>>);
+
+#[derive(Clone, Default)]
+struct Records(Arc<Mutex<Vec<Summary>>>);
+
+impl Records {
+    fn of(rig: &Rig, side: Side) -> Self {
+        let records = Self::default();
+        let kept = records.clone();
+        let keep = move |record: &CallRecord| {
+            let endpoints = record.endpoints.iter().map(|it| it.as_deref().map(str::to_owned));
+            let (queued, elapsed) = (record.queued.as_secs(), record.elapsed.as_secs());
+            kept.0.lock().unwrap().push((
+                record.code.unwrap(),
+                queued,
+                elapsed,
+                endpoints.collect(),
+            ));
+        };
+        match side {
+            Side::Client => read_records(&rig.channel.control(), keep),
+            Side::Server => read_records(&rig.server.control(), keep),
+        }
+        records
+    }
+
+    async fn take(&self) -> Vec<Summary> {
+        idle().await;
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+}
+
+fn attempts(count: usize) -> Vec<Option<String>> {
+    vec![Some("memory:80".to_owned()); count]
+}
+
+/// Runs `story` for each shape, on a direct call and on a driven one. Each must leave one record,
+/// with this code after this many seconds.
+async fn on_each_path(side: Side, code: Code, seconds: u64, story: impl AsyncFn(&Rig, Shape)) {
+    on_each_path_of(&SHAPES, side, code, seconds, story).await;
+}
+
+async fn on_each_path_of(
+    shapes: &[Shape],
+    side: Side,
+    code: Code,
+    seconds: u64,
+    story: impl AsyncFn(&Rig, Shape),
+) {
+    for (shape, chain) in shapes.iter().flat_map(|shape| [(*shape, ""), (*shape, "A")]) {
+        let rig = Rig::new();
+        rig.set_chain(side, chain);
+        let records = Records::of(&rig, side);
+        story(&rig, shape).await;
+        let expected = (code, 0, seconds, attempts(usize::from(side == Side::Client)));
+        assert_eq!(records.take().await, [expected], "{shape:?} under {chain:?}");
+    }
+}
+
+async fn a_call_that_ends_by_itself_has_the_same_record_on_each_path(side: Side) {
+    on_each_path(side, Code::Ok, 3, async |rig, shape| {
+        let held = rig.hold(shape).await;
+        sleep(secs(3)).await;
+        rig.service.hold.release();
+        held.await.unwrap().unwrap();
+    })
+    .await;
+    on_each_path(side, Code::NotFound, 0, async |rig, shape| {
+        rig.service.fail_with(Status::not_found("no such note"));
+        _ = call(rig.channel.clone(), shape, note("hello")).await;
+    })
+    .await;
+}
+
+async fn a_cancelled_call_has_the_same_record_on_each_path(side: Side) {
+    // A one-way call's caller has nothing to drop.
+    on_each_path_of(&SHAPES[..4], side, Code::Cancelled, 2, async |rig, shape| {
+        let held = rig.hold(shape).await;
+        sleep(secs(2)).await;
+        held.abort();
+    })
+    .await;
+}
+
+async fn a_call_that_passes_its_deadline_has_the_same_record_on_each_path(side: Side) {
+    on_each_path(side, Code::DeadlineExceeded, 4, async |rig, shape| {
+        let limit = |policy: &mut retune::Policy| {
+            (policy.max_timeout, policy.max_timeout_covers_streams) = (Some(secs(4)), true);
+        };
+        rig.channel.control().update(limit).unwrap();
+        let _held = rig.hold(shape).await;
+        sleep(secs(5)).await;
+    })
+    .await;
+}
+
+async fn a_call_that_stop_cuts_has_the_same_record_on_each_path(side: Side) {
+    on_each_path(side, Code::Unavailable, 1, async |rig, shape| {
+        let _held = rig.hold(shape).await;
+        rig.stop(side, secs(1)).await;
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_call_has_the_same_record_on_each_path() {
+    for (shape, chain) in SHAPES.into_iter().flat_map(|shape| [(shape, ""), (shape, "A")]) {
+        let rig = Rig::new();
+        rig.set_chain(Side::Server, chain);
+        rig.set_chain(Side::Client, chain);
+        rig.server
+            .control()
+            .set_limits(Limits { concurrency: Some(1), ..Limits::default() })
+            .unwrap();
+        let _holder = rig.hold(Shape::Unary).await;
+        let (served, sent) = (Records::of(&rig, Side::Server), Records::of(&rig, Side::Client));
+
+        _ = call(rig.channel.clone(), shape, note("hello")).await;
+        assert_eq!(served.take().await, [(Code::ResourceExhausted, 0, 0, vec![])], "{shape:?}");
+        assert_eq!(sent.take().await, [(Code::ResourceExhausted, 0, 0, attempts(1))], "{shape:?}");
+
+        rig.channel.stop(Duration::ZERO).await;
+        call(rig.channel.clone(), shape, note("hello")).await.unwrap_err();
+        assert_eq!(sent.take().await, [(Code::Unavailable, 0, 0, vec![])], "{shape:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_record_has_the_time_in_the_queue_however_that_ends() {
+    let rig = Rig::new();
+    let limits = Limits { concurrency: Some(1), queue: 9, ..Limits::default() };
+    rig.server.control().set_limits(limits).unwrap();
+    let holder = rig.hold(Shape::Unary).await;
+    let records = Records::of(&rig, Side::Server);
+
+    let served = rig.spawn(Shape::Unary, HOLD);
+    rig.client().get(with_timeout("hello", secs(2))).await.unwrap_err();
+    assert_eq!(records.take().await, [(Code::DeadlineExceeded, 2, 2, vec![])]);
+    sleep(secs(1)).await;
+    holder.abort();
+    rig.service.hold.reached().await;
+    sleep(secs(4)).await;
+    rig.service.hold.release();
+    served.await.unwrap().unwrap();
+    assert_eq!(records.take().await, [(Code::Ok, 3, 7, vec![])]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_record_has_the_endpoint_of_each_attempt() {
+    for around_attempts in ["", "A"] {
+        let rig = crate::failing(steady(3));
+        let chain = rig.journal.chain(around_attempts);
+        rig.channel.control().update(|policy| policy.attempt_interceptors = chain.clone()).unwrap();
+        let records = Records::of(&rig, Side::Client);
+        rig.get().await.unwrap_err();
+        assert_eq!(records.take().await, [(Code::Unavailable, 0, 0, attempts(3))]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_successful_call_refills_the_throttle() {
+    let options = RetryOptions { max_attempts: 2, ..RetryOptions::default() };
+    let retry = Retry::BuiltIn(options).throttled(Throttle { max_tokens: 10, token_ratio: 1.0 });
+    for (shape, is_in_a_rule) in
+        SHAPES.into_iter().flat_map(|shape| [(shape, false), (shape, true)])
+    {
+        let rig = Rig::new();
+        let enable = |policy: &mut retune::Policy| match is_in_a_rule {
+            true => policy.rule(retune_tests::GET).retry = Some(retry.clone()),
+            false => policy.retry = retry.clone(),
+        };
+        rig.channel.control().update(enable).unwrap();
+        let attempts_of_a_failure = async || {
+            rig.service.fail_with(Status::unavailable("busy"));
+            rig.service.take_arrivals();
+            rig.get().await.unwrap_err();
+            rig.service.script(|_| Ok(()));
+            rig.service.arrivals().len()
+        };
+        for _ in 0..10 {
+            attempts_of_a_failure().await;
+        }
+        assert_eq!(attempts_of_a_failure().await, 1);
+
+        for _ in 0..10 {
+            match shape {
+                Shape::Unary => _ = rig.client().put(note("a write")).await.unwrap(),
+                _ => _ = call(rig.channel.clone(), shape, note("hello")).await.unwrap(),
+            }
+        }
+        idle().await;
+        assert_eq!(attempts_of_a_failure().await, 2, "{shape:?}");
+    }
+}
