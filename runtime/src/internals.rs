@@ -11,7 +11,7 @@ use crate::attempt::{Attempt, Carrier};
 pub use crate::engine::CallRecord;
 use crate::layer::handlers::Handlers;
 use crate::layer::{RequestBody, ResponseFuture};
-use crate::server::{Services, Unwrapped};
+use crate::server::{InnerRoute, Services};
 use crate::transport::client::Transport;
 pub use crate::transport::client::target::{Endpoint, parse as parse_target};
 use crate::transport::server::{Incoming, Responder};
@@ -68,7 +68,7 @@ impl Responder for Bare {
     fn answer(&self, _: Self::Accepted, request: Request<Incoming>) -> Self::Future {
         let request = request.map(RequestBody::direct);
         let reply = self.0.handlers.clone().carry(request, Attempt::default());
-        ResponseFuture::direct::<RequestBody<Incoming>, Handlers<Unwrapped>>(reply, None)
+        ResponseFuture::direct::<RequestBody<Incoming>, Handlers<InnerRoute>>(reply, None)
     }
 }
 

@@ -16,7 +16,7 @@ use tonic::body::Body;
 
 pub use self::builder::ServerBuilder;
 #[cfg(feature = "internals")]
-pub(crate) use self::route::Unwrapped;
+pub(crate) use self::route::InnerRoute;
 pub use self::route::{GrpcServer, Route};
 use crate::call::{Accepted, Entrance, ResponseBody, ResponseFuture};
 use crate::contain::Contained;
@@ -160,7 +160,7 @@ impl fmt::Debug for UnboundServer {
 #[derive(Clone)]
 pub(crate) struct Services {
     entrance: Arc<Entrance>,
-    pub(crate) handlers: Handlers<route::InnerRoute>,
+    pub(crate) handlers: Handlers<InnerRoute>,
 }
 
 impl Responder for Services {
