@@ -73,6 +73,43 @@ async fn a_burst_of_connections_fits_the_backlog() {
     }
 }
 
+/// Each dial blocks the server's only thread, so the stop begins before tokio hears of the dial.
+#[cfg(unix)]
+#[tokio::test]
+async fn a_stop_greets_a_connection_that_is_still_in_the_backlog() {
+    use std::io::Read;
+
+    async fn check<T: Read + Send + 'static>(server: Server, dial: impl FnOnce(&Server) -> T) {
+        tokio::task::yield_now().await;
+        let mut socket = dial(&server);
+        let greeting = tokio::task::spawn_blocking(move || socket.read_exact(&mut [0; 9]));
+        server.stop(secs(30)).await;
+        greeting.await.unwrap().unwrap();
+    }
+
+    let over_tcp = |server: &Server| std::net::TcpStream::connect(server.local_addr()).unwrap();
+    check(Server::builder().bind("127.0.0.1:0").await.unwrap(), over_tcp).await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    check(Server::builder().serve(listener).unwrap(), over_tcp).await;
+
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("echo.sock");
+    let server = Server::builder().bind(format!("unix:{}", path.display())).await.unwrap();
+    check(server, |_| std::os::unix::net::UnixStream::connect(&path).unwrap()).await;
+}
+
+#[tokio::test]
+async fn a_stop_leaves_a_shared_listening_socket_fit_for_a_successor() {
+    let shared = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    shared.set_nonblocking(true).unwrap();
+    for _ in 0..2 {
+        let node =
+            Node::serve(TcpListener::from_std(shared.try_clone().unwrap()).unwrap(), |it| it);
+        put(&Channel::builder(node.address()).build().unwrap()).await.unwrap();
+        node.server.stop(secs(30)).await;
+    }
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn an_abstract_unix_socket_is_served() {

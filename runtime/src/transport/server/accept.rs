@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt};
 use tokio::time::sleep;
 
 use super::{Listener, Responder, Transport, connection};
@@ -20,11 +19,10 @@ const MAX_BACKLOG: usize = 1 << 16;
 /// Returns once the server drains, or the listener ends.
 pub(super) async fn run(
     transport: Arc<Transport>,
-    listener: Listener,
+    mut listener: Listener,
     responder: impl Responder + Clone,
 ) {
     let Transport { settings, connections, draining, tasks, .. } = &*transport;
-    let mut incoming = listener.into_stream(settings.tcp);
     let mut refusals = ThrottledWarning::default();
     let mut serve = |socket| {
         let permit = connections.try_acquire();
@@ -38,7 +36,7 @@ pub(super) async fn run(
 
     let (mut failures, mut pause) = (ThrottledWarning::default(), MIN_PAUSE);
     let accepting = async {
-        while let Some(accepted) = incoming.next().await {
+        while let Some(accepted) = listener.accept(settings.tcp).await {
             match accepted {
                 Ok(socket) => {
                     pause = MIN_PAUSE;
@@ -55,8 +53,7 @@ pub(super) async fn run(
     };
     if draining.unless_set(accepting).await.is_none() {
         // Closing the listener would reset the connections in its backlog, which may carry requests.
-        let next_ready = || rt::unconstrained(|| incoming.next().now_or_never())??.ok();
-        std::iter::from_fn(next_ready).take(MAX_BACKLOG).for_each(serve);
+        listener.into_backlog(settings.tcp).take(MAX_BACKLOG).for_each(serve);
     }
 }
 

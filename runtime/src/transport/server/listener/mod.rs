@@ -2,24 +2,29 @@
 
 #[cfg(unix)]
 mod socket_file;
+mod tcp;
+#[cfg(unix)]
+mod unix;
 
 use std::any::Any;
 use std::net::SocketAddr;
-use std::task::{Poll, ready};
-use std::{fmt, io};
+use std::{fmt, io, iter};
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use futures_util::stream::{BoxStream, Stream, StreamExt};
 use http::Extensions;
-use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tonic::transport::server::Connected;
 
+use self::tcp::TcpAcceptor;
+#[cfg(unix)]
+use self::unix::UnixAcceptor;
 use super::Settings;
 use crate::transport::client::target::unix_path;
 use crate::transport::{BoxIo, Io, Tcp};
-use crate::{BoxError, Error};
+use crate::{BoxError, Error, rt};
 
 /// A source of connections for [`serve`](crate::ServerBuilder::serve). tokio's `TcpListener` and
 /// `UnixListener` convert into one. A `TcpListener` then gets the largest backlog that the system
@@ -34,11 +39,13 @@ use crate::{BoxError, Error};
 pub struct Listener(Kind);
 
 enum Kind {
-    Tcp(TcpListener),
-    Other(Sockets),
+    Tcp(TcpAcceptor),
+    #[cfg(unix)]
+    Unix(UnixAcceptor),
+    Stream(BoxStream<'static, Accepted>),
 }
 
-type Sockets = BoxStream<'static, Result<Box<dyn Socket>, BoxError>>;
+type Accepted = Result<Box<dyn Socket>, BoxError>;
 
 impl Listener {
     /// Serves each connection that `incoming` yields. Its [`Connected::connect_info`] reaches
@@ -50,7 +57,7 @@ impl Listener {
         T: AsyncRead + AsyncWrite + Connected + Unpin + Send + 'static,
         E: Into<Box<dyn std::error::Error + Send + Sync>>,
     {
-        Self(Kind::Other(erase(incoming)))
+        Self(Kind::Stream(incoming.map(|accepted| accepted.map(erase).map_err(Into::into)).boxed()))
     }
 
     /// Listens on `host:port`, `unix:path` or, on Linux, `unix-abstract:name`.
@@ -61,12 +68,12 @@ impl Listener {
         }
         let bound = match unix_path(address) {
             #[cfg(unix)]
-            Some(path) => socket_file::SocketFile::bind(path.as_ref()).await.map(Self::from_stream),
+            Some(path) => UnixAcceptor::bind(path.as_ref()).await.map(Kind::Unix),
             #[cfg(not(unix))]
             Some(_) => Err(io::ErrorKind::Unsupported.into()),
-            None => TcpListener::bind(address).await.map(Self::from),
+            None => TcpAcceptor::bind(address).await.map(Kind::Tcp),
         };
-        bound.map_err(failed)
+        bound.map(Self).map_err(failed)
     }
 
     /// tokio takes a path that starts with a zero byte as an abstract name.
@@ -82,47 +89,47 @@ impl Listener {
 
     pub(crate) fn local_addr(&self) -> Option<SocketAddr> {
         let Kind::Tcp(listener) = &self.0 else { return None };
-        listener.local_addr().ok()
+        listener.local_addr()
     }
 
-    pub(super) fn into_stream(self, tcp: Tcp) -> Sockets {
-        let listener = match self.0 {
-            Kind::Tcp(listener) => listener,
-            Kind::Other(sockets) => return sockets,
+    /// The next connection, or `None` if a user's stream of them has ended.
+    pub(super) async fn accept(&mut self, options: Tcp) -> Option<Accepted> {
+        let accepted = match &mut self.0 {
+            Kind::Tcp(listener) => listener.accept(options).await.map(erase),
+            #[cfg(unix)]
+            Kind::Unix(listener) => listener.accept().await.map(erase),
+            Kind::Stream(incoming) => return incoming.next().await,
         };
-        erase(stream::poll_fn(move |cx| {
-            let accepted = ready!(listener.poll_accept(cx));
-            Poll::Ready(Some(accepted.and_then(|(stream, _)| match tcp.apply(&stream) {
-                // Some systems refuse options on a socket that the peer has reset. That is no
-                // reason for the server to log an error and pause.
-                Err(error) if stream.peer_addr().is_ok() => Err(error),
-                _ => Ok(stream),
-            })))
-        }))
+        Some(accepted.map_err(Into::into))
+    }
+
+    /// The connections that wait to be accepted. Dropping the iterator closes the listener.
+    pub(super) fn into_backlog(self, options: Tcp) -> Box<dyn Iterator<Item = Box<dyn Socket>>> {
+        match self.0 {
+            Kind::Tcp(listener) => Box::new(listener.into_backlog(options).map(erase)),
+            #[cfg(unix)]
+            Kind::Unix(listener) => Box::new(listener.into_backlog().map(erase)),
+            Kind::Stream(mut incoming) => Box::new(iter::from_fn(move || {
+                rt::unconstrained(|| incoming.next().now_or_never())??.ok()
+            })),
+        }
     }
 }
 
-fn erase<T: Io + Connected, E: Into<BoxError>>(
-    incoming: impl Stream<Item = Result<T, E>> + Send + 'static,
-) -> Sockets {
-    incoming.map(|accepted| Ok(Box::new(accepted.map_err(Into::into)?) as Box<dyn Socket>)).boxed()
+fn erase(socket: impl Io + Connected) -> Box<dyn Socket> {
+    Box::new(socket)
 }
 
 impl From<TcpListener> for Listener {
     fn from(listener: TcpListener) -> Self {
-        // tokio listens with a backlog of 128, and a client past that waits a second to try again.
-        // The system lowers this backlog to its maximum, and keeps the old one after an error.
-        _ = SockRef::from(&listener).listen(i32::MAX);
-        Self(Kind::Tcp(listener))
+        Self(Kind::Tcp(TcpAcceptor::new(listener)))
     }
 }
 
 #[cfg(unix)]
 impl From<tokio::net::UnixListener> for Listener {
     fn from(listener: tokio::net::UnixListener) -> Self {
-        Self::from_stream(stream::poll_fn(move |cx| {
-            listener.poll_accept(cx).map_ok(|(stream, _)| stream).map(Some)
-        }))
+        Self(Kind::Unix(UnixAcceptor::new(listener)))
     }
 }
 

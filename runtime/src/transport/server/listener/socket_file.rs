@@ -1,19 +1,16 @@
-//! A Unix listener that looks after its file, which would otherwise keep the next server out.
+//! A Unix listener's file, which would keep the next server out if it were left behind.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{self, Path, PathBuf};
-use std::pin::Pin;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::Stream;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::time::sleep;
 
+/// Dropping this removes the file.
 pub(super) struct SocketFile {
-    listener: UnixListener,
     /// Absolute, since the working directory may change.
     path: PathBuf,
     inode: u64,
@@ -21,7 +18,7 @@ pub(super) struct SocketFile {
 
 impl SocketFile {
     /// Takes the place of a socket on which nothing listens, and of no other file.
-    pub(super) async fn bind(path: &Path) -> io::Result<Self> {
+    pub(super) async fn bind(path: &Path) -> io::Result<(UnixListener, Self)> {
         let absolute = path::absolute(path)?;
         let _turn = lock_directory_of(&absolute).await;
         let listener = match UnixListener::bind(path) {
@@ -31,7 +28,7 @@ impl SocketFile {
             }
             bound => bound,
         }?;
-        Ok(Self { listener, path: absolute, inode: fs::symlink_metadata(path)?.ino() })
+        Ok((listener, Self { path: absolute, inode: fs::symlink_metadata(path)?.ino() }))
     }
 }
 
@@ -56,16 +53,7 @@ async fn lock_directory_of(path: &Path) -> Option<File> {
     None
 }
 
-impl Stream for SocketFile {
-    type Item = io::Result<UnixStream>;
-
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.listener.poll_accept(cx).map_ok(|(stream, _)| stream).map(Some)
-    }
-}
-
 impl Drop for SocketFile {
-    /// The listener is still open here, so no other server takes the file for abandoned meanwhile.
     fn drop(&mut self) {
         if fs::symlink_metadata(&self.path).is_ok_and(|file| file.ino() == self.inode) {
             _ = fs::remove_file(&self.path);
