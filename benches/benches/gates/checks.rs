@@ -18,7 +18,7 @@ impl Gates<'_> {
     fn at_most(&mut self, what: &str, measured: f64, limit: f64) {
         // The counts are whole numbers over the repeats, so only their division is inexact.
         let holds = measured <= limit + 1e-9;
-        self.record(holds, &format!("{what:<70} {measured:>8.4}  limit {limit}"));
+        self.record(holds, &format!("{what:<58} {measured:>8.4}  limit {limit}"));
     }
 
     fn more_allocations(&mut self, path: &str, than: &str, limit: f64) {
@@ -77,8 +77,7 @@ pub fn hold(costs: &Costs, over_limit: &[String]) -> bool {
         costs["empty"].allocations.round(),
         45.0,
     );
-    // With the allocator, which moves each count within a range of about 1%.
-    gates.instruction_ratio("empty_with_malloc", "routed_tonic_with_malloc", 0.78);
+    gates.instruction_ratio("empty", "routed_tonic", 0.804);
     gates.instruction_ratio("capture", "load_full", 0.99);
     gates.instruction_ratio("methods_40000", "methods_10000", 4.4);
     gates.instruction_ratio("update_10000_held", "update", 1.2);

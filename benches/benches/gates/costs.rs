@@ -1,7 +1,7 @@
 //! Runs the iai-callgrind benchmarks under each tool, and reads their JSON summaries.
 
 use std::collections::BTreeMap;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, thread};
 
 use serde_json::Value;
@@ -59,7 +59,6 @@ fn count(tool: &str, metric: &str) -> BTreeMap<String, Count> {
     let run = Command::new(env::current_exe().unwrap())
         .args(["--output-format=json", &format!("--default-tool={tool}")])
         .arg(format!("--home={}/gates/{tool}", env!("CARGO_TARGET_TMPDIR")))
-        .stderr(Stdio::inherit())
         .output()
         .unwrap();
 
@@ -76,8 +75,11 @@ fn count(tool: &str, metric: &str) -> BTreeMap<String, Count> {
         (summary["id"].as_str().unwrap().to_owned(), Count { total, exceeded })
     };
     let counts: BTreeMap<_, _> = summaries.map(Result::unwrap).map(read).collect();
-    assert_eq!(counts.len(), REPEATS.len(), "the run under {tool} ended early");
     let is_over_limit = counts.values().any(|count| count.exceeded.is_some());
-    assert!(run.status.success() || is_over_limit, "the run under {tool} failed");
+    assert!(
+        counts.len() == REPEATS.len() && (run.status.success() || is_over_limit),
+        "the run under {tool} failed:\n{}",
+        String::from_utf8_lossy(&run.stderr)
+    );
     counts
 }

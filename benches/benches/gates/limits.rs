@@ -6,15 +6,8 @@ const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/gates/limits.tx
 const HEADER: &str =
     "# path, instructions, allocations. Rewrite with `cargo bench --bench gates -- --write`.\n";
 
-/// Other people's code, and counts that include the allocator. They are only for comparisons.
-const UNLIMITED: [&str; 6] = [
-    "tonic",
-    "routed_tonic",
-    "hand_built",
-    "load_full",
-    "empty_with_malloc",
-    "routed_tonic_with_malloc",
-];
+/// Other people's code, which is counted only to compare.
+const UNLIMITED: [&str; 4] = ["tonic", "routed_tonic", "hand_built", "load_full"];
 
 /// How far above its count a path's limit on instructions is set.
 pub const MARGIN: f64 = 1.012;

@@ -35,9 +35,9 @@ fn main() -> ExitCode {
     }
 
     let (costs, over_limit) = costs::measure();
-    println!("{:<26} {:>14} {:>12}", "each", "instructions", "allocations");
+    println!("{:<18} {:>14} {:>12}", "each", "instructions", "allocations");
     for (path, Cost { instructions, allocations }) in &costs {
-        println!("{path:<26} {instructions:>14.1} {allocations:>12.2}");
+        println!("{path:<18} {instructions:>14.1} {allocations:>12.2}");
     }
     if rewrite {
         limits::write(costs.iter().map(|(path, cost)| (*path, cost.as_limit())));

@@ -42,13 +42,11 @@ paths! {
     CALLS {
         tonic: get(Stack::Tonic),
         routed_tonic: get(Stack::RoutedTonic),
-        routed_tonic_with_malloc: get(Stack::RoutedTonic),
         hand_built: get(Stack::HandBuilt),
         reference: get(Stack::REFERENCE),
         empty_client: get(Stack::Retune(Some(EMPTY), None)),
         empty_server: get(Stack::Retune(None, Some(EMPTY))),
         empty: get(Stack::EMPTY),
-        empty_with_malloc: get(Stack::EMPTY),
         replaced: repeat(Scenario::replaced(Stack::EMPTY)),
         full: get(Stack::FULL),
         own_deadline: calls(Calls::GetWithin(MINUTE), Stack::EMPTY),

@@ -29,10 +29,8 @@ pub fn config(path: &str, repeats: u64) -> LibraryBenchmarkConfig {
     let mut callgrind = Callgrind::with_args(["--cache-sim=no"]);
     // The work of glibc's allocator depends on all that the process has done before, so counting
     // pauses inside it. The same toggles start the count during setup, hence the reset on entry.
-    if !path.ends_with("_with_malloc") {
-        callgrind.args(ALLOCATOR.map(|function| format!("--toggle-collect={function}")));
-        callgrind.args([format!("--zero-before={MEASURED}")]);
-    }
+    callgrind.args(ALLOCATOR.map(|function| format!("--toggle-collect={function}")));
+    callgrind.args([format!("--zero-before={MEASURED}")]);
     // DHAT counts an allocation only if the entry point is within its backtrace.
     let mut dhat = Dhat::with_args(["--num-callers=500", "--read-inline-info=no"]);
 
