@@ -1,5 +1,6 @@
 //! For this repository's tests, fuzz targets and benchmarks. None of it is part of the API.
 
+use std::io;
 use std::task::{Context, Poll};
 
 use http::Request;
@@ -14,12 +15,62 @@ use crate::layer::{RequestBody, ResponseFuture};
 use crate::server::{InnerRoute, Services};
 use crate::transport::client::Transport;
 pub use crate::transport::client::target::{Endpoint, parse as parse_target};
+use crate::transport::frame_observer::FrameObserver;
 use crate::transport::server::{Incoming, Responder};
 use crate::wire::Buffered;
 pub use crate::wire::framing::{Framing, Reassembler};
 pub use crate::wire::pushback::parse as parse_pushback;
 pub use crate::wire::timeout::{encode as encode_timeout, parse as parse_timeout};
 use crate::{Channel, Control, Listener, Server, UnboundServer};
+
+/// All that a connection learns from the frames that it reads.
+#[derive(Debug, Default, PartialEq)]
+pub struct ObservedFrames {
+    /// `None` until the peer's first SETTINGS.
+    pub stream_limit: Option<u32>,
+    /// The peer's limit on a list of headers.
+    pub header_limit: usize,
+    /// How many SETTINGS the peer has acknowledged.
+    pub acknowledgements: u32,
+    /// The latest GOAWAY.
+    pub go_away: Option<ObservedGoAway>,
+    /// How much more may be read in this turn.
+    pub allowance: Option<usize>,
+    /// What the frames have cost the turn.
+    pub cost: usize,
+}
+
+/// The fields of a GOAWAY frame.
+#[derive(Debug, PartialEq)]
+pub struct ObservedGoAway {
+    /// The last stream that the peer may have processed.
+    pub last_stream: u32,
+    /// The error code.
+    pub code: u32,
+    /// The start of the debug data.
+    pub note: String,
+}
+
+/// Gives `reads` to a client's or a server's frame observer, in one turn.
+pub fn observe_frames(on_client: bool, reads: &[&[u8]]) -> io::Result<ObservedFrames> {
+    let mut observer =
+        if on_client { FrameObserver::for_client() } else { FrameObserver::for_server() };
+    reads.iter().try_for_each(|bytes| observer.follow(bytes))?;
+    let (allowance, peer) = (observer.allowance(), observer.peer_info());
+    observer.end_turn();
+    Ok(ObservedFrames {
+        stream_limit: peer.stream_limit(),
+        header_limit: peer.header_limit(),
+        acknowledgements: peer.acknowledgements(),
+        go_away: peer.go_away().map(|frame| ObservedGoAway {
+            last_stream: frame.last_stream,
+            code: frame.reason.into(),
+            note: frame.note,
+        }),
+        allowance,
+        cost: peer.read(),
+    })
+}
 
 /// A channel whose calls skip the stop gate, the capture and the deadline: the gates' reference.
 #[derive(Clone, Debug)]

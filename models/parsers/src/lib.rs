@@ -3,6 +3,7 @@
 #[path = "../../../examples/live-config/canary.rs"]
 mod canary;
 pub mod documents;
+pub mod http2_frames;
 #[path = "../../../examples/live-config/registry.rs"]
 mod registry;
 #[path = "../../../examples/live-config/tenant.rs"]

@@ -32,7 +32,7 @@ const READ_AHEAD: usize = 8 << 10;
 
 /// What the peer has said of the connection. Each fact is noted before h2 acts on it.
 // Relaxed, all: each is a fact on its own, written by the connection's task alone.
-pub(super) struct PeerInfo {
+pub(crate) struct PeerInfo {
     has_settings: AtomicBool,
     stream_limit: AtomicU32,
     header_limit: AtomicU32,
@@ -45,30 +45,30 @@ pub(super) struct PeerInfo {
 impl PeerInfo {
     /// `None` until the peer's first SETTINGS.
     #[inline]
-    pub(super) fn stream_limit(&self) -> Option<u32> {
+    pub(crate) fn stream_limit(&self) -> Option<u32> {
         self.has_settings.load(Ordering::Relaxed).then(|| self.stream_limit.load(Ordering::Relaxed))
     }
 
     #[inline]
-    pub(super) fn header_limit(&self) -> usize {
+    pub(crate) fn header_limit(&self) -> usize {
         self.header_limit.load(Ordering::Relaxed) as usize
     }
 
     /// How many of our SETTINGS the peer has acknowledged.
     #[inline]
-    pub(super) fn acknowledgements(&self) -> u32 {
+    pub(crate) fn acknowledgements(&self) -> u32 {
         self.acknowledgements.load(Ordering::Relaxed)
     }
 
     /// What the peer's frames have cost in all the turns so far. The sum wraps.
     #[inline]
-    pub(super) fn read(&self) -> usize {
+    pub(crate) fn read(&self) -> usize {
         self.read.load(Ordering::Relaxed)
     }
 
     /// The peer's latest GOAWAY.
     #[inline]
-    pub(super) fn go_away(&self) -> Option<GoAway> {
+    pub(crate) fn go_away(&self) -> Option<GoAway> {
         self.is_going_away.load(Ordering::Relaxed).then(|| lock(&self.go_away).clone())?
     }
 
@@ -98,10 +98,10 @@ impl PeerInfo {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct GoAway {
-    pub(super) last_stream: u32,
-    reason: Reason,
-    note: String,
+pub(crate) struct GoAway {
+    pub(crate) last_stream: u32,
+    pub(crate) reason: Reason,
+    pub(crate) note: String,
 }
 
 impl GoAway {
@@ -118,7 +118,7 @@ impl fmt::Display for GoAway {
     }
 }
 
-pub(super) struct FrameObserver {
+pub(crate) struct FrameObserver {
     peer_info: Arc<PeerInfo>,
     /// The head of the current frame, or as much of the next one's as has come.
     head: [u8; HEAD_SIZE],
@@ -133,12 +133,12 @@ pub(super) struct FrameObserver {
 
 impl FrameObserver {
     /// An observer of what a client reads.
-    pub(super) fn for_client() -> Self {
+    pub(crate) fn for_client() -> Self {
         Self { awaits_preface: true, ..Self::after(0) }
     }
 
     /// An observer of what a server reads. h2 checks the client's preface.
-    pub(super) fn for_server() -> Self {
+    pub(crate) fn for_server() -> Self {
         Self::after(CLIENT_PREFACE_SIZE)
     }
 
@@ -163,25 +163,25 @@ impl FrameObserver {
         }
     }
 
-    pub(super) fn peer_info(&self) -> Arc<PeerInfo> {
+    pub(crate) fn peer_info(&self) -> Arc<PeerInfo> {
         Arc::clone(&self.peer_info)
     }
 
     /// How much may be read now. `None` if this turn is over.
     #[inline]
-    pub(super) fn allowance(&self) -> Option<usize> {
+    pub(crate) fn allowance(&self) -> Option<usize> {
         (self.spent < TURN).then_some(self.payload_left + READ_AHEAD)
     }
 
     #[inline]
-    pub(super) fn end_turn(&mut self) {
+    pub(crate) fn end_turn(&mut self) {
         let read = self.peer_info.read().wrapping_add(mem::take(&mut self.spent));
         self.peer_info.read.store(read, Ordering::Relaxed);
     }
 
     /// Fails if a server's first bytes are not HTTP/2.
     #[inline]
-    pub(super) fn follow(&mut self, mut bytes: &[u8]) -> io::Result<()> {
+    pub(crate) fn follow(&mut self, mut bytes: &[u8]) -> io::Result<()> {
         if self.awaits_preface {
             self.check_preface(bytes)?;
         }

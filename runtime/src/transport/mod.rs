@@ -3,7 +3,7 @@
 mod alarms;
 mod byte_budget;
 pub(crate) mod client;
-mod frame_observer;
+pub(crate) mod frame_observer;
 pub(crate) mod http2;
 mod inbox;
 mod keepalive;
