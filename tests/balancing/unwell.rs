@@ -171,3 +171,64 @@ async fn a_backend_with_idle_streams_gets_its_share() {
         assert!((210..390).contains(&hits), "beside {kind} it got {hits} of 600 calls");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_hung_backend_traps_few_calls_whatever_the_others_return() {
+    async fn check<const N: usize>(hosts: [&str; N], code: Code, fail_one_in: usize, gap: u64) {
+        let (backends, channel) = &fleet(hosts).await;
+        backends[0].takes(secs(3600));
+        for other in &backends[1..] {
+            other.node.service.script(move |arrival| match arrival.number % fail_one_in {
+                0 => Err(Status::new(code, "")),
+                _ => Ok(()),
+            });
+        }
+        for _ in 0..600 {
+            tokio::spawn(call(channel.clone(), Shape::Unary, note("")));
+            sleep(millis(gap)).await;
+        }
+        assert_share(&backends[0], 0..5);
+    }
+    for code in [Code::ResourceExhausted, Code::Unavailable, Code::NotFound] {
+        for (fail_one_in, gap) in [(2, 20), (2, 2), (1, 20), (1, 2)] {
+            check(["hung", "a"], code, fail_one_in, gap).await;
+            let ten = ["hung", "a", "b", "c", "d", "e", "f", "g", "h", "i"];
+            check(ten, code, fail_one_in, gap).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_backend_that_gets_its_calls_in_bursts_is_not_mistaken_for_a_hung_one() {
+    let ([slow, bad], channel) = &fleet(["slow", "bad"]).await;
+    slow.takes(millis(200));
+    bad.takes(millis(0));
+    bad.node.service.fail_with(Status::unavailable(""));
+    for burst in 0..22 {
+        if burst == 10 {
+            bad.calls();
+        }
+        for _ in 0..50 {
+            tokio::spawn(call(channel.clone(), Shape::Unary, note("")));
+            sleep(millis(2)).await;
+        }
+        sleep(secs(1)).await;
+    }
+    assert_share(bad, 0..10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backend_that_returns_any_error_at_once_gets_no_more_than_its_even_share() {
+    for code in [Code::PermissionDenied, Code::Aborted, Code::NotFound, Code::Unauthenticated] {
+        let ([bad, ..], channel) = &fleet(["bad", "a", "b", "c"]).await;
+        bad.takes(millis(0));
+        bad.node.service.fail_with(Status::new(code, ""));
+        load(20, channel).await;
+        assert_share(bad, 5..25);
+
+        bad.takes(millis(10));
+        bad.node.service.script(|_| Ok(()));
+        load(20, channel).await;
+        assert_share(bad, 20..31);
+    }
+}

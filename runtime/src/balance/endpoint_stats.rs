@@ -9,6 +9,10 @@ use tonic::Code;
 
 use super::breaker::Breaker;
 use super::load::{Calls, Load};
+use super::silence::Silence;
+
+/// With fewer calls open than this, an endpoint's silence may be just a long poll or two.
+const MIN_SILENT_CALLS: u32 = 4;
 
 /// These belong to the endpoint, so they outlive connections and policy updates.
 pub(crate) struct EndpointStats {
@@ -16,6 +20,7 @@ pub(crate) struct EndpointStats {
     pub(crate) bit: u64,
     pub(super) load: Load,
     pub(super) breaker: Breaker,
+    silence: Silence,
     /// The endpoint's health allows calls. Relaxed: a call that reads a stale `false` then takes
     /// the pool's lock, and one that reads a stale `true` began before the change could be known.
     pub(super) is_serving: AtomicBool,
@@ -24,13 +29,43 @@ pub(crate) struct EndpointStats {
 impl EndpointStats {
     pub(super) fn new(bit: u64, now: Instant) -> Self {
         let (load, is_serving) = Default::default();
-        Self { bit, load, breaker: Breaker::new(now), is_serving }
+        Self { bit, load, breaker: Breaker::new(now), silence: Silence::new(now), is_serving }
     }
 
     #[inline]
     pub(super) fn is_serving(&self) -> bool {
         self.is_serving.load(Relaxed)
     }
+
+    #[inline]
+    pub(super) fn rank(&self, now: impl FnOnce() -> Instant) -> Rank {
+        let is_hung = || self.load.calls() >= MIN_SILENT_CALLS && self.silence.is_too_long(now);
+        if self.load.is_suspect() || is_hung() {
+            Rank::Suspect
+        } else if self.load.is_erring() {
+            Rank::Erring
+        } else {
+            Rank::Sound
+        }
+    }
+
+    /// The endpoint has won a pick by its rank, whatever its load.
+    pub(super) fn outranked_another(&self, now: impl FnOnce() -> Instant) {
+        if self.load.calls() >= MIN_SILENT_CALLS {
+            self.silence.start(now);
+        }
+    }
+}
+
+/// How an endpoint's recent calls have gone, best first. A pick compares this before load, since
+/// an endpoint that fails calls at once always looks idle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Rank {
+    Sound,
+    /// Its last few calls ended with the application's own errors, which may well be right.
+    Erring,
+    /// Its last call failed, or it has answered none of its open calls for too long.
+    Suspect,
 }
 
 /// Why a call was given to an endpoint.
@@ -86,7 +121,8 @@ impl PickGuard {
 
     /// The response's headers have come, and more will follow them.
     #[inline]
-    pub(crate) fn answered(&mut self, stats: &EndpointStats) {
+    pub(crate) fn answered(&mut self, stats: &EndpointStats, now: impl FnOnce() -> Instant) {
+        stats.silence.end(now);
         self.progress = Progress::Answered;
         stats.load.answered();
         if self.kind == PickKind::Probe {
@@ -100,14 +136,15 @@ impl PickGuard {
         !self.has_result.load(Relaxed)
     }
 
-    /// Records the call's result. `now` is called only for a failure.
+    /// Records the call's result. `now` is seldom called.
     pub(crate) fn record_result(
         &self,
         stats: &EndpointStats,
         code: Code,
-        now: impl FnOnce() -> Instant,
+        now: impl Fn() -> Instant,
     ) {
         self.has_result.store(true, Relaxed);
+        stats.silence.end(&now);
         let is_hard_failure =
             matches!(code, Code::Unavailable | Code::Internal | Code::Unknown | Code::DataLoss);
         // Another endpoint may well do better, but these are too ordinary to open a breaker.
@@ -126,7 +163,7 @@ impl PickGuard {
         if is_hard_failure || is_soft_failure {
             return stats.load.failed();
         }
-        stats.load.succeeded();
+        stats.load.completed(code == Code::Ok);
         if self.kind == PickKind::Probe {
             stats.load.forget_idle_calls(self.began);
         }

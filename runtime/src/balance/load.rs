@@ -11,6 +11,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 const BUSY_PROBE_INTERVAL: u32 = 16;
 /// The same for a suspect one, after one failure and after each further one in a row.
 const SUSPECT_PROBE_INTERVALS: [u32; 4] = [4, 8, 16, 32];
+/// The same for one that keeps returning errors. It then gets two thirds of an even share.
+const ERRING_PROBE_INTERVAL: u32 = 2;
+/// From this many of the application's own errors in a row, an endpoint is *erring*.
+const ERRING_AFTER: u32 = 4;
 /// Each unanswered probe doubles the interval, up to this many times.
 const MAX_DOUBLINGS: u32 = 12;
 
@@ -24,6 +28,8 @@ pub(crate) struct Load {
     unanswered_probes: AtomicU32,
     /// Calls that have failed in a row.
     failures: AtomicU32,
+    /// Calls that have ended with one of the application's own errors since the last OK.
+    errors: AtomicU32,
     /// The endpoint has answered no call since its last failure.
     is_suspect: AtomicBool,
 }
@@ -59,6 +65,11 @@ impl Load {
     #[inline]
     pub(crate) fn is_suspect(&self) -> bool {
         self.is_suspect.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn is_erring(&self) -> bool {
+        self.errors.load(Relaxed) >= ERRING_AFTER
     }
 
     /// Counts a call, which hands the result back to [`end`](Self::end).
@@ -106,6 +117,8 @@ impl Load {
         let interval = if self.is_suspect() {
             let further = self.failures.load(Relaxed).saturating_sub(1) as usize;
             SUSPECT_PROBE_INTERVALS[further.min(SUSPECT_PROBE_INTERVALS.len() - 1)]
+        } else if self.is_erring() {
+            ERRING_PROBE_INTERVAL
         } else {
             BUSY_PROBE_INTERVAL
         };
@@ -131,8 +144,14 @@ impl Load {
         }
     }
 
-    pub(super) fn succeeded(&self) {
+    /// A call has ended with OK, or with one of the application's own errors.
+    pub(super) fn completed(&self, is_ok: bool) {
         self.answered();
+        let count = |errors: u32| {
+            let new = if is_ok { 0 } else { ERRING_AFTER.min(errors + 1) };
+            (new != errors).then_some(new)
+        };
+        _ = self.errors.fetch_update(Relaxed, Relaxed, count);
         if self.failures.load(Relaxed) != 0 {
             self.failures.store(0, Relaxed);
         }

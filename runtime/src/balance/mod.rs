@@ -12,6 +12,7 @@ pub(crate) mod health;
 mod load;
 pub(crate) mod pick;
 pub(crate) mod redial;
+mod silence;
 pub(crate) mod subchannel_states;
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
-use super::endpoint_stats::{EndpointStats, PickGuard, PickKind};
+use super::endpoint_stats::{EndpointStats, PickGuard, PickKind, Rank};
 use crate::policy::{Balancer, CircuitBreaker};
 
 /// A connected endpoint.
@@ -37,7 +37,7 @@ pub(crate) struct Picker {
 impl Picker {
     /// Picks among the candidates that `accepts` and their health allow. It passes over open
     /// breakers unless all are open, and over tried endpoints unless no other has room. `now` is
-    /// asked only about an open breaker.
+    /// called only while some endpoint is failing.
     #[inline]
     pub(crate) fn pick<'a, C: Candidate>(
         &self,
@@ -72,7 +72,7 @@ impl Picker {
                 is_usable(it) && (!is_open(it) || it.stats().breaker.is_due(cool_down, now()))
             };
             while let Some((picked, kind)) =
-                self.prefer_untried(all, pick_info, is_allowed, is_open)
+                self.prefer_untried(all, pick_info, is_allowed, is_open, &now)
             {
                 if !is_open(picked) {
                     return Some((picked, kind));
@@ -85,7 +85,7 @@ impl Picker {
                 return None;
             }
         }
-        self.prefer_untried(all, pick_info, is_usable, |_| false)
+        self.prefer_untried(all, pick_info, is_usable, |_| false, now)
     }
 
     fn prefer_untried<'a, C: Candidate>(
@@ -94,11 +94,12 @@ impl Picker {
         pick_info: &PickInfo,
         is_allowed: impl Fn(&C) -> bool,
         is_on_trial: impl Fn(&C) -> bool,
+        now: impl Fn() -> Instant,
     ) -> Option<(&'a C, PickKind)> {
         let avoiding = |bits: u64| {
             let fits = |it: &C| it.has_capacity() && it.stats().bit & bits == 0 && is_allowed(it);
             let chosen = match pick_info.balancer {
-                Balancer::LeastLoaded => return least_loaded(all, fits, &is_on_trial),
+                Balancer::LeastLoaded => return least_loaded(all, fits, &is_on_trial, &now),
                 Balancer::RoundRobin => {
                     let turns =
                         all.iter().map(|_| &all[self.turn.fetch_add(1, Relaxed) % all.len()]);
@@ -113,11 +114,12 @@ impl Picker {
     }
 }
 
-/// Power of two choices, in which a suspect endpoint loses to any other.
+/// Power of two choices, by [`Rank`] and then by open calls.
 fn least_loaded<C: Candidate>(
     all: &[C],
     fits: impl Fn(&C) -> bool,
     is_on_trial: impl Fn(&C) -> bool,
+    now: impl Fn() -> Instant,
 ) -> Option<(&C, PickKind)> {
     let first = draw(all, &fits)?;
     let Some(second) = draw(all, |it| !ptr::eq(it, first) && fits(it)) else {
@@ -126,23 +128,32 @@ fn least_loaded<C: Candidate>(
     if let Some(trial) = [first, second].into_iter().find(|it| is_on_trial(it)) {
         return Some((trial, PickKind::Balanced));
     }
-    let rank = |it: &C| (it.stats().load.is_suspect(), it.stats().load.calls());
-    let (better, worse) = match rank(first).cmp(&rank(second)) {
-        std::cmp::Ordering::Greater => (second, first),
-        std::cmp::Ordering::Equal if !rank(first).0 => return Some((first, PickKind::Balanced)),
-        _ => (first, second),
-    };
+    let mut pair = [first, second].map(|it| (it, it.stats().rank(&now), it.stats().load.calls()));
+    pair.sort_by_key(|(_, rank, calls)| (*rank, *calls));
+    let [(better, rank, calls), (worse, worse_rank, worse_calls)] = pair;
+    if worse_rank == Rank::Sound && calls == worse_calls {
+        return Some((better, PickKind::Balanced));
+    }
     if worse.stats().load.lose_or_probe() {
         return Some((worse, PickKind::Probe));
     }
-    if !better.stats().load.is_suspect() {
-        better.stats().load.won();
-        return Some((better, PickKind::Balanced));
+    // If neither of the two is sound, a third may be.
+    if rank != Rank::Sound
+        && let Some(third) = draw(all, |it| it.stats().rank(&now) < rank && fits(it))
+    {
+        if better.stats().load.lose_or_probe() {
+            return Some((better, PickKind::Probe));
+        }
+        third.stats().outranked_another(now);
+        return Some((third, PickKind::Balanced));
     }
-    Some(match draw(all, |it| !it.stats().load.is_suspect() && fits(it)) {
-        Some(_) if better.stats().load.lose_or_probe() => (better, PickKind::Probe),
-        sound => (sound.unwrap_or(better), PickKind::Balanced),
-    })
+    if rank < worse_rank {
+        better.stats().outranked_another(now);
+    }
+    if rank == Rank::Sound {
+        better.stats().load.won();
+    }
+    Some((better, PickKind::Balanced))
 }
 
 /// A random one of those that fit. A scan alone would favour whichever follows a run that do not.

@@ -62,7 +62,7 @@ impl PickedStream {
     pub(super) fn answered(&mut self, goes_on: impl FnOnce() -> bool) {
         self.pooled.note_answer();
         if let Some(guard) = self.guard.as_mut().filter(|it| it.awaits_result() && goes_on()) {
-            guard.answered(&self.pooled.stats);
+            guard.answered(&self.pooled.stats, Instant::now);
         }
     }
 
