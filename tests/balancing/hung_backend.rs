@@ -2,14 +2,14 @@
 
 use futures_util::future::join_all;
 use retune::{
-    Balancer, Breaker, BreakerState, Call, Chain, Channel, HedgeOptions, Interceptor, Next,
-    Outcome, Retry, RetryOptions, Shape,
+    Balancer, Breaker, BreakerState, Call, Chain, Channel, CircuitBreaker, HedgeOptions,
+    Interceptor, Next, Outcome, Retry, RetryOptions, Shape,
 };
-use retune_tests::{call, idle, millis, note, raw};
+use retune_tests::{HOLD, call, idle, millis, note, raw};
 use tokio::time::sleep;
 
 use retune_tests::network::Network;
-use retune_tests::node::{Node, Pass};
+use retune_tests::node::{Node, Pass, failures_in, put_request, within};
 
 struct Hang;
 
@@ -121,4 +121,42 @@ async fn an_attempt_timeout_counts_although_the_server_notices_it_first() {
     apply(&channel, &remedies().next().unwrap());
     call(channel.clone(), Shape::Unary, note("")).await.unwrap_err();
     assert_eq!(channel.control().report().endpoints[0].failures, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn silence_until_the_policys_timeout_opens_the_breaker_without_any_retry() {
+    for (declares_methods, chain) in
+        [true, false].into_iter().flat_map(|it| [(it, Chain::new()), (it, Chain::new().with(Pass))])
+    {
+        let network = Network::default();
+        let _nodes = (hung(&network, "hung"), network.serve("good"));
+        let channel = network
+            .connected(&["hung", "good"], |it| {
+                let it = if declares_methods { it } else { it.methods(Default::default()) };
+                let breaker = CircuitBreaker { failures: 3, ..Default::default() };
+                it.balancer(Balancer::PickFirst).circuit_breaker(breaker).timeout(millis(100))
+            })
+            .await;
+        channel.control().set_interceptors(chain).unwrap();
+        // A caller's own shorter deadline says nothing of the server.
+        for _ in 0..5 {
+            put_request(&channel, within(millis(50), note(""))).await.unwrap_err();
+        }
+        assert_eq!(failures_in(20, &channel).await, 3, "methods: {declares_methods}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stream_that_delivers_until_the_policys_timeout_is_no_failure() {
+    let network = Network::default();
+    let _node = network.serve("a");
+    let channel = network.connected(&["a"], |it| it.circuit_breaker(Default::default())).await;
+    channel
+        .control()
+        .update(|it| it.rule("/echo.Echo/Download").set_timeout(Some(millis(100))))
+        .unwrap();
+    let ended = call(channel.clone(), Shape::ServerStreaming, note(HOLD)).await;
+    assert_eq!(ended.unwrap_err().code(), tonic::Code::DeadlineExceeded);
+    idle().await;
+    assert_eq!(channel.control().report().endpoints[0].failures, 0);
 }

@@ -32,7 +32,8 @@ pub enum Breaker {
 /// When to stop picking an endpoint. Each endpoint has its own breaker, which no retry or policy
 /// update resets. If every breaker is open, calls go to all endpoints as if none were.
 ///
-/// UNAVAILABLE, INTERNAL, UNKNOWN and DATA_LOSS are failures, and any other reply is a success.
+/// UNAVAILABLE, INTERNAL, UNKNOWN and DATA_LOSS are failures, and so is silence until the policy's
+/// timeout. Any other reply is a success.
 ///
 /// ```
 /// use retune::{Channel, CircuitBreaker};

@@ -74,7 +74,10 @@ impl Body for Download {
             return Poll::Ready(None);
         };
         let last = match ready!(stream.poll_frame(cx)) {
-            Ok(Some(frame)) if frame.is_data() => return Poll::Ready(Some(Ok(check.data(frame)))),
+            Ok(Some(frame)) if frame.is_data() => {
+                picked.received_data();
+                return Poll::Ready(Some(Ok(check.data(frame))));
+            }
             Ok(mut last) => {
                 if let Some(trailers) = last.as_mut().and_then(Frame::trailers_mut) {
                     picked.permit().fit_metadata(trailers);

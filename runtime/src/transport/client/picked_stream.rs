@@ -17,7 +17,10 @@ pub(super) struct PickedStream {
     /// `None` for a health watch, which is not load.
     guard: Option<PickGuard>,
     deadline: Option<Instant>,
-    /// `deadline` is the attempt's own timeout, so reaching it counts against the endpoint.
+    /// Reaching this time counts as a failure of the endpoint. The policy set it, so unlike a
+    /// caller's own deadline it is long enough for a healthy server.
+    fails_at: Option<Instant>,
+    /// `fails_at` is the attempt's own timeout, which covers the whole response.
     is_timed: bool,
     lost_to_hedge: LostToHedge,
 }
@@ -29,8 +32,16 @@ impl PickedStream {
         permit: StreamPermit,
         guard: Option<PickGuard>,
     ) -> Self {
-        let (deadline, is_timed, lost_to_hedge) = Default::default();
-        Self { permit, pooled: Arc::clone(pooled), guard, deadline, is_timed, lost_to_hedge }
+        let (deadline, fails_at, is_timed, lost_to_hedge) = Default::default();
+        Self {
+            permit,
+            pooled: Arc::clone(pooled),
+            guard,
+            deadline,
+            fails_at,
+            is_timed,
+            lost_to_hedge,
+        }
     }
 
     pub(super) fn permit(&self) -> &StreamPermit {
@@ -49,6 +60,9 @@ impl PickedStream {
     #[inline]
     pub(super) fn sent(&mut self, attempt: &Attempt) {
         (self.deadline, self.is_timed) = (attempt.deadline, attempt.is_timed);
+        if attempt.is_timed || attempt.is_policy_timeout {
+            self.fails_at = attempt.headers_deadline.or(attempt.deadline);
+        }
         self.lost_to_hedge = attempt.lost_to_hedge.clone();
         if let Some(guard) = &mut self.guard {
             guard.sent();
@@ -61,8 +75,18 @@ impl PickedStream {
     #[inline]
     pub(super) fn answered(&mut self, goes_on: impl FnOnce() -> bool) {
         self.pooled.note_answer();
+        // A timeout that lasts only until the headers has been met.
+        self.fails_at.take_if(|at| Some(*at) != self.deadline);
         if let Some(guard) = self.guard.as_mut().filter(|it| it.awaits_result() && goes_on()) {
             guard.answered(&self.pooled.stats, Instant::now);
+        }
+    }
+
+    /// Some of a message has come. A stream that then runs into the policy's timeout was not silent.
+    #[inline]
+    pub(super) fn received_data(&mut self) {
+        if !self.is_timed {
+            self.fails_at = None;
         }
     }
 
@@ -88,7 +112,7 @@ impl PickedStream {
 
     #[inline]
     fn has_timed_out(&self) -> bool {
-        self.is_timed && self.is_overdue()
+        Deadline::at(self.fails_at).is_due()
     }
 }
 
