@@ -10,6 +10,7 @@ mod live_balancing;
 mod outages;
 mod reconnection;
 mod rolling_restart;
+mod silent_connections;
 mod targets;
 mod unwell;
 mod waiting;

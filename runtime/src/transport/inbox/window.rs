@@ -115,8 +115,10 @@ impl Tuner {
                 return false;
             }
             self.time_round_trip(window, sent);
-            (self.sent, self.acknowledgements) = (None, acknowledgements);
+            self.sent = None;
         }
+        // A client's liveness check sends SETTINGS too.
+        self.acknowledgements = acknowledgements;
         let old = window.size();
         if window.is_outgrown.load(Ordering::Relaxed) {
             window.is_outgrown.store(false, Ordering::Relaxed);

@@ -13,6 +13,7 @@ use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::awaited::Awaited;
+use super::liveness_check::LivenessCheck;
 use super::task::{PeerTracker, Task};
 use super::{Connection, Remote, Shared};
 use crate::BoxError;
@@ -104,6 +105,7 @@ impl Connector {
             write_stall: outbox.write_stall(),
             streams: Semaphore::new(0),
             calls: OpenCalls::default(),
+            liveness_check: LivenessCheck::new(),
             retired: Latch::default(),
             closed_because: OnceLock::new(),
         });

@@ -2,6 +2,7 @@
 
 mod awaited;
 mod connector;
+mod liveness_check;
 mod stream_permit;
 mod task;
 
@@ -13,6 +14,7 @@ use tokio::sync::Semaphore;
 
 use self::awaited::Awaited;
 pub(super) use self::connector::Connector;
+use self::liveness_check::LivenessCheck;
 pub(super) use self::stream_permit::{StreamPermit, Unopened};
 use crate::rt::Latch;
 use crate::transport::frame_observer::PeerInfo;
@@ -47,6 +49,7 @@ struct Shared {
     /// stream it can move to another connection, and leaves no trace if it is cancelled.
     streams: Semaphore,
     calls: OpenCalls,
+    liveness_check: LivenessCheck,
     /// The connection takes no more calls. Those that it has may still finish.
     retired: Latch,
     /// The error that ended the connection's task.
@@ -65,6 +68,9 @@ impl Connection {
     pub(super) async fn acquire(self: &Arc<Self>) -> Option<StreamPermit> {
         // The permit counts as a call from here, since a write stall is just when a ping is needed.
         let permit = StreamPermit::new(self, self.shared.streams.acquire().await.ok()?);
+        if self.shared.write_stall.is_stalled() {
+            self.shared.liveness_check.note_request(&self.shared.peer_info);
+        }
         tokio::select! {
             biased;
             () = self.retired() => None,

@@ -49,7 +49,7 @@ impl StreamPermit {
         path: PathAndQuery,
         headers: HeaderMap,
     ) -> Result<Pump, Unopened> {
-        let Shared { remote, peer_info, .. } = &*self.connection.shared;
+        let Shared { remote, peer_info, liveness_check, .. } = &*self.connection.shared;
         let pseudo = PSEUDO_HEADERS_SIZE + remote.authority.as_str().len() + path.as_str().len();
         let fits = HeaderLimit::Peer(peer_info.header_limit()).check(&headers, pseudo);
         fits.map_err(|excess| Unopened::Invalid(excess.of_request()))?;
@@ -62,6 +62,7 @@ impl StreamPermit {
         *head.uri_mut() = Uri::from_parts(uri).expect("a scheme, authority and path make a URI");
         *head.headers_mut() = headers;
 
+        liveness_check.note_request(peer_info);
         match self.connection.sender.send(head) {
             Ok((response, stream)) => {
                 self.response = PendingResponse::Held(response);

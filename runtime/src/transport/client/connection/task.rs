@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use tokio::sync::Semaphore;
+use tokio::time::sleep;
 
-use super::Shared;
+use super::{Shared, liveness_check};
 use crate::BoxError;
+use crate::rt::atomic::{AtomicBool, Ordering};
 use crate::transport::alarms::Alarms;
 use crate::transport::inbox::Collector;
-use crate::transport::outbox::Outbox;
+use crate::transport::outbox::{Liveness, Outbox};
 use crate::transport::{Keepalive, http2};
 
 pub(super) struct Task {
@@ -25,7 +27,11 @@ impl Task {
     pub(super) async fn run(mut self: Box<Self>) {
         let Self { peer_tracker, socket, outbox, collector } = &mut *self;
         let shared = Arc::clone(&peer_tracker.shared);
+        // Relaxed: only this task touches the flag.
+        let wants_probe = AtomicBool::new(false);
+        let probe = || wants_probe.store(true, Ordering::Relaxed);
         let mut alarms = Alarms::new();
+        alarms.set("it went silent", drain_if_silent(&shared, outbox.liveness(), probe));
         alarms.set("the channel was stopped", shared.connector.cut.wait());
         if let Some(keepalive) = peer_tracker.keepalive
             && let Some(pings) = socket.pings()
@@ -38,6 +44,11 @@ impl Task {
         let serve = poll_fn(|cx| {
             if let Some(reason) = alarms.raised(cx) {
                 return Poll::Ready(Err(BoxError::from(reason)));
+            }
+            if wants_probe.load(Ordering::Relaxed) {
+                wants_probe.store(false, Ordering::Relaxed);
+                // This fails only while earlier SETTINGS are unacknowledged, and those serve as well.
+                socket.set_stream_window(collector.window());
             }
             let closed = socket.poll_closed(cx);
             peer_tracker.update();
@@ -56,6 +67,21 @@ impl Task {
         if let Some(error) = error {
             _ = shared.closed_because.set(error.to_string());
         }
+    }
+}
+
+/// Retires a connection that goes silent, and returns once its calls have ended. They are not
+/// failed, since the server or the network may only have paused.
+async fn drain_if_silent(shared: &Shared, liveness: Liveness, probe: impl Fn()) {
+    shared.liveness_check.until_silent(&shared.peer_info, liveness, probe).await;
+    tracing::warn!(
+        address = &*shared.remote.name,
+        "a connection is silent, so it takes no new calls"
+    );
+    shared.retire();
+    // h2 would close the connection with its last call, but not through a socket that is full.
+    while !shared.calls.is_empty() {
+        sleep(liveness_check::PERIOD).await;
     }
 }
 
