@@ -1,10 +1,11 @@
 //! Pings across a network that stops carrying anything.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use retune::{Keepalive, Shape};
-use retune_tests::secs;
+use retune_tests::peers::{PING, frame};
+use retune_tests::{note, open_chat, secs};
 use tokio::time::{Instant, sleep};
 use tonic::Code;
 
@@ -70,4 +71,26 @@ async fn by_default_a_server_releases_a_vanished_clients_handlers_after_two_hour
     assert_eq!(node.service.running(), 1);
     sleep(secs(2)).await;
     assert_eq!(node.service.running(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn neither_side_pings_while_bytes_arrive() {
+    let (network, pings) = (Network::default(), Arc::new(AtomicUsize::new(0)));
+    let (counted, ping) = (Arc::clone(&pings), frame(PING, &[0; 8]));
+    network.filter(move |bytes| {
+        let found = bytes.windows(9).filter(|head| **head == ping[..9]).count();
+        counted.fetch_add(found, Ordering::Relaxed);
+    });
+    let keepalive = Keepalive::every(secs(10));
+    let _node = network.serve_with("a", |server| server.keepalive(Some(keepalive)));
+    let channel = network.builder("a:1").keepalive(keepalive).build().unwrap();
+    let (sender, mut replies) = open_chat(&channel).await;
+    for _ in 0..20 {
+        sleep(secs(8)).await;
+        sender.send(note("")).unwrap();
+        replies.message().await.unwrap();
+    }
+    assert_eq!(pings.load(Ordering::Relaxed), 0);
+    sleep(secs(11)).await;
+    assert_ne!(pings.load(Ordering::Relaxed), 0);
 }

@@ -12,6 +12,10 @@ use tokio::time::{sleep, timeout};
 use super::http2::Pings;
 use super::outbox::Liveness;
 use crate::error::{Error, positive};
+use crate::rt;
+
+/// How many times in each interval a connection is checked for arrivals.
+const STEPS: u32 = 10;
 
 /// When to ping a connection, and when to give it up. Its calls then fail with UNAVAILABLE.
 ///
@@ -29,7 +33,7 @@ use crate::error::{Error, positive};
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Keepalive {
-    /// The time from one answered ping to the next.
+    /// How long the peer may be silent before it is pinged.
     pub interval: Duration,
     /// How long the peer may then be silent. Any byte from it starts this time again.
     pub timeout: Duration,
@@ -39,7 +43,7 @@ pub struct Keepalive {
 }
 
 impl Keepalive {
-    /// Pings at this interval while calls are open, and waits 20 s for each answer.
+    /// Pings after this much silence while calls are open, and waits 20 s for each answer.
     pub fn every(interval: Duration) -> Self {
         Self { interval, timeout: Duration::from_secs(20), while_idle: false }
     }
@@ -57,14 +61,33 @@ impl Keepalive {
         until_busy: impl Fn() -> F,
     ) {
         loop {
-            sleep(self.interval).await;
+            self.until_quiet(&mut liveness).await;
             if !self.while_idle {
                 until_busy().await;
+                if liveness.has_progressed() {
+                    continue;
+                }
             }
             // Boxed, since a connection spends its life asleep above.
             if !Box::pin(self.is_answered(&mut pings, &mut liveness)).await {
                 return;
             }
+        }
+    }
+
+    /// Returns once nothing has arrived for an interval (gRFC A8). Arrivals are sampled, and each is
+    /// dated to the start of its step, so a dead peer is never found late.
+    async fn until_quiet(&self, liveness: &mut Liveness) {
+        let step = (self.interval / STEPS).max(Duration::from_millis(1));
+        let mut left = self.interval;
+        while !left.is_zero() {
+            let step_began = rt::now();
+            sleep(step.min(left)).await;
+            if liveness.has_progressed() {
+                left = self.interval;
+            }
+            // A step that this process slept through proves no more silence than any other.
+            left = left.saturating_sub((rt::now() - step_began).min(2 * step));
         }
     }
 
