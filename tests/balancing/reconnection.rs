@@ -205,3 +205,36 @@ async fn a_server_that_closes_each_connection_just_after_it_opens_is_not_dialled
     let dials = network.dials("flapping").len();
     assert!((4..15).contains(&dials), "{dials}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_goes_away_and_refuses_each_request_is_not_dialled_in_a_loop() {
+    for refuses_later in [false, true] {
+        let network = Network::default();
+        let mut accepted = network.listen("a");
+        tokio::spawn(async move {
+            while let Some(io) = accepted.recv().await {
+                tokio::spawn(async move {
+                    let mut server = HandWritten::accept(io).await;
+                    while let Some(id) = server.try_next_request().await {
+                        server.go_away(u32::MAX >> 1).await;
+                        if refuses_later {
+                            idle().await;
+                        }
+                        server.refuse(id).await;
+                    }
+                });
+            }
+        });
+        let (channel, start) = (network.channel("a:1"), Instant::now());
+        while start.elapsed() < secs(2) {
+            assert_fails(put(&channel).await, Code::Unavailable, "a:1");
+            sleep(millis(10)).await;
+        }
+        let dials = network.dials("a").len();
+        assert!(dials < 20, "{dials}");
+
+        let _well = network.serve("a");
+        sleep(secs(1)).await;
+        put(&channel).await.unwrap();
+    }
+}

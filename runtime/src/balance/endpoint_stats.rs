@@ -21,6 +21,8 @@ pub(crate) struct EndpointStats {
     pub(super) load: Load,
     pub(super) breaker: Breaker,
     silence: Silence,
+    /// The server has refused a request, and answered none since. Relaxed: this only paces dials.
+    is_refusing: AtomicBool,
     /// The endpoint's health allows calls. Relaxed: a call that reads a stale `false` then takes
     /// the pool's lock, and one that reads a stale `true` began before the change could be known.
     pub(super) is_serving: AtomicBool,
@@ -28,13 +30,32 @@ pub(crate) struct EndpointStats {
 
 impl EndpointStats {
     pub(super) fn new(bit: u64, now: Instant) -> Self {
-        let (load, is_serving) = Default::default();
-        Self { bit, load, breaker: Breaker::new(now), silence: Silence::new(now), is_serving }
+        let (load, is_refusing, is_serving) = Default::default();
+        Self {
+            bit,
+            load,
+            breaker: Breaker::new(now),
+            silence: Silence::new(now),
+            is_refusing,
+            is_serving,
+        }
     }
 
     #[inline]
     pub(super) fn is_serving(&self) -> bool {
         self.is_serving.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn is_refusing(&self) -> bool {
+        self.is_refusing.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn set_refusing(&self, is_refusing: bool) {
+        if self.is_refusing() != is_refusing {
+            self.is_refusing.store(is_refusing, Relaxed);
+        }
     }
 
     #[inline]

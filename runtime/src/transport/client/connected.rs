@@ -37,15 +37,19 @@ impl PooledConnection {
 
     #[inline]
     pub(super) fn note_answer(&self) {
+        self.stats.set_refusing(false);
         if !self.has_answered.load(Ordering::Relaxed) {
             self.has_answered.store(true, Ordering::Relaxed);
         }
     }
 
-    /// Whether the server has answered a call, or has said in its GOAWAY that it took one.
+    /// Whether the server has answered a call, or has said in its GOAWAY that it took one. A
+    /// server may still refuse a call after that, so the GOAWAY of one that does counts for nothing.
     pub(super) fn was_used(&self) -> bool {
         self.has_answered.load(Ordering::Relaxed)
-            || self.was_sent_to.load(Ordering::Relaxed) && self.connection.go_away_covers_calls()
+            || self.was_sent_to.load(Ordering::Relaxed)
+                && self.connection.go_away_covers_calls()
+                && !self.stats.is_refusing()
     }
 
     /// Whether the connection has had no call since this was last called.

@@ -198,6 +198,7 @@ impl Sending {
         log: Option<Log>,
         stream: &PickedStream,
     ) -> Result<(), Status> {
+        stream.pooled().stats.set_refusing(true);
         let last = stream.permit().status_of(error);
         let give_up = |why| Status::new(last.code(), format!("{}, and {why}", last.message()));
         let Some(log) = log else {
