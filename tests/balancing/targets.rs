@@ -133,3 +133,20 @@ async fn a_request_has_the_protocols_headers_and_the_builders_names() {
     assert_eq!(head.headers["content-type"], "application/grpc");
     assert!(head.headers["user-agent"].as_bytes().starts_with(b"till/2 grpc-rust-retune/"));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn an_abstract_socket_can_be_bound_and_reached() {
+    let address = format!("unix-abstract:retune-test-{}", std::process::id());
+    let service = retune_tests::EchoServer::new(retune_tests::Service::default());
+    let server = retune::Server::builder().add_service(service).bind(&address).await.unwrap();
+    let channel = Channel::builder(&address).build().unwrap();
+    put(&channel).await.unwrap();
+    assert_eq!(channel.control().report().endpoints[0].address, address);
+
+    // The kernel knows the socket by exactly that name.
+    let name = address.replace("unix-abstract:", "\0");
+    tokio::net::UnixStream::connect(name).await.unwrap();
+    server.stop(std::time::Duration::ZERO).await;
+    assert_invalid(Channel::builder("unix-abstract:").build(), "name is missing");
+}

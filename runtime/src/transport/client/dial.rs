@@ -72,6 +72,11 @@ async fn connect(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> 
         }
         #[cfg(unix)]
         (_, Address::Unix(path)) => Box::new(tokio::net::UnixStream::connect(path).await?),
+        // tokio takes a leading NUL to mean the abstract namespace.
+        #[cfg(target_os = "linux")]
+        (_, Address::UnixAbstract(name)) => {
+            Box::new(tokio::net::UnixStream::connect(format!("\0{name}")).await?)
+        }
         _ => return Err(io::ErrorKind::Unsupported.into()),
     })
 }

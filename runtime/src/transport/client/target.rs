@@ -24,6 +24,7 @@ use crate::Error;
 /// | `dns:///host:port`, `ipv4:10.0.0.1:50051`, `ipv6:[::1]:50051` | The same. The port defaults to 443 |
 /// | `ipv4:10.0.0.1,10.0.0.2`, `ipv6:::1,[::2]:50051` | The scheme covers the addresses after it |
 /// | `unix:relative/path`, `unix:///absolute/path` | A Unix socket |
+/// | `unix-abstract:name` | A socket in Linux's abstract namespace |
 /// | `a:50051,b:50051` | A list of any of these |
 ///
 /// Calls are balanced over every address of every name.
@@ -145,7 +146,8 @@ impl fmt::Debug for Target {
     }
 }
 
-const SCHEMES: [&str; 6] = ["http://", "https://", "dns:", "ipv4:", "ipv6:", "unix:"];
+const SCHEMES: [&str; 7] =
+    ["http://", "https://", "dns:", "ipv4:", "ipv6:", "unix:", "unix-abstract:"];
 
 /// One entry of a target.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -160,6 +162,7 @@ pub(super) enum Address {
     Socket(SocketAddr),
     Name(String, u16),
     Unix(PathBuf),
+    UnixAbstract(String),
 }
 
 impl Display for Address {
@@ -168,6 +171,7 @@ impl Display for Address {
             Self::Socket(address) => address.fmt(f),
             Self::Name(host, port) => write!(f, "{host}:{port}"),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
+            Self::UnixAbstract(name) => write!(f, "unix-abstract:{name}"),
         }
     }
 }
@@ -196,6 +200,16 @@ fn parse_entry(entry: &str, tls: bool, in_address_list: &mut bool) -> Result<End
         }
         let authority = Authority::from_static("localhost");
         return Ok(Endpoint { authority, address: Address::Unix(path.into()) });
+    }
+    if let Some(name) = entry.strip_prefix("unix-abstract:") {
+        if name.is_empty() {
+            return Err("the socket's name is missing".to_owned());
+        }
+        if !cfg!(target_os = "linux") {
+            return Err("only Linux has abstract sockets".to_owned());
+        }
+        let authority = Authority::from_static("localhost");
+        return Ok(Endpoint { authority, address: Address::UnixAbstract(name.to_owned()) });
     }
     let (scheme, rest) = entry.split_once(':').unwrap_or_default();
     match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//")) {
