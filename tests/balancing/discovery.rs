@@ -244,3 +244,32 @@ async fn the_first_call_goes_by_the_latest_set_that_discovery_has_given() {
     let sets = [Ok(vec![]), Err(io::Error::other("not yet")), Ok(vec!["a:1"])];
     put(&network.channel(Target::stream("orders", tokio_stream::iter(sets)))).await.unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_name_that_has_never_resolved_is_logged_truly_and_seldom() {
+    let logs = retune_tests::Logs::capture();
+    let channel = Dns::default().builder().build().unwrap();
+    for _ in 0..150 {
+        assert_fails(put(&channel).await, Code::Unavailable, "SERVFAIL");
+        sleep(secs(1)).await;
+    }
+    let lines = logs.lines_with("SERVFAIL");
+    assert_eq!(lines.len(), 3, "{lines:?}");
+    assert!(lines.iter().all(|line| line.contains("no addresses yet")), "{lines:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn discovery_that_keeps_failing_is_logged_truly_and_seldom() {
+    let (logs, (discovery, sets)) = (retune_tests::Logs::capture(), unbounded_channel());
+    let channel =
+        Network::default().channel(Target::stream("a", UnboundedReceiverStream::new(sets)));
+    for (first, saying) in [(Err("down"), "no endpoints yet"), (Ok(["a:1"]), "endpoints stay")] {
+        discovery.send(first).unwrap();
+        for _ in 0..90 {
+            discovery.send(Err("down")).unwrap();
+            put(&channel).await.unwrap_err();
+            sleep(secs(1)).await;
+        }
+        assert!((1..=2).contains(&logs.lines_with(saying).len()), "{saying}");
+    }
+}

@@ -16,12 +16,16 @@ use super::subscriptions::{Subscription, Subscriptions};
 use super::target::{self, Address, Endpoint, Source, Updates};
 use crate::balance::subchannel_states::Lookup;
 use crate::contain::contain_io;
+use crate::rt::{self, Instant};
 
 /// However many connections or calls fail, a name is looked up at most this often.
 const MIN_REFRESH: Duration = Duration::from_secs(1);
 
 /// Discovery that is always ready gets this many turns before the channel acts.
 const MAX_UPDATES: usize = 1024;
+
+/// Each name, and discovery, logs at most one failure in this time.
+const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 type Found = Result<Vec<SocketAddr>, String>;
 
@@ -34,6 +38,7 @@ pub(super) struct Resolution {
     /// `entries` has changed, or has yet to be followed.
     is_new: bool,
     discovery_failure: Option<String>,
+    discovery_log: LogLimit,
     /// This map is never iterated, since its order differs from run to run.
     names: HashMap<Address, Name>,
     lookups: Subscriptions<(Address, Found)>,
@@ -45,7 +50,23 @@ struct Name {
     addresses: Vec<SocketAddr>,
     /// The result of the last lookup.
     outcome: Option<Result<(), String>>,
+    log: LogLimit,
     _lookups: Subscription,
+}
+
+/// Holds when a failure was last logged.
+#[derive(Default)]
+struct LogLimit(Option<Instant>);
+
+impl LogLimit {
+    fn allows_one(&mut self) -> bool {
+        let now = rt::now();
+        let is_due = self.0.is_none_or(|last| now - last >= LOG_INTERVAL);
+        if is_due {
+            self.0 = Some(now);
+        }
+        is_due
+    }
 }
 
 /// Each field is `None` if that part has not changed.
@@ -63,6 +84,7 @@ impl Resolution {
             entries: endpoints,
             is_new: true,
             discovery_failure: None,
+            discovery_log: LogLimit::default(),
             names: HashMap::new(),
             lookups: Subscriptions::default(),
             resolve_now: watch::Sender::new(()),
@@ -92,6 +114,15 @@ impl Resolution {
         let mut has_looked_up = false;
         while let Poll::Ready(Some((address, found))) = self.lookups.poll_next_unpin(cx) {
             let Some(name) = self.names.get_mut(&address) else { continue };
+            if let Err(error) = &found
+                && name.log.allows_one()
+            {
+                if name.addresses.is_empty() {
+                    tracing::warn!(error, "a lookup failed, and the name has no addresses yet");
+                } else {
+                    tracing::warn!(error, "a lookup failed, so the last addresses stay");
+                }
+            }
             let outcome = Some(found.map(|addresses| has_new_addresses |= name.set(addresses)));
             has_changed |= mem::replace(&mut name.outcome, outcome) != name.outcome;
             has_looked_up = true;
@@ -124,7 +155,13 @@ impl Resolution {
                 (self.entries, self.is_new, self.discovery_failure) = (Some(entries), true, None);
             }
             Err(error) => {
-                tracing::warn!(error, "discovery failed, so the last endpoints stay");
+                if self.discovery_log.allows_one() {
+                    if self.entries.is_none() {
+                        tracing::warn!(error, "discovery failed, and has given no endpoints yet");
+                    } else {
+                        tracing::warn!(error, "discovery failed, so the last endpoints stay");
+                    }
+                }
                 self.discovery_failure = Some(format!("discovery failed: {error}"));
             }
         }
@@ -144,7 +181,12 @@ impl Resolution {
                         (Arc::clone(&self.settings), self.resolve_now.subscribe());
                     let lookups =
                         self.lookups.add(lookups(host.clone(), *port, settings, resolve_now));
-                    Name { addresses: Vec::new(), outcome: None, _lookups: lookups }
+                    Name {
+                        addresses: Vec::new(),
+                        outcome: None,
+                        log: LogLimit::default(),
+                        _lookups: lookups,
+                    }
                 })
             });
         }
@@ -213,10 +255,7 @@ fn lookups(
                     backoff = redial_policy.background;
                     settings.dns_refresh
                 }
-                Err(error) => {
-                    tracing::warn!(%name, %error, "lookup failed, so the last addresses stay");
-                    backoff.next().min(settings.dns_refresh)
-                }
+                Err(_) => backoff.next().min(settings.dns_refresh),
             };
             let is_fixed = found.is_err() && redial_policy.on_demand.is_none();
             let earliest = if is_fixed { latest } else { MIN_REFRESH.min(latest) };
