@@ -25,7 +25,7 @@ const SHORT_LIVED: Duration = Duration::from_secs(1);
 const MAX_SHORT_LIVED: u32 = 3;
 
 pub(super) struct Endpoint {
-    address: String,
+    pub(super) address: String,
     pub(super) stats: Arc<EndpointStats>,
     pub(super) connections: u32,
     /// Every connection is at its stream limit, and the endpoint may have another.
@@ -120,9 +120,13 @@ impl Endpoint {
             .then_some(self.dial.number)
     }
 
-    /// Whether the endpoint is connected, and has not reported that it is unhealthy.
+    /// Whether the endpoint is connected, and has not said NOT_SERVING.
     pub(super) fn may_serve(&self) -> bool {
-        self.connections > 0 && !matches!(self.health, Health::Unhealthy(_))
+        self.connections > 0 && self.health != Health::NotServing
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.connections > 0 && self.health == Health::Serving
     }
 
     pub(super) fn begin_dial(&mut self, number: u64, was_on_demand: bool, now: Instant) {
@@ -203,11 +207,16 @@ impl Endpoint {
         }
     }
 
-    /// Why the endpoint takes no calls, if that is known.
+    /// What is wrong with the endpoint, if that is known.
     pub(super) fn error(&self) -> Option<String> {
         match &self.health {
             _ if self.connections == 0 => self.failure.clone(),
-            Health::Unhealthy(why) => Some(format!("{} is unhealthy: {why}", self.address)),
+            Health::NotServing => {
+                Some(format!("{} is unhealthy: its health service says NOT_SERVING", self.address))
+            }
+            Health::NoVerdict(why) => {
+                Some(format!("{} gives no verdict on its health: {why}", self.address))
+            }
             _ => None,
         }
     }
@@ -220,19 +229,21 @@ impl Endpoint {
         })
     }
 
-    pub(super) fn report(&self) -> EndpointReport {
+    /// `is_usable` says whether the endpoint's health allows calls.
+    pub(super) fn report(&self, is_usable: bool) -> EndpointReport {
         let state = match (self.connections, &self.health) {
             (0, _) if self.failure.is_some() => EndpointState::Failed,
             (0, _) if !self.is_dialling() => EndpointState::Idle,
             (0, _) | (_, Health::Unknown) => EndpointState::Connecting,
-            (_, Health::Serving) => EndpointState::Ready,
-            (_, Health::Unhealthy(_)) => EndpointState::Unhealthy,
+            _ if is_usable => EndpointState::Ready,
+            _ => EndpointState::Unhealthy,
         };
         let EndpointStats { load, breaker, .. } = &*self.stats;
         EndpointReport {
             address: self.address.clone(),
             state,
             error: self.error(),
+            unverified: matches!(self.health, Health::NoVerdict(_)),
             connections: self.connections,
             load: load.calls(),
             suspect: load.is_suspect(),

@@ -1,18 +1,23 @@
 //! What picks know about an endpoint, and what each call adds to that.
 
 use std::num::NonZeroU32;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU8};
 
 use tokio::time::Instant;
 use tonic::Code;
 
 use super::breaker::Breaker;
+use super::health::Health;
 use super::load::{Calls, Load};
 use super::silence::Silence;
 
 /// With fewer calls open than this, an endpoint's silence may be just a long poll or two.
 const MIN_SILENT_CALLS: u32 = 4;
+
+const UNUSABLE: u8 = 0;
+const FALLBACK: u8 = 1;
+const SERVING: u8 = 2;
 
 /// These belong to the endpoint, so they outlive connections and policy updates.
 pub(crate) struct EndpointStats {
@@ -23,27 +28,40 @@ pub(crate) struct EndpointStats {
     silence: Silence,
     /// The server has refused a request, and answered none since. Relaxed: this only paces dials.
     is_refusing: AtomicBool,
-    /// The endpoint's health allows calls. Relaxed: a call that reads a stale `false` then takes
-    /// the pool's lock, and one that reads a stale `true` began before the change could be known.
-    pub(super) is_serving: AtomicBool,
+    /// The endpoint's [`Health`], as far as picks need it. Relaxed: a call that finds no endpoint
+    /// then takes the pool's lock, and any other stale read began before the change could be known.
+    health: AtomicU8,
 }
 
 impl EndpointStats {
     pub(super) fn new(bit: u64, now: Instant) -> Self {
-        let (load, is_refusing, is_serving) = Default::default();
+        let (load, is_refusing, health) = Default::default();
         Self {
             bit,
             load,
             breaker: Breaker::new(now),
             silence: Silence::new(now),
             is_refusing,
-            is_serving,
+            health,
         }
     }
 
     #[inline]
     pub(super) fn is_serving(&self) -> bool {
-        self.is_serving.load(Relaxed)
+        self.health.load(Relaxed) == SERVING
+    }
+
+    pub(super) fn is_fallback(&self) -> bool {
+        self.health.load(Relaxed) == FALLBACK
+    }
+
+    pub(super) fn set_health(&self, health: &Health) {
+        let health = match health {
+            Health::Serving => SERVING,
+            _ if health.is_fallback() => FALLBACK,
+            _ => UNUSABLE,
+        };
+        self.health.store(health, Relaxed);
     }
 
     #[inline]

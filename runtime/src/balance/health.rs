@@ -10,7 +10,11 @@ pub(crate) enum Health {
     Unknown,
     /// The endpoint said SERVING or has no health service, or the policy checks no health.
     Serving,
-    Unhealthy(String),
+    /// The endpoint said NOT_SERVING.
+    NotServing,
+    /// The watch failed or said something else, for this reason. A mistake in the check looks the
+    /// same on every endpoint, so such an endpoint is used while none says SERVING.
+    NoVerdict(String),
 }
 
 #[derive(Message)]
@@ -31,15 +35,20 @@ pub(crate) fn request(service: &str) -> Vec<u8> {
 }
 
 impl Health {
+    /// Whether the endpoint takes calls while none says SERVING, and only then.
+    pub(super) fn is_fallback(&self) -> bool {
+        matches!(self, Self::NoVerdict(_))
+    }
+
     /// Reads one message of a watch.
     pub(crate) fn from_response(message: &[u8]) -> Self {
         let said = match HealthCheckResponse::decode(message).map(|response| response.status) {
             Ok(1) => return Self::Serving,
-            Ok(2) => "NOT_SERVING",
+            Ok(2) => return Self::NotServing,
             Ok(3) => "SERVICE_UNKNOWN",
             Ok(_) => "UNKNOWN",
             Err(_) => "something unreadable",
         };
-        Self::Unhealthy(format!("its health service says {said}"))
+        Self::NoVerdict(format!("its health service says {said}"))
     }
 }

@@ -1,5 +1,6 @@
 //! The choice of an endpoint for one attempt.
 
+use std::cell::LazyCell;
 use std::ptr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -46,8 +47,11 @@ impl Picker {
         accepts: impl Fn(&C) -> bool,
         now: impl Fn() -> Instant,
     ) -> Option<(&'a C, PickGuard)> {
+        let none_serves = LazyCell::new(|| !all.iter().any(|it| it.stats().is_serving()));
+        let is_healthy =
+            |stats: &EndpointStats| stats.is_serving() || stats.is_fallback() && *none_serves;
         let is_usable =
-            |it: &C| (!pick_info.checks_health || it.stats().is_serving()) && accepts(it);
+            |it: &C| (!pick_info.checks_health || is_healthy(it.stats())) && accepts(it);
         let (picked, kind) = match all {
             [only] if pick_info.breaker.is_none() && !only.stats().load.is_suspect() => {
                 (is_usable(only) && only.has_capacity()).then_some((only, PickKind::OnlyChoice))?

@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
 
@@ -82,6 +81,7 @@ struct Index {
     awaited_dials: BTreeSet<u64>,
     connected: BTreeSet<EndpointId>,
     may_serve: BTreeSet<EndpointId>,
+    serving: BTreeSet<EndpointId>,
 }
 
 impl Index {
@@ -94,6 +94,7 @@ impl Index {
         set(&mut self.awaited_dials, endpoint.awaited_dial(), is_in);
         set(&mut self.connected, (endpoint.connections > 0).then_some(id), is_in);
         set(&mut self.may_serve, endpoint.may_serve().then_some(id), is_in);
+        set(&mut self.serving, endpoint.is_serving().then_some(id), is_in);
     }
 }
 
@@ -222,7 +223,12 @@ impl SubchannelStates {
     /// A watch of `service` has reported `health`.
     pub(crate) fn set_health(&mut self, id: EndpointId, service: &str, health: Health) {
         if self.health_check.as_deref() == Some(service) {
-            self.edit(id, |endpoint| endpoint.health = health);
+            self.edit(id, |endpoint| {
+                // NOT_SERVING stands until there is another verdict.
+                if endpoint.health != Health::NotServing || !health.is_fallback() {
+                    endpoint.health = health;
+                }
+            });
             self.arrival_floor = None;
         }
     }
@@ -230,8 +236,10 @@ impl SubchannelStates {
     /// The endpoint has no stream free for a watch of `service`. It is serving all the calls that
     /// it allows, so it counts as healthy unless it has said otherwise. Returns whether it does.
     pub(crate) fn presume_health(&mut self, id: EndpointId, service: &str) -> bool {
-        let is_unhealthy =
-            self.endpoints.get(&id).is_some_and(|it| matches!(it.health, Health::Unhealthy(_)));
+        let is_unhealthy = self
+            .endpoints
+            .get(&id)
+            .is_some_and(|it| matches!(it.health, Health::NotServing | Health::NoVerdict(_)));
         if !is_unhealthy {
             self.set_health(id, service, Health::Serving);
         }
@@ -275,7 +283,7 @@ impl SubchannelStates {
         self.index.set(id, endpoint, false);
         let output = edit(endpoint);
         self.index.set(id, endpoint, true);
-        endpoint.stats.is_serving.store(endpoint.health == Health::Serving, Relaxed);
+        endpoint.stats.set_health(&endpoint.health);
         Some(output)
     }
 
@@ -319,19 +327,26 @@ impl SubchannelStates {
     /// What a call that found no stream is waiting for.
     pub(crate) fn wait_reason(&self, checks_health: bool) -> String {
         let mut connected = self.index.connected.iter().map(|id| &self.endpoints[id]);
-        match connected.find(|it| !checks_health || it.health == Health::Serving) {
+        match connected.find(|it| self.is_usable(it, checks_health)) {
             Some(stalled) if stalled.is_stalled => {
-                let address = stalled.report().address;
+                let address = &stalled.address;
                 format!("waiting for a stream: the connection to {address} takes no writes")
             }
             Some(full) => {
-                let EndpointReport { address, connections, .. } = full.report();
+                let Endpoint { address, connections, .. } = &**full;
                 format!(
                     "waiting for a stream: {address} has none free on {connections} connection(s)"
                 )
             }
             None => format!("waiting for a connection: {}", self.reasons()),
         }
+    }
+
+    /// Whether the endpoint's health allows calls.
+    fn is_usable(&self, endpoint: &Endpoint, checks_health: bool) -> bool {
+        !checks_health
+            || endpoint.health == Health::Serving
+            || endpoint.health.is_fallback() && self.index.serving.is_empty()
     }
 
     fn reasons(&self) -> String {
@@ -347,6 +362,7 @@ impl SubchannelStates {
     }
 
     pub(crate) fn report(&self) -> Vec<EndpointReport> {
-        self.endpoints.values().map(|it| it.report()).collect()
+        let checks_health = self.health_check.is_some();
+        self.endpoints.values().map(|it| it.report(self.is_usable(it, checks_health))).collect()
     }
 }

@@ -77,7 +77,11 @@ impl World {
                 id,
                 [Capacity::Free, Capacity::Full, Capacity::Stalled][random.usize(..3)],
             ),
-            (9, Some((id, 1..))) => states.set_health(id, "", Health::Unhealthy(String::new())),
+            (9, Some((id, 1..))) => states.set_health(
+                id,
+                "",
+                random.choice([Health::NotServing, Health::NoVerdict(String::new())]).unwrap(),
+            ),
             (10, _) => states.set_health_check(random.bool().then(|| Arc::from(""))),
             (11, _) => _ = states.demand(now),
             _ => {

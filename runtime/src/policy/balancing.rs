@@ -84,8 +84,10 @@ pub struct EndpointReport {
     pub address: String,
     /// Whether it takes calls.
     pub state: EndpointState,
-    /// Why it has failed or is unhealthy.
+    /// Why it has failed, is unhealthy or is unverified.
     pub error: Option<String>,
+    /// Its health check gives no verdict, so it takes calls only while no endpoint says SERVING.
+    pub unverified: bool,
     /// Its connections that take new calls.
     pub connections: u32,
     /// Its open calls, apart from those that have been found idle.
@@ -109,7 +111,7 @@ pub enum EndpointState {
     Connecting,
     /// It takes calls.
     Ready,
-    /// It is connected, but its health check fails.
+    /// It is connected, but its health keeps calls away.
     Unhealthy,
     /// Its last dial failed.
     Failed,

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,7 +38,16 @@ pub(super) async fn watch(
     pool: &Pool,
     id: EndpointId,
 ) -> Infallible {
-    let report = |health| pool.update_states(|states| states.set_health(id, service, health));
+    let mut has_warned = false;
+    let mut report = |health: Health| {
+        if let Health::NoVerdict(reason) = &health
+            && !mem::replace(&mut has_warned, true)
+        {
+            let address = pooled.connection.name();
+            tracing::warn!(address, service, reason, "a health check gives no verdict");
+        }
+        pool.update_states(|states| states.set_health(id, service, health));
+    };
     let settings = &pool.settings;
     let mut backoff = REWATCH;
     loop {
@@ -67,7 +77,7 @@ pub(super) async fn watch(
             }
             Err(status) => {
                 let failure = status::summary(&status);
-                report(Health::Unhealthy(format!("its health check failed with {failure}")));
+                report(Health::NoVerdict(format!("its health check failed with {failure}")));
             }
         }
         sleep(backoff.next()).await;

@@ -83,6 +83,10 @@ impl Connection {
         self.shared.streams.available_permits() == 0
     }
 
+    pub(super) fn name(&self) -> &str {
+        &self.shared.remote.name
+    }
+
     pub(super) fn is_idle(&self) -> bool {
         self.shared.calls.is_empty()
     }
