@@ -230,7 +230,7 @@ impl Endpoint {
     }
 
     /// `is_usable` says whether the endpoint's health allows calls.
-    pub(super) fn report(&self, is_usable: bool) -> EndpointReport {
+    pub(super) fn report(&self, checks_health: bool, is_usable: bool) -> EndpointReport {
         let state = match (self.connections, &self.health) {
             (0, _) if self.failure.is_some() => EndpointState::Failed,
             (0, _) if !self.is_dialling() => EndpointState::Idle,
@@ -242,7 +242,7 @@ impl Endpoint {
         EndpointReport {
             address: self.address.clone(),
             state,
-            error: self.error(),
+            error: self.error().filter(|_| checks_health || self.connections == 0),
             unverified: matches!(self.health, Health::NoVerdict(_)),
             connections: self.connections,
             load: load.calls(),

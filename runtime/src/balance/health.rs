@@ -8,13 +8,16 @@ pub(crate) const WATCH_PATH: &str = "/grpc.health.v1.Health/Watch";
 pub(crate) enum Health {
     /// The endpoint has not answered yet, so calls wait as they do for a dial.
     Unknown,
-    /// The endpoint said SERVING or has no health service, or the policy checks no health.
+    /// The endpoint said SERVING, or has no health service.
     Serving,
     /// The endpoint said NOT_SERVING.
     NotServing,
     /// The watch failed or said something else, for this reason. A mistake in the check looks the
     /// same on every endpoint, so such an endpoint is used while none says SERVING.
     NoVerdict(String),
+    /// The policy checks no health. Calls from an earlier generation still may, and they treat this
+    /// like no verdict.
+    Unwatched,
 }
 
 #[derive(Message)]
@@ -37,7 +40,7 @@ pub(crate) fn request(service: &str) -> Vec<u8> {
 impl Health {
     /// Whether the endpoint takes calls while none says SERVING, and only then.
     pub(super) fn is_fallback(&self) -> bool {
-        matches!(self, Self::NoVerdict(_))
+        matches!(self, Self::NoVerdict(_) | Self::Unwatched)
     }
 
     /// Reads one message of a watch.

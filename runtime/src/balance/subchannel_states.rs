@@ -173,7 +173,9 @@ impl SubchannelStates {
     pub(crate) fn lost(&mut self, id: EndpointId, was_used: bool, now: Instant) {
         let (redial_policy, health) = (self.redial_policy, self.first_health());
         let has_failed = self.edit(id, |endpoint| {
-            if endpoint.connections == 1 {
+            // With no watch to ask again, NOT_SERVING outlasts the connection.
+            let stays = endpoint.health == Health::NotServing && health == Health::Unwatched;
+            if endpoint.connections == 1 && !stays {
                 endpoint.health = health;
             }
             endpoint.lost(was_used, redial_policy, now)
@@ -213,7 +215,13 @@ impl SubchannelStates {
         if self.health_check != service {
             self.health_check = service;
             let health = self.first_health();
-            self.edit_all(|endpoint| endpoint.health = health.clone());
+            self.edit_all(|endpoint| {
+                // When the watches end, their last verdicts stay for the calls that still check.
+                let has_verdict = matches!(endpoint.health, Health::Serving | Health::NotServing);
+                if !(has_verdict && health == Health::Unwatched) {
+                    endpoint.health = health.clone();
+                }
+            });
             if !self.actions.contains(&Action::Rewatch) {
                 self.actions.push_back(Action::Rewatch);
             }
@@ -275,7 +283,7 @@ impl SubchannelStates {
     }
 
     fn first_health(&self) -> Health {
-        if self.health_check.is_some() { Health::Unknown } else { Health::Serving }
+        if self.health_check.is_some() { Health::Unknown } else { Health::Unwatched }
     }
 
     fn edit<T>(&mut self, id: EndpointId, edit: impl FnOnce(&mut Endpoint) -> T) -> Option<T> {
@@ -363,6 +371,9 @@ impl SubchannelStates {
 
     pub(crate) fn report(&self) -> Vec<EndpointReport> {
         let checks_health = self.health_check.is_some();
-        self.endpoints.values().map(|it| it.report(self.is_usable(it, checks_health))).collect()
+        self.endpoints
+            .values()
+            .map(|it| it.report(checks_health, self.is_usable(it, checks_health)))
+            .collect()
     }
 }
