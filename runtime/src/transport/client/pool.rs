@@ -15,7 +15,7 @@ use super::Settings;
 use super::connected::{ConnectedEndpoint, PooledConnection};
 use super::connection::Connector;
 use super::picked_stream::PickedStream;
-use super::queue::{Grant, Position, Queue, Waiter};
+use super::queue::{Grant, Occupancy, Position, Queue, Waiter};
 use super::resolve::Resolution;
 use super::target::Source;
 use crate::balance::pick::{PickInfo, Picker};
@@ -39,6 +39,7 @@ pub(super) struct Pool {
     /// Endpoints that picks have found saturated, each at most once, for the channel task to watch.
     pub(super) saturated: Mutex<Vec<EndpointId>>,
     state: Mutex<State>,
+    occupancy: Arc<Occupancy>,
     pub(super) wake_task: Notify,
     /// No more calls will come.
     pub(super) closed: Latch,
@@ -85,6 +86,7 @@ impl Pool {
             picker: Picker::default(),
             awaits_call: AtomicBool::new(false),
             saturated: Mutex::default(),
+            occupancy: state.queue.occupancy(),
             state: Mutex::new(state),
             wake_task: Notify::new(),
             closed: Latch::default(),
@@ -100,6 +102,16 @@ impl Pool {
     pub(super) fn update_states(&self, event: impl FnOnce(&mut SubchannelStates)) {
         event(&mut self.state().states);
         self.wake_task.notify_one();
+    }
+
+    /// Takes a stream for a new call, unless an older one is waiting for it. A stream shows as free
+    /// a moment before the channel task serves the queue.
+    #[inline]
+    pub(super) fn pick_in_turn(&self, pick_info: &PickInfo) -> Option<PickedStream> {
+        if self.occupancy.has_older_call(pick_info.checks_health) {
+            return None;
+        }
+        self.pick(pick_info, |_| true)
     }
 
     /// Takes a stream that is free now, on a connection that `accepts`.

@@ -114,8 +114,12 @@ impl Sending {
         let elsewhere = |refusals: &Refusals| {
             pool.pick(&pick_info, |pooled| !refusals.connections.contains(&pooled.id))
         };
-        let stream = self.refusals.as_deref().and_then(elsewhere);
-        if let Some(stream) = stream.or_else(|| pool.pick(&pick_info, |_| true)) {
+        let stream = match &self.refusals {
+            None => pool.pick_in_turn(&pick_info),
+            // A refused request has had its turn already.
+            Some(refusals) => elsewhere(refusals).or_else(|| pool.pick(&pick_info, |_| true)),
+        };
+        if let Some(stream) = stream {
             return self.send(stream);
         }
         let asked = self.extensions.get::<WaitForReady>().map(|asked| asked.0);
