@@ -8,12 +8,12 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 
 use super::awaited::Awaited;
 use super::liveness_check::LivenessCheck;
+use super::stream_limit::StreamLimit;
 use super::task::{PeerTracker, Task};
 use super::{Connection, Remote, Shared};
 use crate::BoxError;
@@ -103,7 +103,7 @@ impl Connector {
             peer_info,
             awaited: Awaited::new(collector.intake()),
             write_stall: outbox.write_stall(),
-            streams: Semaphore::new(0),
+            streams: StreamLimit::default(),
             calls: OpenCalls::default(),
             liveness_check: LivenessCheck::new(),
             retired: Latch::default(),

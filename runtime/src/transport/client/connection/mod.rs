@@ -3,6 +3,7 @@
 mod awaited;
 mod connector;
 mod liveness_check;
+mod stream_limit;
 mod stream_permit;
 mod task;
 
@@ -10,11 +11,11 @@ use std::sync::{Arc, OnceLock};
 
 use http::uri::{Authority, Scheme};
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
 
 use self::awaited::Awaited;
 pub(super) use self::connector::Connector;
 use self::liveness_check::LivenessCheck;
+use self::stream_limit::StreamLimit;
 pub(super) use self::stream_permit::{StreamPermit, Unopened};
 use crate::rt::Latch;
 use crate::transport::frame_observer::PeerInfo;
@@ -45,9 +46,7 @@ struct Shared {
     peer_info: Arc<PeerInfo>,
     awaited: Awaited,
     write_stall: Arc<WriteStall>,
-    /// The peer's stream limit. A call waits here and not in h2's queue, so that until it has a
-    /// stream it can move to another connection, and leaves no trace if it is cancelled.
-    streams: Semaphore,
+    streams: StreamLimit,
     calls: OpenCalls,
     liveness_check: LivenessCheck,
     /// The connection takes no more calls. Those that it has may still finish.
@@ -60,14 +59,16 @@ impl Connection {
     /// Returns `None` if the connection has retired, or can take no more calls just now.
     #[inline]
     pub(super) fn try_acquire(self: &Arc<Self>) -> Option<StreamPermit> {
-        let acquired = self.shared.streams.try_acquire().ok()?;
-        (!self.shared.write_stall.is_stalled()).then(|| StreamPermit::new(self, acquired))
+        let Shared { streams, write_stall, retired, .. } = &*self.shared;
+        let is_usable = !retired.is_set() && !write_stall.is_stalled();
+        (is_usable && streams.try_acquire()).then(|| StreamPermit::new(self))
     }
 
     /// Waits for a free stream. Returns `None` if the connection retires first.
     pub(super) async fn acquire(self: &Arc<Self>) -> Option<StreamPermit> {
+        self.shared.retired.unless_set(self.shared.streams.acquire()).await?;
         // The permit counts as a call from here, since a write stall is just when a ping is needed.
-        let permit = StreamPermit::new(self, self.shared.streams.acquire().await.ok()?);
+        let permit = StreamPermit::new(self);
         if self.shared.write_stall.is_stalled() {
             self.shared.liveness_check.note_request(&self.shared.peer_info);
         }
@@ -80,7 +81,7 @@ impl Connection {
 
     /// Whether the connection has as many streams as the server allows.
     pub(super) fn is_full(&self) -> bool {
-        self.shared.streams.available_permits() == 0
+        self.shared.streams.is_full()
     }
 
     pub(super) fn name(&self) -> &str {
@@ -109,6 +110,5 @@ impl Connection {
 impl Shared {
     fn retire(&self) {
         self.retired.set();
-        self.streams.close();
     }
 }

@@ -6,7 +6,6 @@ use std::task::{Context, Poll, ready};
 
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method, Request, Response, Uri, Version};
-use tokio::sync::SemaphorePermit;
 use tokio::task::JoinHandle;
 use tonic::Status;
 
@@ -35,9 +34,9 @@ pub(crate) enum Unopened {
 }
 
 impl StreamPermit {
+    /// Takes over a stream that the connection's limit has just counted.
     #[inline]
-    pub(super) fn new(connection: &Arc<Connection>, acquired: SemaphorePermit<'_>) -> Self {
-        acquired.forget();
+    pub(super) fn new(connection: &Arc<Connection>) -> Self {
         connection.shared.calls.begin();
         Self { connection: Arc::clone(connection), response: PendingResponse::None }
     }
@@ -141,6 +140,6 @@ impl Drop for StreamPermit {
             write_stall.call_abandoned();
         }
         calls.end();
-        streams.add_permits(1);
+        streams.release();
     }
 }

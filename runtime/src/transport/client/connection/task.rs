@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use super::{Shared, liveness_check};
@@ -90,12 +89,11 @@ pub(super) struct PeerTracker {
     shared: Arc<Shared>,
     /// This also becomes `None` once the server has objected to the pings.
     keepalive: Option<Keepalive>,
-    granted: usize,
 }
 
 impl PeerTracker {
     pub(super) fn new(shared: Arc<Shared>, keepalive: Option<Keepalive>) -> Self {
-        let mut tracker = Self { shared, keepalive, granted: 0 };
+        let mut tracker = Self { shared, keepalive };
         tracker.update();
         tracker
     }
@@ -103,13 +101,7 @@ impl PeerTracker {
     #[inline]
     fn update(&mut self) {
         let Shared { peer_info, streams, connector, remote, .. } = &*self.shared;
-        let limit = (peer_info.stream_limit().unwrap_or(0) as usize).min(Semaphore::MAX_PERMITS);
-        if limit > self.granted {
-            streams.add_permits(limit - self.granted);
-            self.granted = limit;
-        } else if limit < self.granted {
-            self.granted -= streams.forget_permits(self.granted - limit);
-        }
+        streams.set_limit(peer_info.stream_limit().unwrap_or(0));
         if let Some(go_away) = peer_info.go_away() {
             // This comes before the connection retires, so that its replacement has the new
             // interval.
