@@ -1,10 +1,10 @@
 //! One endpoint's circuit breaker. Its limits come with each call, so its state outlives them.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use tokio::time::Instant;
+use crate::rt::Instant;
+use crate::rt::atomic::Ordering::Relaxed;
+use crate::rt::atomic::{AtomicU32, AtomicU64};
 
 const CLOSED: u64 = 0;
 /// Open, with a trial due whatever the time.

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::endpoint_stats::EndpointStats;
 use super::health::Health;
 use super::redial::{Redial, RedialPolicy};
 use crate::policy::{BreakerState, EndpointReport, EndpointState};
+use crate::rt::Instant;
 
 /// How long calls wait for a dial whose predecessor failed. A host that drops packets would
 /// otherwise hold each of them for the whole connect timeout.

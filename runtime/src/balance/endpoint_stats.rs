@@ -1,16 +1,16 @@
 //! What picks know about an endpoint, and what each call adds to that.
 
 use std::num::NonZeroU32;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8};
 
-use tokio::time::Instant;
 use tonic::Code;
 
 use super::breaker::Breaker;
 use super::health::Health;
 use super::load::{Calls, Load};
 use super::silence::Silence;
+use crate::rt::Instant;
+use crate::rt::atomic::Ordering::Relaxed;
+use crate::rt::atomic::{AtomicBool, AtomicU8};
 
 /// With fewer calls open than this, an endpoint's silence may be just a long poll or two.
 const MIN_SILENT_CALLS: u32 = 4;

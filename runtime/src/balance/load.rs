@@ -4,8 +4,8 @@
 //! whether it should go on losing. The interval between probes is counted in lost picks and not in
 //! time, so a broken endpoint gets the same share at any rate of calls.
 
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use crate::rt::atomic::Ordering::Relaxed;
+use crate::rt::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// The picks that a busy endpoint loses before a probe.
 const BUSY_PROBE_INTERVAL: u32 = 16;

@@ -2,13 +2,12 @@
 
 use std::cell::LazyCell;
 use std::ptr;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
-
-use tokio::time::Instant;
 
 use super::endpoint_stats::{EndpointStats, PickGuard, PickKind, Rank};
 use crate::policy::{Balancer, CircuitBreaker};
+use crate::rt::Instant;
+use crate::rt::atomic::AtomicUsize;
+use crate::rt::atomic::Ordering::Relaxed;
 
 /// A connected endpoint.
 pub(crate) trait Candidate {

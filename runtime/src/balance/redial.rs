@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
+use crate::rt::{self, Instant};
 
 /// No delay is longer, so that adding one to an instant cannot overflow.
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -22,7 +22,7 @@ impl Backoff {
     pub(crate) fn next(&mut self) -> Duration {
         let base = self.next.min(LONGEST);
         self.next = (base * 8 / 5).min(self.max);
-        base.mul_f64(0.8 + 0.4 * fastrand::f64())
+        base.mul_f64(0.8 + 0.4 * rt::random())
     }
 }
 

@@ -6,13 +6,12 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::endpoint::Endpoint;
 use super::endpoint_stats::EndpointStats;
 use super::health::Health;
 use super::redial::RedialPolicy;
 use crate::policy::EndpointReport;
+use crate::rt::Instant;
 
 /// How many endpoints an error describes.
 const REASONS: usize = 3;

@@ -1,7 +1,6 @@
 //! HTTP/2 pings that find a peer which vanished without closing its connection.
 
 use std::pin::pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -13,6 +12,7 @@ use super::http2::Pings;
 use super::outbox::Liveness;
 use crate::error::{Error, positive};
 use crate::rt;
+use crate::rt::atomic::{AtomicUsize, Ordering};
 
 /// How many times in each interval a connection is checked for arrivals.
 const STEPS: u32 = 10;

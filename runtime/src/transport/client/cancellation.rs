@@ -6,7 +6,6 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
@@ -15,7 +14,8 @@ use tonic::Status;
 use tonic::body::Body;
 
 use crate::contain::contain;
-use crate::rt::{Instant, RuntimeHandle, Timer};
+use crate::rt::atomic::{AtomicU32, Ordering};
+use crate::rt::{self, Instant, RuntimeHandle, Timer};
 use crate::wire::{Buffered, Handle, Rest};
 
 /// After this many frames have been read ahead, a single wake no longer causes a poll at once. That
@@ -89,7 +89,7 @@ impl Cancellation {
                 let pause = FIRST_PAUSE * (1 << extra.min(20));
                 let (until, timer) = self
                     .delayed_poll
-                    .get_or_insert_with(|| (Instant::now() + pause, Box::pin(Timer::default())));
+                    .get_or_insert_with(|| (rt::now() + pause, Box::pin(Timer::default())));
                 timer.as_mut().poll(*until, runtime, cx)
             }
             (wakes, _) => wakes > 0,

@@ -6,11 +6,10 @@ use std::future::{pending, poll_fn};
 use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 
 use tokio::task::coop;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::sleep_until;
 use tonic::Status;
 
 use super::pool::{Pool, State};
@@ -18,7 +17,8 @@ use super::queue::Waiter;
 use super::resolve::Resolution;
 use super::subchannels::Subchannels;
 use crate::balance::subchannel_states::Action;
-use crate::rt::lock;
+use crate::rt::atomic::Ordering;
+use crate::rt::{self, Instant, lock};
 
 pub(super) struct ChannelTask {
     pool: Arc<Pool>,
@@ -54,7 +54,7 @@ impl ChannelTask {
         let mut task = self;
         let pool = Arc::clone(&task.pool);
         // On a runtime with no timer this panics here, and not in each dial.
-        drop(sleep_until(Instant::now()));
+        drop(sleep_until(rt::now()));
         pool.closed.unless_set(task.drive(&pool)).await;
     }
 
@@ -91,7 +91,7 @@ impl ChannelTask {
 
     /// Serves the queue, and performs the pending actions. Returns when the next timer is due.
     fn act(&mut self) -> Option<Instant> {
-        let (pool, now) = (&*self.pool, Instant::now());
+        let (pool, now) = (&*self.pool, rt::now());
         let saturated = mem::take(&mut *lock(&pool.saturated));
         saturated.into_iter().for_each(|id| self.subchannels.watch_capacity(id));
         self.subchannels.publish();

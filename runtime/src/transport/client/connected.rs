@@ -1,12 +1,12 @@
 //! The connected endpoints, as picks see them.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::connection::Connection;
 use crate::balance::endpoint_stats::EndpointStats;
 use crate::balance::pick::Candidate;
 use crate::balance::subchannel_states::EndpointId;
+use crate::rt::atomic::{AtomicBool, Ordering};
 
 /// A connection, with its endpoint's stats and a note of its use.
 pub(super) struct PooledConnection {

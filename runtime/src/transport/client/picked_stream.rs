@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
 use tonic::Code;
 
 use super::connected::PooledConnection;
@@ -10,6 +9,7 @@ use super::connection::StreamPermit;
 use crate::attempt::{Attempt, LostToHedge};
 use crate::balance::endpoint_stats::PickGuard;
 use crate::interceptor::Deadline;
+use crate::rt::{self, Instant};
 
 pub(super) struct PickedStream {
     permit: StreamPermit,
@@ -78,7 +78,7 @@ impl PickedStream {
         // A timeout that lasts only until the headers has been met.
         self.fails_at.take_if(|at| Some(*at) != self.deadline);
         if let Some(guard) = self.guard.as_mut().filter(|it| it.awaits_result() && goes_on()) {
-            guard.answered(&self.pooled.stats, Instant::now);
+            guard.answered(&self.pooled.stats, rt::now);
         }
     }
 
@@ -102,7 +102,7 @@ impl PickedStream {
                 Code::DeadlineExceeded | Code::Cancelled if self.is_overdue() => return,
                 code => code,
             };
-            guard.record_result(&self.pooled.stats, code, Instant::now);
+            guard.record_result(&self.pooled.stats, code, rt::now);
         }
     }
 

@@ -2,12 +2,10 @@
 //! lock here. Any other joins the queue, which the channel task serves.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use retune_core::cell::Cell;
 use retune_core::lanes::Lanes;
 use tokio::sync::{Notify, oneshot};
-use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 use tonic::Status;
 
@@ -22,7 +20,8 @@ use crate::balance::pick::{PickInfo, Picker};
 use crate::balance::subchannel_states::{EndpointId, SubchannelStates};
 use crate::engine::{Endpoints, ReplayBudget};
 use crate::policy::EndpointReport;
-use crate::rt::{Latch, Mutex, MutexGuard, RuntimeHandle, lock};
+use crate::rt::atomic::{AtomicBool, Ordering};
+use crate::rt::{self, Latch, Mutex, MutexGuard, RuntimeHandle, lock};
 use crate::wire::status;
 
 pub(super) struct Pool {
@@ -131,7 +130,7 @@ impl Pool {
         };
         loop {
             let (endpoint, guard) =
-                self.picker.pick(connected.get()?, pick_info, accepts_any, Instant::now)?;
+                self.picker.pick(connected.get()?, pick_info, accepts_any, rt::now)?;
             for pooled in endpoint.connections.iter().filter(|pooled| accepts(pooled)) {
                 if let Some(permit) = pooled.connection.try_acquire() {
                     return Some(PickedStream::new(pooled, permit, Some(guard)));
@@ -169,7 +168,7 @@ impl Pool {
                 state.states.wait_reason(pick_info.checks_health)
             )));
         }
-        let arrival = state.states.demand(Instant::now());
+        let arrival = state.states.demand(rt::now());
         let position = state.queue.join(Waiter { pick_info, waits_for_ready, arrival, answer });
         Ok((position, state.unowned_resolution.take()))
     }

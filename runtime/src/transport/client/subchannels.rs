@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, HashMap};
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connected::{ConnectedEndpoint, PooledConnection};
@@ -20,6 +19,8 @@ use super::target::Endpoint;
 use super::{dial, health};
 use crate::balance::endpoint_stats::EndpointStats;
 use crate::balance::subchannel_states::{Capacity, EndpointId};
+use crate::rt::atomic::{AtomicBool, Ordering};
+use crate::rt::{self, Instant};
 
 /// Events are taken this many at a time, so that one publication covers them all.
 const BATCH: usize = 256;
@@ -89,7 +90,7 @@ impl Subchannels {
 
     /// Adds the target's new addresses, and drains those that have left it.
     pub(super) fn follow(&mut self, Change { endpoints, lookup }: Change) {
-        let (mut state, now) = (self.pool.state(), Instant::now());
+        let (mut state, now) = (self.pool.state(), rt::now());
         if let Some(lookup) = lookup {
             state.states.looked_up(lookup);
         }
@@ -148,7 +149,7 @@ impl Subchannels {
             subchannel.connections.iter().all(|watched| watched.pooled.connection.is_full());
         let mut state = self.pool.state();
         state.states.set_capacity(id, if is_full { Capacity::Full } else { Capacity::Stalled });
-        state.states.demand(Instant::now());
+        state.states.demand(rt::now());
     }
 
     pub(super) fn rewatch_health(&mut self) {
@@ -191,7 +192,7 @@ impl Subchannels {
         let mut news = Poll::Pending;
         for _ in 0..BATCH {
             let Poll::Ready(Some((id, event))) = self.events.poll_next_unpin(cx) else { break };
-            self.handle(id, event, Instant::now());
+            self.handle(id, event, rt::now());
             news = Poll::Ready(());
         }
         news
