@@ -1,9 +1,11 @@
 //! Endpoints whose connections are at the server's limit on streams.
 
+use futures_util::FutureExt;
 use retune::Shape;
 use retune_tests::{HOLD, call, idle, millis, note, open_chat, secs};
 use tokio::time::{sleep, timeout};
 
+use retune_tests::frames::HandWritten;
 use retune_tests::network::Network;
 use retune_tests::node::{failures_in, put};
 
@@ -98,4 +100,32 @@ async fn further_connections_close_once_they_are_idle_and_open_again_when_needed
         sleep(secs(600)).await;
         assert_eq!((connections(), network.dials("a").len()), (1, 1 + 3 * round));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lowered_stream_limit_holds_although_each_stream_that_ends_is_wanted_at_once() {
+    let network = Network::default();
+    let (mut accepted, channel) = (network.listen("a"), network.channel("a:1"));
+    let start = || Box::pin(put(&channel));
+    let (connected, mut server) = tokio::join!(channel.connect(), async {
+        let mut server = HandWritten::accept(accepted.recv().await.unwrap()).await;
+        server.limit_streams(4).await;
+        server
+    });
+    connected.unwrap();
+    let mut open = [(); 4].map(|()| start());
+    for call in &mut open {
+        assert!(call.now_or_never().is_none());
+        server.next_request().await;
+    }
+    server.limit_streams(1).await;
+    idle().await;
+
+    // The connection's task does not run between the end of one call and the start of the next.
+    let [ended, _others @ ..] = open;
+    drop(ended);
+    let mut next = start();
+    assert!((&mut next).now_or_never().is_none());
+    idle().await;
+    assert_eq!(network.dials("a").len(), 2, "the call is queued on the full connection");
 }

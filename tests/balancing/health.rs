@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
-use retune::{Channel, EndpointState, Shape, WaitForReady};
-use retune_tests::{idle, millis, note, open_chat, raw, secs};
+use retune::{
+    Call, Chain, Channel, EndpointState, Interceptor, Next, Outcome, Shape, WaitForReady,
+};
+use retune_tests::{Logs, idle, millis, note, open_chat, raw, secs};
 use tokio::time::{Instant, sleep, timeout};
-use tonic::{Code, Request};
+use tonic::{Code, Request, Status};
 use tonic_health::ServingStatus::{self, NotServing, Serving};
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use retune_tests::network::Network;
-use retune_tests::node::{Node, assert_fails, failures_in, put, put_request};
+use retune_tests::node::{Node, assert_fails, failures_in, put, put_request, within};
 
 struct Checked {
     node: Node,
@@ -44,6 +46,13 @@ fn checking(network: &Network, target: &str) -> Channel {
 
 fn states(channel: &Channel) -> Vec<EndpointState> {
     channel.control().report().endpoints.iter().map(|endpoint| endpoint.state).collect()
+}
+
+/// Checks that the first endpoint is marked as having given no verdict, for this reason.
+#[track_caller]
+fn assert_unverified(channel: &Channel, why: &str) {
+    let report = &channel.control().report().endpoints[0];
+    assert!(report.unverified && report.error.as_ref().unwrap().contains(why), "{report:?}");
 }
 
 #[tokio::test(start_paused = true)]
@@ -166,8 +175,12 @@ async fn a_watch_that_fails_is_started_again_until_it_works() {
     let network = Network::default();
     let (a, channel) = (Checked::serve(&network, "a", Serving).await, network.channel("a:1"));
     check(&channel, Some("late"));
-    assert_fails(put(&channel).await, Code::Unavailable, "health check failed with NOT_FOUND");
+    put(&channel).await.unwrap();
+    assert_unverified(&channel, "health check failed with NOT_FOUND");
     sleep(secs(600)).await;
+    a.reporter.set_service_status("late", NotServing).await;
+    sleep(secs(13)).await;
+    assert_fails(put(&channel).await, Code::Unavailable, "NOT_SERVING");
     a.reporter.set_service_status("late", Serving).await;
     sleep(secs(13)).await;
     put(&channel).await.unwrap();
@@ -195,7 +208,8 @@ async fn a_health_service_that_misbehaves_is_named_and_not_asked_in_a_loop() {
         });
         let channel = channel.build().unwrap();
         check(&channel, Some(""));
-        assert_fails(put(&channel).await, Code::Unavailable, why);
+        channel.connect().await.unwrap();
+        assert_unverified(&channel, why);
         sleep(secs(60)).await;
         assert!(watches.load(Ordering::Relaxed) < 20);
     }
@@ -240,8 +254,79 @@ async fn a_watch_that_keeps_failing_on_a_further_connection_is_not_lost_with_it(
     idle().await;
     drop(first);
     sleep(secs(300)).await;
-    assert_eq!(states(&channel), [EndpointState::Unhealthy]);
+    assert_unverified(&channel, "UNAVAILABLE");
     node.server.control().set_interceptors(retune::Chain::new()).unwrap();
     sleep(secs(15)).await;
     put(&channel).await.unwrap();
+    assert_eq!(channel.control().report().endpoints[0].error, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_endpoint_that_gives_no_verdict_is_used_only_while_none_says_that_it_serves() {
+    let (network, logs) = (Network::default(), Logs::capture());
+    let guarded =
+        network.serve_with("guarded", |server| server.interceptors(Chain::new().with(Guard)));
+    let open = Checked::serve(&network, "open", Serving).await;
+    let channel = network.connected(&["guarded", "open"], |it| it).await;
+    check(&channel, Some("echo"));
+    idle().await;
+    assert_eq!((failures_in(50, &channel).await, guarded.hits(), open.node.hits()), (0, 0, 50));
+    assert_eq!(states(&channel), [EndpointState::Unhealthy, EndpointState::Ready]);
+
+    open.say(NotServing).await;
+    assert_eq!((failures_in(50, &channel).await, guarded.hits(), open.node.hits()), (0, 50, 0));
+    assert_eq!(states(&channel), [EndpointState::Ready, EndpointState::Unhealthy]);
+    assert_unverified(&channel, "health check failed with UNAUTHENTICATED");
+
+    sleep(secs(600)).await;
+    let warnings = logs.lines_with("no verdict");
+    assert!(matches!(&warnings[..], [only] if only.contains("WARN") && only.contains("guarded:1")));
+}
+
+/// Refuses health checks, as a server that wants credentials does.
+struct Guard;
+
+impl Interceptor for Guard {
+    async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
+        if call.method().path().contains("Health") {
+            return Err(Status::unauthenticated(""));
+        }
+        next.run(call).await
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn not_serving_stands_when_later_watches_give_no_verdict() {
+    let watches = AtomicUsize::new(0);
+    let channel = raw::channel(move |_request, mut respond| {
+        let mut stream = raw::begin(&mut respond);
+        if watches.fetch_add(1, Ordering::Relaxed) == 0 {
+            stream.send_data(Bytes::from_static(&[0, 0, 0, 0, 2, 8, 2]), false).unwrap();
+        }
+        stream.send_trailers(raw::fields(&[("grpc-status", "16")])).unwrap();
+        async {}
+    });
+    let channel = channel.build().unwrap();
+    check(&channel, Some(""));
+    for _ in 0..3 {
+        assert_fails(put(&channel).await, Code::Unavailable, "NOT_SERVING");
+        sleep(secs(10)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_checks_health_obeys_not_serving_after_an_update_ends_the_watches() {
+    let network = Network::default();
+    let (a, channel) = (Checked::serve(&network, "a", NotServing).await, checking(&network, "a:1"));
+    let mut request = within(secs(5), note(""));
+    request.extensions_mut().insert(WaitForReady(true));
+    let (older, ()) = tokio::join!(put_request(&channel, request), async {
+        sleep(secs(1)).await;
+        check(&channel, None);
+        idle().await;
+        put(&channel).await.unwrap();
+        assert_eq!(states(&channel), [EndpointState::Ready]);
+    });
+    assert_fails(older, Code::DeadlineExceeded, "NOT_SERVING");
+    assert_eq!(a.node.hits(), 1);
 }
