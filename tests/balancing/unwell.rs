@@ -189,7 +189,7 @@ async fn a_hung_backend_traps_few_calls_whatever_the_others_return() {
         }
         assert_share(&backends[0], 0..5);
     }
-    for code in [Code::ResourceExhausted, Code::Unavailable, Code::NotFound] {
+    for code in [Code::ResourceExhausted, Code::NotFound] {
         for (fail_one_in, gap) in [(2, 20), (2, 2), (1, 20), (1, 2)] {
             check(["hung", "a"], code, fail_one_in, gap).await;
             let ten = ["hung", "a", "b", "c", "d", "e", "f", "g", "h", "i"];

@@ -2,6 +2,7 @@
 
 mod documents;
 mod fault;
+mod host;
 mod propagate;
 mod recipes;
 mod tiers;

@@ -7,12 +7,15 @@ use futures_util::future::join_all;
 use retune::config::{FileSource, Registry};
 use retune::stock::Fault;
 use retune::{AnyPolicy, Balancer, Chain, Channel, Control, Listener, Server, Target};
+use retune_tests::network::Network;
 use retune_tests::{EchoClient, EchoServer, HOLD, Rig, Service, methods, millis, note, secs};
 use tokio::sync::{Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Code, Status};
 use tower::ServiceExt;
+
+use crate::host::{Host, Work};
 
 const PAGE: &str = include_str!("../../docs/recipes.md");
 
@@ -29,8 +32,13 @@ fn registry() -> Registry {
 
 /// Applies a recipe from a file, in real time, which a source's threads need.
 async fn apply<P: AnyPolicy>(heading: &str, control: &Control<P>) {
+    apply_to(Method::Get, heading, control).await;
+}
+
+/// The same, with this method in the recipe's rules.
+async fn apply_to<P: AnyPolicy>(method: Method, heading: &str, control: &Control<P>) {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, recipe(heading)).unwrap();
+    fs::write(&file, recipe(heading).replace("/Get", &format!("/{method:?}"))).unwrap();
     tokio::time::resume();
     let source = FileSource::new(file.path()).settle(millis(1));
     source.attach(control, &registry()).await.unwrap().stop().await;
@@ -40,6 +48,43 @@ async fn apply<P: AnyPolicy>(heading: &str, control: &Control<P>) {
 fn code<T>(reply: &Result<T, Status>) -> Code {
     reply.as_ref().map_or_else(Status::code, |_| Code::Ok)
 }
+
+/// `Get` is idempotent, and `Put` is not.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Method {
+    Get,
+    Put,
+}
+
+impl Method {
+    async fn call(self, channel: &Channel) -> Code {
+        let mut client = EchoClient::new(channel.clone());
+        match self {
+            Self::Get => code(&client.get(note("hello")).await),
+            Self::Put => code(&client.put(note("hello")).await),
+        }
+    }
+
+    /// Makes calls one after another, and returns how many failed.
+    async fn failures_in(self, calls: usize, channel: &Channel) -> usize {
+        let mut failures = 0;
+        for _ in 0..calls {
+            failures += usize::from(self.call(channel).await != Code::Ok);
+        }
+        failures
+    }
+
+    fn other(self) -> Self {
+        if self == Self::Get { Self::Put } else { Self::Get }
+    }
+}
+
+const WORKLOADS: [(Method, Work); 4] = [
+    (Method::Get, Work::Waits),
+    (Method::Get, Work::Computes),
+    (Method::Put, Work::Waits),
+    (Method::Put, Work::Computes),
+];
 
 #[test]
 fn every_recipe_has_a_test() {
@@ -155,4 +200,79 @@ async fn the_last_good_document_undoes_a_change() {
     assert_eq!((report.generation, report.label.as_deref()), (3, Some("git-3f2a")));
     assert!(join_all((0..100).map(|_| rig.get())).await.iter().all(Result::is_ok));
     assert_eq!(code(&rig.client().get(note(HOLD)).await), Code::DeadlineExceeded);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_recipe_for_a_slow_method_suits_every_workload() {
+    for workload @ (method, work) in WORKLOADS {
+        let network = Network::default();
+        let _host = Host::start(&network, "a", work, secs(2));
+        let channel = network.connected(&["a"], |it| it.timeout(secs(1))).await;
+        assert_eq!(method.call(&channel).await, Code::DeadlineExceeded, "{workload:?}");
+
+        apply_to(method, "A slow method", &channel.control()).await;
+        assert_eq!(method.call(&channel).await, Code::Ok, "{workload:?}");
+        assert_eq!(method.other().call(&channel).await, Code::DeadlineExceeded, "{workload:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_recipe_for_a_hung_backend_suits_every_workload() {
+    for balancer in [Balancer::PickFirst, Balancer::RoundRobin] {
+        for workload @ (method, work) in WORKLOADS {
+            let network = Network::default();
+            let hosts = ["hung", "good"].map(|name| Host::start(&network, name, work, millis(10)));
+            let channel = network.connected(&["hung", "good"], |it| it.balancer(balancer)).await;
+            sleep(millis(10)).await;
+            hosts[0].set_cost(secs(3600));
+
+            apply("A hung backend", &channel.control()).await;
+            let lost = if method == Method::Put { 3 } else { 0 };
+            assert_eq!(method.failures_in(10, &channel).await, lost, "{balancer:?}, {workload:?}");
+            let began = Instant::now();
+            assert_eq!(method.failures_in(40, &channel).await, 0, "{balancer:?}, {workload:?}");
+            assert!(began.elapsed() < millis(40 * 20), "{balancer:?}, {workload:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_recipe_for_overload_suits_every_workload() {
+    for workload @ (method, work) in WORKLOADS {
+        // Either way, the server can serve 100 calls a second.
+        let cost = if work == Work::Computes { millis(10) } else { millis(200) };
+        let served_of_200 = async |has_recipe: bool| {
+            let network = Network::default();
+            let host = Host::start(&network, "a", work, cost);
+            let channel = &network.connected(&["a"], |it| it.timeout(millis(500))).await;
+            if has_recipe {
+                apply("Overload", &host.control).await;
+            }
+            // Offers twice the capacity for 4 s, and counts the calls of the middle two seconds.
+            let call = |number: u64| async move {
+                sleep(millis(5 * number)).await;
+                method.call(channel).await
+            };
+            let codes = join_all((0..800).map(call)).await;
+            codes[300..700].iter().filter(|code| **code == Code::Ok).count()
+        };
+        let (before, after) = (served_of_200(false).await, served_of_200(true).await);
+        assert!(before < 100 && after >= 180, "{workload:?}: {before}, then {after}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_recipes_for_a_game_day_and_its_undoing_suit_every_workload() {
+    for workload @ (method, work) in WORKLOADS {
+        let network = Network::default();
+        let host = Host::start(&network, "a", work, millis(2));
+        let channel = network.channel("a:1");
+        apply_to(method, "A game day", &host.control).await;
+        let failures = method.failures_in(200, &channel).await;
+        assert!((10..=75).contains(&failures), "{workload:?}: {failures}");
+        assert_eq!(method.other().failures_in(50, &channel).await, 0, "{workload:?}");
+
+        apply("Undoing a change", &host.control).await;
+        assert_eq!(method.failures_in(50, &channel).await, 0, "{workload:?}");
+    }
 }
