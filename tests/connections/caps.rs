@@ -8,7 +8,7 @@ use h2::Reason;
 use h2::client::{ResponseFuture, SendRequest};
 use retune::{Server, Shape, TransportReport};
 use retune_tests::link::{Link, put, sized};
-use retune_tests::peers::{grpc_request, h2_client};
+use retune_tests::peers::{HEADERS, PREFACE, cancel, grpc_request, h2_client, on_stream};
 use retune_tests::{GET, HOLD, Journal, call, idle, note, raw, secs};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tonic::Code;
@@ -142,14 +142,12 @@ async fn a_connection_whose_stream_table_outgrows_its_share_is_sent_goaway() {
     let link = Link::default();
     let _server = link.serve(|server| server);
     let mut io = link.dial().unwrap();
-    io.write_all(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0").await.unwrap();
+    io.write_all(PREFACE).await.unwrap();
     // Each is a GET that is cancelled once it has been answered. The answers are never read.
-    for batch in 0..700u32 {
-        let ids = (batch * 100..batch * 100 + 100).map(|n| (2 * n + 1).to_be_bytes());
-        let get = |id: [u8; 4]| [&[0, 0, 3, 1, 5][..], &id, &[0x82, 0x86, 0x84]].concat();
-        let cancel = |id: [u8; 4]| [&[0, 0, 4, 3, 0][..], &id, &[0, 0, 0, 8]].concat();
-        let batch_of = |frame: &dyn Fn([u8; 4]) -> Vec<u8>| ids.clone().flat_map(frame).collect();
-        for frames in [batch_of(&get), batch_of(&cancel)] as [Vec<u8>; 2] {
+    for batch in 0..700 {
+        let ids = (batch * 100..batch * 100 + 100).map(|n| 2 * n + 1);
+        let requests = ids.clone().flat_map(|id| on_stream(id, HEADERS, 5, &[0x82, 0x86, 0x84]));
+        for frames in [requests.collect::<Vec<_>>(), ids.flat_map(cancel).collect()] {
             io.write_all(&frames).await.unwrap();
             idle().await;
         }

@@ -11,13 +11,14 @@ use futures_util::FutureExt;
 use h2::client::{ResponseFuture, SendRequest};
 use h2::server::SendResponse;
 use h2::{Reason, RecvStream, SendStream};
-use retune_tests::peers::{HEADERS, PING, SETTINGS, frame, go_away, grpc_request};
+use retune_tests::peers::{
+    HEADERS, PING, RST_STREAM, SETTINGS, cancel, frame, go_away, grpc_request, on_stream,
+};
 use retune_tests::{GET, idle, millis, raw, secs};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream, duplex};
 use tokio::time::timeout;
 
 const DATA: u8 = 0;
-const RST_STREAM: u8 = 3;
 const GOAWAY: u8 = 7;
 const WINDOW_UPDATE: u8 = 8;
 
@@ -25,11 +26,6 @@ const WINDOW_UPDATE: u8 = 8;
 struct Served {
     server: h2::server::Connection<DuplexStream, Bytes>,
     client: DuplexStream,
-}
-
-fn on_stream(id: u32, kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
-    let length = (payload.len() as u32).to_be_bytes();
-    [&length[1..], &[kind, flags], &id.to_be_bytes(), payload].concat()
 }
 
 /// The kind and payload of each frame that has been written.
@@ -91,10 +87,6 @@ impl Served {
         assert!(!data.is_unique());
         (respond, data)
     }
-}
-
-fn cancel(id: u32) -> Vec<u8> {
-    on_stream(id, RST_STREAM, 0, &[0, 0, 0, 8])
 }
 
 fn widen(id: u32, bytes: u8) -> Vec<u8> {

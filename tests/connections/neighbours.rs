@@ -12,7 +12,7 @@ use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use retune::{Http2, Limits, Shape};
 use retune_tests::link::{Link, State, put, sized};
-use retune_tests::peers::{grpc_request, h2_client};
+use retune_tests::peers::{HEADERS, PREFACE, grpc_request, h2_client, on_stream};
 use retune_tests::{
     EchoClient, GET, HOLD, call, idle, methods, millis, note, open_chat, raw, secs,
 };
@@ -22,8 +22,6 @@ use tonic::body::Body;
 use tower::{ServiceExt, service_fn};
 
 use crate::assert_fails;
-
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 /// A handler that keeps its request, and never reads it.
 async fn deaf(_request: Request<Body>) -> Result<Response<Body>, Infallible> {
@@ -203,12 +201,29 @@ async fn a_flood_of_malformed_requests_loses_its_connection() {
     let _server = link.serve(|server| server);
     let (mut from_server, mut to_server) = tokio::io::split(link.dial().unwrap());
     // Each has a method and nothing else.
-    let requests = (0..2_000u32)
-        .flat_map(|n| [&[0, 0, 1, 1, 5][..], &(2 * n + 1).to_be_bytes(), &[0x83]].concat());
+    let requests = (0..2_000).flat_map(|n| on_stream(2 * n + 1, HEADERS, 5, &[0x83]));
     to_server.write_all(&[PREFACE, &requests.collect::<Vec<_>>()].concat()).await.unwrap();
     let mut answer = Vec::new();
     timeout(secs(1), from_server.read_to_end(&mut answer)).await.unwrap().unwrap();
     assert!(answer.ends_with(b"too_many_internal_resets"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_requests_past_the_announced_metadata_limit_loses_its_connection() {
+    let link = Link::default();
+    let _server = link.serve(|server| server);
+    let (mut from_server, mut to_server) = tokio::io::split(link.dial().unwrap());
+    // The first request puts a field of 4,000 bytes in HPACK's table, and each refers to it 70 times.
+    let field = [&[0x40, 1, b'x', 0x7f, 0xa1, 0x1e][..], &[b'x'; 4_000]].concat();
+    let requests = (0..1_500).flat_map(|n| {
+        let block =
+            [&[0x83, 0x86, 0x84][..], if n == 0 { &*field } else { &[] }, &[0xbe; 70]].concat();
+        on_stream(2 * n + 1, HEADERS, 5, &block)
+    });
+    to_server.write_all(&[PREFACE, &requests.collect::<Vec<_>>()].concat()).await.unwrap();
+    let mut answers = Vec::new();
+    timeout(secs(1), from_server.read_to_end(&mut answers)).await.unwrap().unwrap();
+    assert!(answers.len() > 1_000 * 9, "the connection closed before the cap");
 }
 
 #[tokio::test(start_paused = true)]

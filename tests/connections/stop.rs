@@ -61,7 +61,7 @@ impl AsyncWrite for Dying {
     }
 }
 
-/// The bytes of a client's greeting and first request.
+/// The bytes of a client's preface and first request.
 async fn opening() -> Vec<u8> {
     let (io, mut recording) = duplex(1 << 10);
     let (mut client, connection) = h2::client::handshake(io).await.unwrap();

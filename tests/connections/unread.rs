@@ -24,7 +24,7 @@ fn limit_to(calls: usize) -> impl FnOnce(ServerBuilder) -> ServerBuilder {
     move |server| server.layer(GlobalConcurrencyLimitLayer::new(calls))
 }
 
-/// Takes the one place of a server with a limit of one.
+/// Takes the one permit of a server with a limit of one.
 async fn occupy(service: &Service, channel: &Channel) {
     tokio::spawn(call(channel.clone(), Shape::Unary, note(HOLD)));
     service.hold.reached().await;
@@ -85,7 +85,7 @@ async fn large_requests_all_pass_a_concurrency_limit() {
     let link = Link::default();
     let _server = link.serve(limit_to(8));
     let channels = [link.channel(), link.channel()];
-    // The calls that have the places send last, behind all that the queued ones have sent.
+    // The calls that have the permits send last, behind all that the queued ones have sent.
     let admitted = (0..8).map(|_| {
         let mut client = EchoClient::new(channels[0].clone());
         let late = stream::once(async { (sleep(secs(1)).await, sized(256 << 10, 0)).1 });

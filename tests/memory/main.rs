@@ -1,5 +1,7 @@
 //! The heap that connections hold, for both their ends, counted by the allocator of one thread.
 
+mod bound;
+
 use std::any::Any;
 use std::convert::Infallible;
 use std::future::ready;

@@ -9,7 +9,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 
 use crate::link::Link;
 
+/// A client's preface, with empty SETTINGS.
+pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+
 pub const HEADERS: u8 = 1;
+pub const RST_STREAM: u8 = 3;
 pub const SETTINGS: u8 = 4;
 pub const PING: u8 = 6;
 
@@ -52,8 +56,19 @@ pub fn grpc_response() -> http::response::Builder {
     Response::builder().header("content-type", "application/grpc")
 }
 
+/// A frame of the connection as a whole, with no flags.
 pub fn frame(kind: u8, payload: &[u8]) -> Vec<u8> {
-    [&[0, 0, payload.len() as u8, kind, 0, 0, 0, 0, 0], payload].concat()
+    on_stream(0, kind, 0, payload)
+}
+
+pub fn on_stream(id: u32, kind: u8, flags: u8, payload: &[u8]) -> Vec<u8> {
+    let length = (payload.len() as u32).to_be_bytes();
+    [&length[1..], &[kind, flags], &id.to_be_bytes(), payload].concat()
+}
+
+/// Resets a stream with CANCEL.
+pub fn cancel(id: u32) -> Vec<u8> {
+    on_stream(id, RST_STREAM, 0, &[0, 0, 0, 8])
 }
 
 pub fn go_away(last_id: u8, code: u8, note: &str) -> Vec<u8> {

@@ -116,7 +116,7 @@ async fn a_server_announces_its_default_limit_on_streams() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_connection_past_the_limit_is_closed_at_once_until_a_place_is_free() {
+async fn a_connection_past_the_limit_is_closed_at_once_until_another_has_ended() {
     let (network, start) = (Network::default(), Instant::now());
     let _node = network.serve_with("a", |server| server.max_connections(1));
     let (first, second) = (network.channel("a:1"), network.channel("a:1"));

@@ -21,7 +21,7 @@ fn server() -> (Node, Runtime) {
 }
 
 /// A runtime that runs only while it is blocked on.
-fn passing() -> Runtime {
+fn on_demand() -> Runtime {
     Builder::new_current_thread().enable_all().build().unwrap()
 }
 
@@ -56,30 +56,30 @@ fn a_channel_starts_again_on_the_next_calls_runtime_when_its_own_has_ended() {
         Channel::builder(Target::stream("orders", sets)),
     ];
     for builder in builders {
-        let channel = passing().block_on(async { builder.build().unwrap() });
+        let channel = on_demand().block_on(async { builder.build().unwrap() });
         for _ in 0..3 {
-            put_on(&passing(), &channel);
+            put_on(&on_demand(), &channel);
         }
     }
 }
 
 #[test]
 fn a_first_call_from_a_runtime_that_then_idles_or_ends_does_not_move_the_channel() {
-    let (node, home) = server();
-    let channel = home.block_on(async { Channel::builder(node.address()).build().unwrap() });
-    let first = passing();
+    let (node, own) = server();
+    let channel = own.block_on(async { Channel::builder(node.address()).build().unwrap() });
+    let first = on_demand();
     put_on(&first, &channel);
-    put_on(&home, &channel);
+    put_on(&own, &channel);
     drop(first);
-    put_on(&home, &channel);
+    put_on(&own, &channel);
     let peers: Vec<_> = node.service.arrivals().iter().map(|it| it.remote_addr).collect();
     assert_eq!(peers, [peers[0]; 3]);
 }
 
 #[test]
 fn a_call_needs_no_runtime_of_its_own() {
-    let (node, home) = server();
-    let channel = home.block_on(async { Channel::builder(node.address()).build().unwrap() });
+    let (node, own) = server();
+    let channel = own.block_on(async { Channel::builder(node.address()).build().unwrap() });
     for shape in [Shape::Unary, Shape::Duplex] {
         with_no_runtime(call(channel.clone(), shape, note(""))).unwrap();
     }
@@ -93,16 +93,16 @@ fn with_no_usable_runtime_a_call_fails_and_a_later_one_works() {
     let bare = Builder::new_current_thread().build().unwrap();
     assert_fails(bare.block_on(put(&channel)), Code::Unavailable, "panicked");
     drop(bare);
-    put_on(&passing(), &channel);
+    put_on(&on_demand(), &channel);
 }
 
 #[test]
 fn a_call_that_is_waiting_when_the_channels_runtime_ends_goes_on() {
-    let ((node, other), home) = (server(), passing());
-    let channel = home.block_on(async { Channel::builder(node.address()).build().unwrap() });
+    let ((node, other), own) = (server(), on_demand());
+    let channel = own.block_on(async { Channel::builder(node.address()).build().unwrap() });
     let mut call = pin!(put(&channel));
-    // The channel's task is spawned at home, which never runs it.
+    // The channel's task is spawned on the runtime that built it, which never runs that task.
     other.block_on(async { assert!(futures_util::FutureExt::now_or_never(&mut call).is_none()) });
-    drop(home);
+    drop(own);
     other.block_on(async { timeout(secs(20), call).await }).unwrap().unwrap();
 }

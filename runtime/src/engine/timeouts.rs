@@ -38,8 +38,9 @@ impl Timeouts {
         if own.is_none() && self.default.is_none() && self.max.is_none() {
             return Ok(Deadline::default());
         }
-        let malformed =
-            |value: &HeaderValue| Status::internal(format!("malformed grpc-timeout {value:?}"));
+        let malformed = |value: &HeaderValue| {
+            Status::internal(format!("malformed grpc-timeout {:.64}", format!("{value:?}")))
+        };
         let own = own.map(|value| timeout::parse(value.as_bytes()).ok_or_else(|| malformed(value)));
         let now = rt::now();
         let mut deadline = Deadline::at(own.transpose()?.and_then(|own| now.checked_add(own)));

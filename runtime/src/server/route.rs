@@ -90,6 +90,8 @@ impl Route {
             match found.map(|at| &services[at].1).ok().or(fallback.as_ref()) {
                 Some(route) => route.0(request),
                 None => {
+                    // The status may wait behind a full socket, so a client must not choose its size.
+                    let wanted: String = wanted.chars().take(128).collect();
                     let status = Status::unimplemented(format!("unknown service {wanted:?}"));
                     Box::pin(ready(Ok(rejection(status))))
                 }

@@ -25,10 +25,29 @@ pub(super) struct ByteBudget<H> {
     /// Counts the charges that found over a quarter of the limit held. It dates each account's last
     /// progress, and moves faster the faster memory is taken.
     clock: AtomicU64,
-    /// The holders that made such a charge, by connection and then by age. All other bytes are
-    /// within that quarter, so calls share no lock until then.
-    listed: Mutex<BTreeMap<(u64, u64), Arc<H>>>,
+    listed: Mutex<Listed<H>>,
 }
+
+/// A listed holder's connection, and the clock when it was listed.
+type Key = (u64, u64);
+
+struct Listed<H> {
+    /// The holders that made a charge while over a quarter of the limit was held. All other bytes
+    /// are within that quarter, so calls share no lock until then.
+    holders: BTreeMap<Key, Arc<H>>,
+    /// The next holders to shed, with the first at the end.
+    ranked: Vec<Candidate>,
+}
+
+/// A holder as it was when the list was last ranked.
+struct Candidate {
+    key: Key,
+    progressed_at: u64,
+    weight: u128,
+}
+
+/// One ranking chooses up to this part of the holders, which spreads its cost over many sheds.
+const RANKED_PART: usize = 64;
 
 /// What one stream holds.
 pub(super) struct Account {
@@ -51,7 +70,7 @@ struct Balance {
 #[must_use]
 pub(super) struct Pressure {
     /// The account's key, if it has yet to be listed.
-    unlisted: Option<(u64, u64)>,
+    unlisted: Option<Key>,
 }
 
 impl Account {
@@ -69,7 +88,8 @@ impl Account {
 
 impl<H: Holder> ByteBudget<H> {
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, held: 0.into(), clock: 0.into(), listed: Mutex::default() }
+        let listed = Mutex::new(Listed { holders: BTreeMap::new(), ranked: Vec::new() });
+        Self { limit, held: 0.into(), clock: 0.into(), listed }
     }
 
     #[inline]
@@ -126,7 +146,7 @@ impl<H: Holder> ByteBudget<H> {
     /// Refunds all that the account holds, and forgets it.
     pub(super) fn close(&self, account: &Account) {
         if let Some(listed_at) = self.settle(account) {
-            let _holder = lock(&self.listed).remove(&(account.connection, listed_at));
+            let _holder = lock(&self.listed).holders.remove(&(account.connection, listed_at));
         }
     }
 
@@ -135,7 +155,7 @@ impl<H: Holder> ByteBudget<H> {
         if let Some(key) = pressure.unlisted {
             let mut listed = lock(&self.listed);
             if !lock(&holder.account().balance).is_closed {
-                listed.insert(key, Arc::clone(holder));
+                listed.holders.insert(key, Arc::clone(holder));
             }
         }
         while self.held() > self.limit {
@@ -147,20 +167,31 @@ impl<H: Holder> ByteBudget<H> {
     /// Checks the excess, chooses and refunds under one lock. Another thread therefore never sheds
     /// for an excess that this victim already covers.
     fn take_victim(&self) -> Option<Arc<H>> {
-        let mut listed = lock(&self.listed);
-        if self.held() <= self.limit {
-            return None;
+        let Listed { holders, ranked } = &mut *lock(&self.listed);
+        while self.held() > self.limit {
+            if ranked.is_empty() {
+                *ranked = rank(self.weigh(holders));
+            }
+            let Candidate { key, progressed_at, .. } = ranked.pop()?;
+            let is_stalled =
+                |holder: &Arc<H>| lock(&holder.account().balance).progressed_at == progressed_at;
+            if holders.get(&key).is_some_and(is_stalled) {
+                return holders.remove(&key).inspect(|victim| _ = self.settle(victim.account()));
+            }
         }
+        None
+    }
+
+    /// A holder weighs its bytes times how long they have not moved, so one that is being read
+    /// weighs little. Empty holders are left out.
+    fn weigh(&self, holders: &BTreeMap<Key, Arc<H>>) -> Vec<Candidate> {
         let now = self.clock.load(Ordering::Relaxed);
-        let weights = listed.iter().map(|(key, holder)| {
-            let balance = lock(&holder.account().balance);
-            let waited = now.saturating_sub(balance.progressed_at) + 1;
-            (*key, balance.bytes as u128 * u128::from(waited))
+        let candidates = holders.iter().map(|(&key, holder)| {
+            let Balance { bytes, progressed_at, .. } = *lock(&holder.account().balance);
+            let waited = now.saturating_sub(progressed_at) + 1;
+            Candidate { key, progressed_at, weight: bytes as u128 * u128::from(waited) }
         });
-        let key = heaviest(weights)?;
-        let victim = listed.remove(&key)?;
-        self.settle(victim.account());
-        Some(victim)
+        candidates.filter(|candidate| candidate.weight > 0).collect()
     }
 
     /// Closes the account, and returns its place in the list.
@@ -175,18 +206,23 @@ impl<H: Holder> ByteBudget<H> {
     }
 }
 
-/// The heaviest stream of the heaviest connection. A stream weighs its bytes times how long they
-/// have not moved, so one that is being read weighs little. A stream that alone holds any bytes
-/// harms no other, and is spared.
-fn heaviest(weights: impl Iterator<Item = ((u64, u64), u128)>) -> Option<(u64, u64)> {
-    let streams: Vec<_> = weights.filter(|(_, weight)| *weight > 0).collect();
+/// The next streams to shed, with the first at the end. Each is the heaviest stream of the
+/// connection that is heaviest by then. A stream that alone holds any bytes is spared.
+fn rank(mut streams: Vec<Candidate>) -> Vec<Candidate> {
     if streams.len() < 2 {
-        return None;
+        return Vec::new();
     }
-    let connections = streams.chunk_by(|(one, _), (other, _)| one.0 == other.0);
-    let connection =
-        connections.max_by_key(|it| it.iter().map(|(_, weight)| weight).sum::<u128>())?;
-    connection.iter().max_by_key(|(_, weight)| weight).map(|(key, _)| *key)
+    for connection in streams.chunk_by_mut(|one, other| one.key.0 == other.key.0) {
+        connection.sort_by_key(|stream| stream.weight);
+        // A stream's turn comes when its connection weighs only it and the lighter streams.
+        let mut total = 0;
+        for stream in connection {
+            total += stream.weight;
+            stream.weight = total;
+        }
+    }
+    streams.sort_by_key(|stream| stream.weight);
+    streams.split_off(streams.len() - streams.len().div_ceil(RANKED_PART))
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ const HEAD_SIZE: usize = 9;
 const CLIENT_PREFACE_SIZE: usize = 24;
 
 const DATA: u8 = 0;
+const HEADERS: u8 = 1;
 const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
 const ACK: u8 = 1;
@@ -37,6 +38,7 @@ pub(crate) struct PeerInfo {
     stream_limit: AtomicU32,
     header_limit: AtomicU32,
     acknowledgements: AtomicU32,
+    streams_opened: AtomicU32,
     read: AtomicUsize,
     is_going_away: AtomicBool,
     go_away: Mutex<Option<GoAway>>,
@@ -58,6 +60,12 @@ impl PeerInfo {
     #[inline]
     pub(crate) fn acknowledgements(&self) -> u32 {
         self.acknowledgements.load(Ordering::Relaxed)
+    }
+
+    /// How many requests a client has sent. A server's replies come in any order, and are undercounted.
+    #[inline]
+    pub(super) fn streams_opened(&self) -> u32 {
+        self.streams_opened.load(Ordering::Relaxed)
     }
 
     /// What the peer's frames have cost in all the turns so far. The sum wraps.
@@ -127,6 +135,7 @@ pub(crate) struct FrameObserver {
     /// The start of a payload that is of interest.
     kept: Option<Vec<u8>>,
     awaits_preface: bool,
+    highest_stream: u32,
     /// The cost of the frames that have begun in this turn.
     spent: usize,
 }
@@ -148,6 +157,7 @@ impl FrameObserver {
             stream_limit: u32::MAX.into(),
             header_limit: u32::MAX.into(),
             acknowledgements: 0.into(),
+            streams_opened: 0.into(),
             read: 0.into(),
             is_going_away: false.into(),
             go_away: Mutex::new(None),
@@ -159,6 +169,7 @@ impl FrameObserver {
             payload_left: preface,
             kept: None,
             awaits_preface: false,
+            highest_stream: 0,
             spent: 0,
         }
     }
@@ -212,12 +223,19 @@ impl FrameObserver {
 
     #[inline]
     fn begin_frame(&mut self) {
-        let [a, b, c, kind, ..] = self.head;
+        let [a, b, c, kind, _flags, id @ ..] = self.head;
         let length = u32::from_be_bytes([0, a, b, c]) as usize;
         self.payload_left = length;
         self.spent += FRAME_COST + if kind == DATA { length / DATA_BYTES_PER_COST } else { length };
         if matches!(kind, SETTINGS | GOAWAY) {
             self.kept = Some(Vec::new());
+        }
+        // The first bit of a stream's id is reserved.
+        let id = u32::from_be_bytes(id) & (u32::MAX >> 1);
+        if kind == HEADERS && id > self.highest_stream {
+            self.highest_stream = id;
+            let opened = self.peer_info.streams_opened() + 1;
+            self.peer_info.streams_opened.store(opened, Ordering::Relaxed);
         }
     }
 

@@ -1,8 +1,8 @@
 //! gRPC over h2, for both sides. Nothing here knows of generations or interceptors.
 
-mod alarms;
 mod byte_budget;
 pub(crate) mod client;
+mod events;
 pub(crate) mod frame_observer;
 pub(crate) mod http2;
 mod inbox;

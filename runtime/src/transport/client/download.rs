@@ -13,7 +13,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 
 use super::picked_stream::PickedStream;
-use crate::transport::inbox::{Broken, Inbound};
+use crate::transport::inbox::{Inbound, ReadError};
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::{Buffered, reply, status};
 
@@ -88,8 +88,8 @@ impl Body for Download {
                 Ok(last)
             }
             // What fails on this side says nothing of the endpoint.
-            Err(Broken::OverBudget(status)) => Err(status),
-            Err(Broken::Stream(error)) => {
+            Err(ReadError::OverBudget(status)) => Err(status),
+            Err(ReadError::Stream(error)) => {
                 let own_fault = upload.as_ref().and_then(|upload| upload.failure.get().cloned());
                 Err(own_fault.unwrap_or_else(|| {
                     let status = picked.permit().status_of(&error);

@@ -5,10 +5,10 @@
 //! stream's inbox, where they are packed and counted. The peer's window still reopens only as the
 //! reader takes them. A stream that has arrived whole, in one frame, needs no inbox.
 //!
-//! An inbox's lock comes before h2's, the intake's and the budget's.
+//! An inbox's lock comes before those of h2, of the connection's [`InboxGroup`] and of the budget.
 
 mod budget;
-mod intake;
+mod collector;
 mod packed;
 mod window;
 
@@ -22,7 +22,7 @@ use tonic::Status;
 
 use self::budget::Reserved;
 pub(crate) use self::budget::UnreadBudget;
-pub(super) use self::intake::{Collector, Intake};
+pub(super) use self::collector::{Collector, InboxGroup};
 use self::packed::Packed;
 use self::window::Meter;
 use super::byte_budget::{Account, Holder};
@@ -42,16 +42,17 @@ enum Source {
     Inbox(Reader),
 }
 
-pub(super) enum Broken {
+/// Why a stream cannot be read to its end.
+pub(super) enum ReadError {
     Stream(http2::Error),
     OverBudget(Status),
 }
 
-type Next = Poll<Result<Option<Frame<Bytes>>, Broken>>;
+type Next = Poll<Result<Option<Frame<Bytes>>, ReadError>>;
 
 impl Inbound {
     #[inline]
-    pub(super) fn new(mut stream: RecvStream, intake: &Arc<Intake>) -> Self {
+    pub(super) fn new(mut stream: RecvStream, group: &Arc<InboxGroup>) -> Self {
         let mut cx = Context::from_waker(Waker::noop());
         let mut first = None;
         let second = loop {
@@ -66,14 +67,14 @@ impl Inbound {
                     if size <= UNCOUNTED {
                         return Self(Source::Whole(first, stream, None));
                     }
-                    match intake.budget.reserve(size) {
+                    match group.budget.reserve(size) {
                         None => break None,
                         reserved => return Self(Source::Whole(first, stream, reserved)),
                     }
                 }
             }
         };
-        Self(Source::Inbox(Reader::new(stream, [first, second], intake)))
+        Self(Source::Inbox(Reader::new(stream, [first, second], group)))
     }
 
     /// The stream's next data or its trailers.
@@ -124,7 +125,7 @@ fn hand_over(data: Bytes, stream: &mut RecvStream) -> Next {
 
 #[inline]
 fn poll_end(stream: &mut RecvStream, cx: &mut Context<'_>) -> Next {
-    stream.poll_trailers(cx).map_ok(|end| end.map(Frame::trailers)).map_err(Broken::Stream)
+    stream.poll_trailers(cx).map_ok(|end| end.map(Frame::trailers)).map_err(ReadError::Stream)
 }
 
 /// Shows a call's task what has become of a stream whose reader may never read.
@@ -141,16 +142,16 @@ impl InboxWatch {
         self.0.owner.register(cx.waker());
         // Relaxed: `AtomicWaker` orders this after a store whose wake came too early.
         if self.0.is_shed.load(Ordering::Relaxed) {
-            return Poll::Ready(self.0.intake.budget.refusal());
+            return Poll::Ready(self.0.group.budget.refusal());
         }
         Poll::Pending
     }
 }
 
 /// One stream's unread data. An inbox is also the waker that h2 holds for that stream. Until the
-/// stream ends, either h2 holds that waker or the inbox is on its intake's ready list.
+/// stream ends, either h2 holds that waker or the inbox is on its group's ready list.
 struct Inbox {
-    intake: Arc<Intake>,
+    group: Arc<InboxGroup>,
     account: Account,
     state: Mutex<State>,
     reader: AtomicWaker,
@@ -169,7 +170,7 @@ struct State {
 
 impl Wake for Inbox {
     fn wake(self: Arc<Self>) {
-        self.intake.mark_ready(&self);
+        self.group.mark_ready(&self);
         self.reader.wake();
     }
 }
@@ -193,7 +194,7 @@ impl Inbox {
             return;
         }
         *is_awaited = false;
-        let budget = &self.intake.budget.bytes;
+        let budget = &self.group.budget.bytes;
         if let Some(pressure) = budget.charge(&self.account, unread.len() - before) {
             drop(state);
             budget.enforce(self, pressure);
@@ -204,7 +205,7 @@ impl Inbox {
     fn close(&self) {
         let mut state = lock(&self.state);
         let unread = std::mem::take(&mut state.unread).len();
-        self.intake.budget.bytes.close(&self.account);
+        self.group.budget.bytes.close(&self.account);
         state.stream.take().into_iter().for_each(|mut stream| stream.release_capacity(unread));
     }
 }
@@ -229,11 +230,11 @@ struct Reader {
 }
 
 impl Reader {
-    fn new(stream: RecvStream, early: [Option<Bytes>; 2], intake: &Arc<Intake>) -> Self {
+    fn new(stream: RecvStream, early: [Option<Bytes>; 2], group: &Arc<InboxGroup>) -> Self {
         let (stream, unread) = (Some(stream), Packed::default());
         let inbox = Arc::new(Inbox {
-            intake: Arc::clone(intake),
-            account: Account::new(intake.connection),
+            group: Arc::clone(group),
+            account: Account::new(group.connection),
             state: Mutex::new(State { stream, unread, is_awaited: false, has_ended: false }),
             reader: AtomicWaker::new(),
             owner: AtomicWaker::new(),
@@ -245,10 +246,10 @@ impl Reader {
 
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
         let Self { inbox, meter } = self;
-        let Intake { budget, window, .. } = &*inbox.intake;
+        let InboxGroup { budget, window, .. } = &*inbox.group;
         let mut state = lock(&inbox.state);
         let State { stream: Some(stream), unread, is_awaited, has_ended } = &mut *state else {
-            return Poll::Ready(Err(Broken::OverBudget(budget.refusal())));
+            return Poll::Ready(Err(ReadError::OverBudget(budget.refusal())));
         };
         let data = match unread.pop() {
             Some(data) => {
@@ -264,7 +265,7 @@ impl Reader {
                 *is_awaited = next.is_pending();
                 *has_ended = matches!(next, Poll::Ready(None | Some(Err(_))));
                 match ready!(next) {
-                    Some(data) => data.map_err(Broken::Stream)?,
+                    Some(data) => data.map_err(ReadError::Stream)?,
                     None => return poll_end(stream, cx),
                 }
             }

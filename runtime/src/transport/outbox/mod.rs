@@ -139,7 +139,7 @@ impl Outbox {
         *writes_in_a_row = writes_in_a_row.saturating_add(has_output.into());
         let is_burst = has_output && *writes_in_a_row >= BURST;
         if is_burst && self.last_write.elapsed() < WRITE_INTERVAL {
-            let hold = self.hold.get_or_insert_with(|| self.tasks.spawn(go_last()));
+            let hold = self.hold.get_or_insert_with(|| self.tasks.spawn(requeue()));
             if Pin::new(hold).poll(cx).is_pending() {
                 return Ok(());
             }
@@ -161,7 +161,7 @@ impl Outbox {
 
 /// Moves its task to the back of the run queue, where an idle worker can take it. `yield_now`
 /// would leave it with this worker, whose next task may block.
-async fn go_last() {
+async fn requeue() {
     let mut has_moved = false;
     poll_fn(|cx| {
         if mem::replace(&mut has_moved, true) {

@@ -21,7 +21,7 @@ use super::unsent::ConnectionReplies;
 use super::{Responder, Transport, refusal, stream};
 use crate::BoxError;
 use crate::rt::{Latch, Mutex, RuntimeHandle};
-use crate::transport::alarms::Alarms;
+use crate::transport::events::Events;
 use crate::transport::http2::server::{Connection, SendResponse};
 use crate::transport::http2::{Reason, RecvStream};
 use crate::transport::inbox::{Collector, Inbound};
@@ -32,6 +32,10 @@ use crate::wire::status;
 /// How long a server waits for its peer at each step of a close that nothing hurries. A slow link
 /// may still be carrying a whole window.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// How many requests h2 may turn away by itself on one connection. h2's own cap on protocol errors
+/// does not count those that it answers with HTTP 431.
+const MAX_UNSEEN_REQUESTS: usize = 1_024;
 
 /// `permit` is `None` if an idle connection has been told to give up its own.
 pub(super) async fn serve(
@@ -80,8 +84,9 @@ async fn try_serve(
         collector,
         write_stall: outbox.write_stall(),
         table: transport.stream_tables.add(),
-        events: Alarms::new(),
+        events: Events::new(),
         phase: Phase::Open,
+        requests: 0,
     };
     task.subscribe(permit.evicted(), outbox.liveness());
     outbox.during(poll_fn(move |cx| task.poll(cx))).await?;
@@ -137,19 +142,21 @@ struct Task<'a, R> {
     collector: Collector,
     write_stall: Arc<WriteStall>,
     table: StreamTable<'a>,
-    events: Alarms<'a, Event>,
+    events: Events<'a, Event>,
     phase: Phase,
+    /// How many requests h2 has passed on.
+    requests: u32,
 }
 
 impl<'a, R: Responder> Task<'a, R> {
     fn subscribe(&mut self, evicted: &'a Latch, liveness: Liveness) {
         let (Transport { settings, draining, cut, .. }, peer) = (self.transport, self.peer);
-        self.events.set(Event::Drain, draining.wait());
-        self.events.set(Event::Cut, cut.wait());
-        self.events.set(Event::Evicted, evicted.wait());
+        self.events.emit_when(Event::Drain, draining.wait());
+        self.events.emit_when(Event::Cut, cut.wait());
+        self.events.emit_when(Event::Evicted, evicted.wait());
         if let Some(age) = settings.max_connection_age {
             // gRFC A9's jitter keeps connections that were made together from all ending together.
-            self.events.set(Event::Aged, sleep(jitter(age, 0.1)));
+            self.events.emit_when(Event::Aged, sleep(jitter(age, 0.1)));
         }
         if let Some(keepalive) = settings.keepalive
             && let Some(pings) = self.connection.pings()
@@ -161,28 +168,44 @@ impl<'a, R: Responder> Task<'a, R> {
                 }
             };
             let dead = keepalive.until_dead(pings, liveness, until_busy);
-            self.events.set(Event::Close("the client did not answer a keepalive ping"), dead);
+            self.events.emit_when(Event::Close("the client did not answer a keepalive ping"), dead);
         }
     }
 
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
-        while let Some(event) = self.events.raised(cx) {
+        while let Some(event) = self.events.next_ready(cx) {
             self.handle(event)?;
         }
         while let Poll::Ready(accepted) = self.connection.poll_accept(cx) {
             let Some((request, respond)) = accepted.transpose()? else {
                 return Poll::Ready(Ok(()));
             };
-            let calls = &self.peer.calls;
-            match self.table.grow(calls.open(), calls.resets(), self.write_stall.is_blocked()) {
-                Growth::Fits => {}
-                Growth::OverShare => self.go_away_soon(cx),
-                Growth::OverLimit => return Poll::Ready(Err("it has too many streams".into())),
-            }
+            self.requests += 1;
+            self.grow_table(cx)?;
             self.start_call(request, respond, cx);
+        }
+        let unseen = self.peer.peer_info.streams_opened().saturating_sub(self.requests) as usize;
+        if unseen > self.table.unseen {
+            self.table.unseen = unseen;
+            // After GOAWAY, h2 also ignores the requests that an honest client had queued.
+            if unseen > MAX_UNSEEN_REQUESTS && self.phase == Phase::Open {
+                return Poll::Ready(Err("the client sent too many invalid requests".into()));
+            }
+            self.grow_table(cx)?;
         }
         self.collector.collect(cx, |window| self.connection.set_stream_window(window));
         Poll::Pending
+    }
+
+    #[inline]
+    fn grow_table(&mut self, cx: &Context<'_>) -> Result<(), BoxError> {
+        let calls = &self.peer.calls;
+        match self.table.grow(calls.open(), calls.resets(), self.write_stall.is_blocked()) {
+            Growth::Fits => {}
+            Growth::OverShare => self.go_away_soon(cx),
+            Growth::OverLimit => return Err("the server's stream tables are full".into()),
+        }
+        Ok(())
     }
 
     #[inline]
@@ -209,7 +232,7 @@ impl<'a, R: Responder> Task<'a, R> {
             self.peer.calls.note_reset();
             return self.peer.calls.end();
         };
-        let request = request.map(|stream| Inbound::new(stream, self.collector.intake()));
+        let request = request.map(|stream| Inbound::new(stream, self.collector.inboxes()));
         tokio::spawn(stream::serve(Arc::clone(self.peer), accepted, request, respond));
     }
 
@@ -220,7 +243,7 @@ impl<'a, R: Responder> Task<'a, R> {
             Event::Drain => {}
             Event::Aged => {
                 if let Some(grace) = self.transport.settings.max_connection_age_grace {
-                    self.events.set(Event::Cut, sleep(grace));
+                    self.events.emit_when(Event::Cut, sleep(grace));
                 }
             }
             // A call has come since the connection was chosen, so it closes gracefully.
@@ -228,7 +251,7 @@ impl<'a, R: Responder> Task<'a, R> {
             Event::Evicted => self.close("the idle client did not take GOAWAY", HURRIED_TIMEOUT),
             Event::GoAwayOverdue if self.connection.has_streams() => {
                 self.phase = Phase::Refusing;
-                self.events.set(Event::GoAwayOverdue, sleep(CLOSE_TIMEOUT));
+                self.events.emit_when(Event::GoAwayOverdue, sleep(CLOSE_TIMEOUT));
             }
             Event::GoAwayOverdue => self.close("the client ignored GOAWAY", CLOSE_TIMEOUT),
             Event::Cut => {
@@ -238,7 +261,7 @@ impl<'a, R: Responder> Task<'a, R> {
                 let status = if is_stop { status::stopped() } else { Status::unavailable(aged) };
                 _ = self.peer.cut.set(status);
                 let close = Event::Close("the client did not take its last statuses");
-                self.events.set(close, sleep(HURRIED_TIMEOUT));
+                self.events.emit_when(close, sleep(HURRIED_TIMEOUT));
             }
             Event::Close(reason) => return Err(reason.into()),
         }
@@ -249,7 +272,7 @@ impl<'a, R: Responder> Task<'a, R> {
         if self.phase == Phase::Open {
             self.phase = Phase::GoingAway;
             self.connection.graceful_shutdown();
-            self.events.set(Event::GoAwayOverdue, sleep(CLOSE_TIMEOUT));
+            self.events.emit_when(Event::GoAwayOverdue, sleep(CLOSE_TIMEOUT));
         }
     }
 
@@ -260,9 +283,9 @@ impl<'a, R: Responder> Task<'a, R> {
         cx.waker().wake_by_ref();
     }
 
-    /// Sends a last GOAWAY, and gives up with `reason` if that has not left within `patience`.
-    fn close(&mut self, reason: &'static str, patience: Duration) {
+    /// Sends a last GOAWAY, and gives up with `reason` if that has not left within `limit`.
+    fn close(&mut self, reason: &'static str, limit: Duration) {
         self.connection.abrupt_shutdown();
-        self.events.set(Event::Close(reason), sleep(patience));
+        self.events.emit_when(Event::Close(reason), sleep(limit));
     }
 }

@@ -22,7 +22,7 @@ use crate::rt::{Instant, Mutex, RuntimeHandle, Timer, lock};
 use crate::transport::frame_observer::PeerInfo;
 use crate::transport::http2::Reason;
 use crate::transport::http2::server::SendResponse;
-use crate::transport::inbox::{Broken, Inbound, InboxWatch};
+use crate::transport::inbox::{Inbound, InboxWatch, ReadError};
 use crate::transport::metadata::HeaderLimit;
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::{headers, status};
@@ -47,7 +47,7 @@ pub(super) struct Peer<R> {
     pub(super) _running: TaskTrackerToken,
 }
 
-/// One call's stream and its place in the count of open calls.
+/// One call's stream. The call counts as open until this is dropped.
 struct OpenCall<R> {
     peer: Arc<Peer<R>>,
     /// `None` once the call has finished.
@@ -80,8 +80,8 @@ impl Body for Incoming {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let frame = self.0.poll_frame(cx).map_err(|broken| match broken {
-            Broken::Stream(error) => Status::cancelled(error.to_string()),
-            Broken::OverBudget(status) => status,
+            ReadError::Stream(error) => Status::cancelled(error.to_string()),
+            ReadError::OverBudget(status) => status,
         });
         frame.map(Result::transpose)
     }

@@ -7,13 +7,13 @@ use crate::rt::atomic::{AtomicUsize, Ordering};
 use crate::transport::http2::server::REMEMBERED_RESETS;
 
 /// How many entries a server's tables may have between them, beyond the first step of each.
-const MAX_ENTRIES: usize = 1 << 20;
+const MAX_ENTRIES: usize = 1 << 19;
 
 /// A table is charged in steps of this many entries.
 const STEP: usize = 256;
 
 /// A connection is replaced once its table is larger than this part of what is still free.
-const FAIR_PART: usize = 16;
+const FAIR_PART: usize = 8;
 
 // Relaxed, all: the count guards no data.
 #[derive(Default)]
@@ -27,6 +27,8 @@ pub(super) struct StreamTable<'a> {
     charged: usize,
     /// The requests that have come since the socket last took all that h2 had to write.
     unflushed: usize,
+    /// The requests that h2 has turned away by itself.
+    pub(super) unseen: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +42,7 @@ pub(super) enum Growth {
 
 impl StreamTables {
     pub(super) fn add(&self) -> StreamTable<'_> {
-        StreamTable { server: self, charged: 0, unflushed: 0 }
+        StreamTable { server: self, charged: 0, unflushed: 0, unseen: 0 }
     }
 }
 
@@ -49,7 +51,7 @@ impl StreamTable<'_> {
     #[inline]
     pub(super) fn grow(&mut self, open: usize, resets: usize, is_socket_full: bool) -> Growth {
         self.unflushed = if is_socket_full { self.unflushed + 1 } else { 0 };
-        let entries = open + resets.min(REMEMBERED_RESETS) + self.unflushed;
+        let entries = open + resets.min(REMEMBERED_RESETS) + self.unflushed + self.unseen;
         if entries < self.charged + STEP { Growth::Fits } else { self.charge(entries) }
     }
 
@@ -80,13 +82,13 @@ mod tests {
     fn large_tables_are_replaced_first_and_none_grows_past_the_limit() {
         let tables = StreamTables::default();
         let (mut kept, mut verdicts) = (Vec::new(), Vec::new());
-        for _ in 0..33 {
+        for _ in 0..17 {
             assert_eq!(tables.add().grow(STEP - 1, 0, false), Growth::Fits);
             let mut table = tables.add();
             verdicts.push(table.grow(16_384, usize::MAX, false));
             kept.push(table);
         }
-        let expected = [(Growth::Fits, 16), (Growth::OverShare, 16), (Growth::OverLimit, 1)];
+        let expected = [(Growth::Fits, 8), (Growth::OverShare, 8), (Growth::OverLimit, 1)];
         assert_eq!(verdicts, expected.map(|(verdict, times)| vec![verdict; times]).concat());
         kept.clear();
         assert_eq!(tables.add().grow(16_384, usize::MAX, false), Growth::Fits);

@@ -14,7 +14,7 @@ use slab::Slab;
 use crate::rt::{Mutex, lock};
 use crate::transport::frame_observer::FRAME_COST;
 use crate::transport::http2::{self, client::ResponseFuture};
-use crate::transport::inbox::{Inbound, Intake};
+use crate::transport::inbox::{Inbound, InboxGroup};
 
 // The more work a sweep takes, the more is read before the next, so the work per frame stays small.
 const READ_PER_POLL: usize = 4 * FRAME_COST;
@@ -27,7 +27,7 @@ type ResponseHead = Result<Response<Inbound>, http2::Error>;
 
 /// The lock here is taken before any inbox's, and before h2's.
 pub(super) struct Awaited {
-    intake: Arc<Intake>,
+    group: Arc<InboxGroup>,
     parked: Mutex<Slab<Parked>>,
 }
 
@@ -51,8 +51,8 @@ enum Parked {
 }
 
 impl Awaited {
-    pub(super) fn new(intake: &Arc<Intake>) -> Self {
-        Self { intake: Arc::clone(intake), parked: Mutex::default() }
+    pub(super) fn new(group: &Arc<InboxGroup>) -> Self {
+        Self { group: Arc::clone(group), parked: Mutex::default() }
     }
 
     #[inline(always)]
@@ -115,6 +115,6 @@ impl Awaited {
         response: &mut ResponseFuture,
         cx: &mut Context<'_>,
     ) -> Poll<ResponseHead> {
-        response.poll(cx).map_ok(|head| head.map(|rest| Inbound::new(rest, &self.intake)))
+        response.poll(cx).map_ok(|head| head.map(|rest| Inbound::new(rest, &self.group)))
     }
 }

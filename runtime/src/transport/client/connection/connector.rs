@@ -101,7 +101,7 @@ impl Connector {
             runtime: Handle::current(),
             remote,
             peer_info,
-            awaited: Awaited::new(collector.intake()),
+            awaited: Awaited::new(collector.inboxes()),
             write_stall: outbox.write_stall(),
             streams: StreamLimit::default(),
             calls: OpenCalls::default(),

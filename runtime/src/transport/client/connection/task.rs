@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::{Shared, liveness_check};
 use crate::BoxError;
 use crate::rt::atomic::{AtomicBool, Ordering};
-use crate::transport::alarms::Alarms;
+use crate::transport::events::Events;
 use crate::transport::inbox::Collector;
 use crate::transport::outbox::{Liveness, Outbox};
 use crate::transport::{Keepalive, http2};
@@ -29,19 +29,19 @@ impl Task {
         // Relaxed: only this task touches the flag.
         let wants_probe = AtomicBool::new(false);
         let probe = || wants_probe.store(true, Ordering::Relaxed);
-        let mut alarms = Alarms::new();
-        alarms.set("it went silent", drain_if_silent(&shared, outbox.liveness(), probe));
-        alarms.set("the channel was stopped", shared.connector.cut.wait());
+        let mut events = Events::new();
+        events.emit_when("it went silent", drain_if_silent(&shared, outbox.liveness(), probe));
+        events.emit_when("the channel was stopped", shared.connector.cut.wait());
         if let Some(keepalive) = peer_tracker.keepalive
             && let Some(pings) = socket.pings()
         {
             let dead = keepalive.until_dead(pings, outbox.liveness(), || shared.calls.any());
-            alarms.set("it did not answer a keepalive ping", dead);
+            events.emit_when("it did not answer a keepalive ping", dead);
         }
 
         let (mut swept_at, mut interval) = (0, 0);
         let serve = poll_fn(|cx| {
-            if let Some(reason) = alarms.raised(cx) {
+            if let Some(reason) = events.next_ready(cx) {
                 return Poll::Ready(Err(BoxError::from(reason)));
             }
             if wants_probe.load(Ordering::Relaxed) {

@@ -6,23 +6,25 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 
-/// A connection is polled several times per call. This polls an alarm only when it was woken.
-pub(super) struct Alarms<'a, T>(FuturesUnordered<BoxFuture<'a, T>>);
+/// A connection is polled several times per call. This polls an event's future only when that
+/// future has been woken.
+pub(super) struct Events<'a, T>(FuturesUnordered<BoxFuture<'a, T>>);
 
-impl<'a, T: Send + 'a> Alarms<'a, T> {
+impl<'a, T: Send + 'a> Events<'a, T> {
     pub(super) fn new() -> Self {
         Self(FuturesUnordered::new())
     }
 
-    /// Raises `event` once `when` is ready.
-    pub(super) fn set(&self, event: T, when: impl Future + Send + 'a) {
+    /// Emits `event` once `when` is ready.
+    pub(super) fn emit_when(&self, event: T, when: impl Future + Send + 'a) {
         self.0.push(Box::pin(async move {
             when.await;
             event
         }));
     }
 
-    pub(super) fn raised(&mut self, cx: &mut Context<'_>) -> Option<T> {
+    /// `None` if no event is ready. The task is then woken when one is.
+    pub(super) fn next_ready(&mut self, cx: &mut Context<'_>) -> Option<T> {
         match self.0.poll_next_unpin(cx) {
             Poll::Ready(event) => event,
             Poll::Pending => None,

@@ -17,7 +17,7 @@ use crate::transport::frame_observer::{FRAME_COST, PeerInfo};
 const QUIET: usize = 16 * FRAME_COST;
 
 /// What the inboxes of one connection share.
-pub(crate) struct Intake {
+pub(crate) struct InboxGroup {
     pub(super) budget: Arc<UnreadBudget>,
     /// The connection's number in the budget.
     pub(super) connection: u64,
@@ -27,7 +27,7 @@ pub(crate) struct Intake {
     ready: Mutex<Vec<Weak<Inbox>>>,
 }
 
-impl Intake {
+impl InboxGroup {
     pub(super) fn mark_ready(&self, inbox: &Arc<Inbox>) {
         lock(&self.ready).push(Arc::downgrade(inbox));
     }
@@ -35,10 +35,10 @@ impl Intake {
 
 /// Moves received data from h2 into the inboxes, and sizes the windows. The connection's task owns it.
 pub(crate) struct Collector {
-    intake: Arc<Intake>,
+    group: Arc<InboxGroup>,
     peer_info: Arc<PeerInfo>,
     tuner: Tuner,
-    /// Changes places with the intake's list, so that neither is allocated again.
+    /// Is swapped with the group's list, so that neither is allocated again.
     spare: Vec<Weak<Inbox>>,
     /// While the window is over its share: when this period ends, and what had been read before it.
     period: Option<(Pin<Box<Sleep>>, usize)>,
@@ -53,36 +53,36 @@ impl Collector {
     ) -> Self {
         let connection = budget.add_connection();
         let (tuner, window) = Tuner::new(http2, budget.bytes.limit(), budget.connections());
-        let intake =
-            Intake { budget: Arc::clone(budget), connection, window, ready: Mutex::default() };
-        Self { intake: Arc::new(intake), peer_info, tuner, spare: Vec::new(), period: None }
+        let group =
+            InboxGroup { budget: Arc::clone(budget), connection, window, ready: Mutex::default() };
+        Self { group: Arc::new(group), peer_info, tuner, spare: Vec::new(), period: None }
     }
 
-    pub(crate) fn intake(&self) -> &Arc<Intake> {
-        &self.intake
+    pub(crate) fn inboxes(&self) -> &Arc<InboxGroup> {
+        &self.group
     }
 
     /// A number that no other connection of this server or channel has.
     pub(crate) fn connection_number(&self) -> u64 {
-        self.intake.connection
+        self.group.connection
     }
 
     /// The size of each stream's window.
     pub(crate) fn window(&self) -> u32 {
-        self.intake.window.size()
+        self.group.window.size()
     }
 
     /// Call it after each poll of h2. `resize` announces a new window, and says whether it could.
     #[inline]
     pub(crate) fn collect(&mut self, cx: &mut Context<'_>, resize: impl FnOnce(u32) -> bool) {
-        mem::swap(&mut self.spare, &mut lock(&self.intake.ready));
+        mem::swap(&mut self.spare, &mut lock(&self.group.ready));
         if !self.spare.is_empty() {
             self.spare.drain(..).filter_map(|it| it.upgrade()).for_each(|it| it.collect(None));
         }
-        if self.tuner.is_over_share(self.intake.budget.connections()) {
+        if self.tuner.is_over_share(self.group.budget.connections()) {
             self.shrink_if_quiet(cx);
         }
-        let Intake { budget, window, .. } = &*self.intake;
+        let InboxGroup { budget, window, .. } = &*self.group;
         if self.tuner.tune(window, self.peer_info.acknowledgements(), budget.held(), resize) {
             // h2 sends its SETTINGS at its next poll.
             cx.waker().wake_by_ref();
@@ -92,7 +92,7 @@ impl Collector {
     /// A window cannot be taken back once the peer is using it. So a quiet connection gives up what
     /// it has beyond its share, in case many such connections all send at once.
     fn shrink_if_quiet(&mut self, cx: &mut Context<'_>) {
-        let Intake { budget, window, .. } = &*self.intake;
+        let InboxGroup { budget, window, .. } = &*self.group;
         let read = self.peer_info.read();
         loop {
             let start = || (Box::pin(sleep(window.quiet_period())), read);
@@ -111,6 +111,6 @@ impl Collector {
 
 impl Drop for Collector {
     fn drop(&mut self) {
-        self.intake.budget.remove_connection();
+        self.group.budget.remove_connection();
     }
 }
