@@ -12,28 +12,28 @@ use tonic::{Request, Status, Streaming};
 
 use crate::fleet::Fleet;
 use crate::invariants::TIMER_SLACK;
-use crate::ledger::{CALL_ID, Call, Ending};
+use crate::ledger::{CALL_ID, Call, Ending, Ledger};
 use crate::policies;
 use crate::script::{Method, Script};
 
 /// Makes the call in a task of its own.
 pub fn start(fleet: &Fleet, client: usize, script: Script) {
-    let (ledger, channel) = (fleet.ledger.clone(), fleet.clients[client].channel.clone());
+    start_on(&fleet.ledger, client, fleet.clients[client].channel.clone(), script);
+}
+
+pub fn start_on(ledger: &Ledger, client: usize, channel: Channel, script: Script) {
+    let ledger = ledger.clone();
     tokio::spawn(async move {
         let current = channel.control().current();
         let terms = policies::terms(&current.policy, &script);
         let id = {
             let (started, calls) = (ledger.now(), &mut ledger.entries().calls);
             calls.push(Call {
-                client,
-                script,
-                started,
                 deadline: started + terms.timeout,
                 generation: current.generation,
                 max_attempts: terms.max_attempts as usize,
                 checks_health: current.policy.health_check.is_some(),
-                ended: None,
-                runs: Vec::new(),
+                ..Call::new(client, script, started)
             });
             calls.len() - 1
         };

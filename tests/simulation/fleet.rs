@@ -127,6 +127,11 @@ impl Fleet {
         self.hosts[server].server.lock().unwrap().as_ref().map(Server::control)
     }
 
+    /// One of the server's addresses.
+    pub fn address(&self, server: usize) -> String {
+        self.hosts[server].addresses.lock().unwrap()[0].clone()
+    }
+
     /// Tells every channel the addresses as they are now.
     pub fn announce(&self) {
         let addresses = self.hosts.iter().flat_map(|host| host.addresses.lock().unwrap().clone());

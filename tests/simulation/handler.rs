@@ -49,6 +49,15 @@ impl Running {
         self.ledger.require(checked.is_ok(), what);
         checked
     }
+
+    fn into_replies(self) -> Notes {
+        let indices = stream::iter(0..self.script.messages);
+        let note = move |index| {
+            let Self { id, script, .. } = &self;
+            Ok(script.note(*id, index))
+        };
+        indices.map(note).boxed()
+    }
 }
 
 impl Handler {
@@ -61,10 +70,12 @@ impl Handler {
         };
         let running = Running { ledger, id, index, script };
         let sickness = *self.sickness.lock().unwrap();
-        match sickness {
-            Some(Sickness::Fails) => return Err(Status::unavailable("sick")),
-            Some(Sickness::Hangs) => pending().await,
-            None => rest(script.work).await,
+        match (sickness, script.reception.refusal) {
+            _ if script.reception.hangs_on == Some(self.server) => pending().await,
+            (Some(Sickness::Hangs), _) => pending().await,
+            (Some(Sickness::Fails), _) => return Err(Status::unavailable("sick")),
+            (None, Some(code)) => return Err(Status::new(code, "busy")),
+            (None, None) => rest(script.work).await,
         }
         Ok(running)
     }
@@ -113,18 +124,15 @@ impl Echo for Handler {
     }
 
     async fn download(&self, request: Request<Note>) -> Result<Response<Notes>, Status> {
-        let running = self.begin(request.metadata()).await?;
-        let indices = stream::iter(0..running.script.messages);
-        let note = move |index| {
-            let Running { id, script, .. } = &running;
-            Ok(script.note(*id, index))
-        };
-        Ok(Response::new(indices.map(note).boxed()))
+        Ok(Response::new(self.begin(request.metadata()).await?.into_replies()))
     }
 
     async fn chat(&self, request: Request<Streaming<Note>>) -> Result<Response<Notes>, Status> {
         let (metadata, _, notes) = request.into_parts();
         let running = self.begin(&metadata).await?;
+        if running.script.ends_early {
+            return Ok(Response::new(running.into_replies()));
+        }
         let echo = move |(index, note): (usize, Result<Note, Status>)| {
             running.check(index as u32, Some(note?))?;
             Ok(running.script.note(running.id, index as u32))

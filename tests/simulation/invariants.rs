@@ -26,7 +26,7 @@ pub fn judge(ledger: &Ledger) {
         let call = &entries.calls[id];
         let excuses: Vec<_> = entries.excuses.iter().filter(|it| overlaps(it, call)).collect();
         let (kind, result) = match shed_at(call).or_else(|| shed_unseen_at(call, entries)) {
-            Some(at) => (SHED, is_shed_for_cause(at, entries)),
+            Some(at) => (SHED, is_shed_for_cause(call, at, entries)),
             None if excuses.is_empty() => {
                 (STRICT, is_served_promptly(call).and(avoids_the_unwell(call, entries)))
             }
@@ -103,22 +103,25 @@ fn shed_unseen_at(call: &Call, entries: &Entries) -> Option<Duration> {
     (is_lost && was_short).then_some(call.started)
 }
 
-/// The open calls must have had more than the budget to send.
-fn is_shed_for_cause(at: Duration, entries: &Entries) -> Verdict {
-    let open = entries.calls.iter().filter(|it| it.started <= at && at <= it.deadline + TRAVEL);
-    let sent: usize = open.map(|it| it.script.bytes * it.script.messages as usize).sum();
-    require(sent > SMALL_BUDGET, "was shed though the server had room")
+/// The open calls must have had more than the budget to send, and this call's client a large part
+/// of that. A seed has at most three clients.
+fn is_shed_for_cause(call: &Call, at: Duration, entries: &Entries) -> Verdict {
+    let size = |it: &Call| it.script.bytes * it.script.messages as usize;
+    let recent =
+        || entries.calls.iter().filter(|it| it.started <= at && at <= it.deadline + TRAVEL);
+    require(recent().map(size).sum::<usize>() > SMALL_BUDGET, "was shed though there was room")?;
+    let is_open = |it: &&Call| it.ended.as_ref().is_none_or(|(end, _)| at <= *end + millis(50));
+    let own = recent().filter(|it| it.client == call.client).filter(is_open);
+    require(own.map(size).sum::<usize>() > SMALL_BUDGET / 4, "was shed for another client's calls")
 }
 
-/// An update can end the watches, so it holds only for a call that none came between.
+/// This holds even if an update ends the watches while the call is picking.
 fn avoids_the_unwell(call: &Call, entries: &Entries) -> Verdict {
     let Some(run) = call.runs.first().filter(|_| call.checks_health) else { return Ok(()) };
     let is_unwell = entries.unwell.iter().any(|(server, during)| {
         *server == run.server && during.contains(&call.started) && during.contains(&run.started)
     });
-    let was_updated =
-        entries.client_updates.iter().any(|at| (call.started..=run.started).contains(at));
-    require(!is_unwell || was_updated, "went to a server that was not serving")
+    require(!is_unwell, "went to a server that was not serving")
 }
 
 /// Neither a graceful stop, an update, another call nor a fault that has healed is an excuse.

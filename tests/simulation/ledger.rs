@@ -16,6 +16,9 @@ use crate::script::Script;
 /// The metadata that gives a call's place in the ledger.
 pub const CALL_ID: &str = "call-id";
 
+/// The number of the client that `visitors` adds to the fleet's own.
+pub const VISITOR: usize = 9;
+
 pub fn call_id(metadata: &MetadataMap) -> usize {
     metadata.get(CALL_ID).unwrap().to_str().unwrap().parse().unwrap()
 }
@@ -31,6 +34,23 @@ pub struct Call {
     pub checks_health: bool,
     pub ended: Option<(Duration, Ending)>,
     pub runs: Vec<Run>,
+}
+
+impl Call {
+    /// A call that starts now, under the empty policy.
+    pub fn new(client: usize, script: Script, now: Duration) -> Self {
+        Self {
+            client,
+            script,
+            started: now,
+            deadline: now + script.timeout,
+            generation: 0,
+            max_attempts: 1,
+            checks_health: false,
+            ended: None,
+            runs: Vec::new(),
+        }
+    }
 }
 
 impl fmt::Display for Call {
@@ -91,7 +111,6 @@ pub struct Entries {
     pub unwell: Vec<(usize, RangeInclusive<Duration>)>,
     /// When unread uploads may have taken a server past a small `max_unread_bytes`.
     pub short_of_memory: Option<RangeInclusive<Duration>>,
-    pub client_updates: Vec<Duration>,
     story: Vec<(Duration, String)>,
     violations: Vec<(Duration, String)>,
     counts: BTreeMap<&'static str, usize>,

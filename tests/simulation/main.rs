@@ -1,13 +1,15 @@
 //! A fleet of real channels and servers, on virtual time and a network in memory.
 //!
-//! A seed decides the fleet, its calls, and what befalls it: see `traffic`, `operations`, `faults`
-//! and `policies`. `invariants` then judges each call, and `run` watches memory and the counts.
+//! A seed decides the fleet, its calls, and what befalls it: see `traffic`, `operations`, `faults`,
+//! `policies` and `visitors`. `invariants` then judges each call, and `run` watches memory and the
+//! counts. With `RETUNE_FAIL_FAST` set, no seed starts after one has failed.
 //!
 //! ```text
 //! RETUNE_SEEDS=17 cargo test --test simulation every_seed        # one seed, and its story
 //! RETUNE_SEEDS=0..10000 cargo test --test simulation every_seed
 //! ```
 
+mod bare;
 mod caller;
 mod faults;
 mod fleet;
@@ -24,6 +26,7 @@ mod policies;
 mod run;
 mod script;
 mod traffic;
+mod visitors;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -61,15 +64,19 @@ fn for_each(seeds: Range<u64>, visit: impl Fn(u64) + Sync) {
 #[test]
 fn every_seed_keeps_the_invariants() {
     let seeds = seeds_or(0..200);
-    let (count, totals, failed) = (seeds.end - seeds.start, Mutex::default(), Mutex::new(vec![]));
+    let (count, fails_fast) = (seeds.end - seeds.start, env::var_os("RETUNE_FAIL_FAST").is_some());
+    let (totals, failed) = (Mutex::default(), Mutex::new(BTreeMap::new()));
     for_each(seeds, |seed| {
+        if fails_fast && failed.lock().unwrap().keys().any(|earlier| *earlier < seed) {
+            return;
+        }
         let Report { story, violations, counts, .. } = run::seed(seed);
         if count == 1 {
             println!("{}", story.join("\n"));
         }
         if let Some(first) = violations.first() {
             println!("seed {seed} has {} violations, first: {first}", violations.len());
-            failed.lock().unwrap().push(seed);
+            failed.lock().unwrap().insert(seed, first.replace('\n', " "));
         }
         let totals: &mut BTreeMap<_, usize> = &mut totals.lock().unwrap();
         counts.into_iter().for_each(|(what, count)| *totals.entry(what).or_default() += count);
@@ -77,9 +84,10 @@ fn every_seed_keeps_the_invariants() {
 
     let (totals, failed) = (totals.into_inner().unwrap(), failed.into_inner().unwrap());
     println!("{totals:#?}");
-    if let Some(seed) = failed.iter().min() {
+    if let Some((seed, violation)) = failed.first_key_value() {
         panic!(
-            "{} of {count} seeds failed. To replay the first:\n\
+            "seed {seed} is the first to fail: {violation}\n\
+             {} of {count} seeds failed. To replay the first:\n\
              {SEEDS}={seed} cargo test --test simulation every_seed",
             failed.len()
         );
@@ -88,6 +96,7 @@ fn every_seed_keeps_the_invariants() {
         // Faults excuse the calls that they overlap, so too many would leave little to check.
         assert!(totals[invariants::STRICT] > totals[invariants::EXCUSED]);
         assert!(totals.contains_key(invariants::SHED), "no seed reached `max_unread_bytes`");
+        visitors::KINDS.iter().for_each(|kind| assert!(totals.contains_key(kind), "no {kind}"));
     }
 }
 

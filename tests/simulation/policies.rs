@@ -56,7 +56,6 @@ pub async fn keep_changing(fleet: &Fleet, mut rng: Rng) {
             let client = fleet.any_client(&mut rng);
             let next = if is_empty { Policy::default() } else { for_client(fleet, &mut rng) };
             ledger.tell("client update", format_args!("client {client}, {next:?}"));
-            ledger.entries().client_updates.push(ledger.now());
             fleet.clients[client].channel.control().update(|it| *it = next.clone()).unwrap();
         } else {
             let server = rng.usize(..fleet.hosts.len());

@@ -7,6 +7,7 @@ use std::sync::{Arc, Once, mpsc};
 use std::{panic, thread};
 
 use fastrand::Rng;
+use futures_util::FutureExt;
 use futures_util::future::join4;
 use retune_tests::{millis, secs};
 use tokio::runtime::{Builder, Runtime};
@@ -14,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::fleet::Fleet;
 use crate::link::Link;
-use crate::{faults, invariants, operations, policies, traffic};
+use crate::{faults, invariants, operations, policies, traffic, visitors};
 
 /// The fleet at rest, and the simulation's own records.
 const FIXED_BYTES: usize = 1 << 20;
@@ -123,11 +124,14 @@ async fn live(fleet: Arc<Fleet>, mut rng: Rng) {
         traffic::crowds(&fleet, rng.fork()),
         sleep(secs(5)),
     );
+    let steady = traffic::steady(&fleet, rng.fork());
+    let updates = policies::keep_changing(&fleet, rng.fork());
+    let visit = visitors::run(&fleet, rng.fork());
     tokio::select! {
         biased;
-        _ = events => {}
-        () = traffic::steady(&fleet, rng.fork()) => {}
-        () = policies::keep_changing(&fleet, rng.fork()) => {}
+        () = events.then(|_| visit) => {}
+        () = steady => {}
+        () = updates => {}
     }
     // Every deadline passes, even that of a call which a healed link has only now delivered.
     sleep(traffic::LONGEST_TIMEOUT + secs(1)).await;

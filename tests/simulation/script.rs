@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use retune_tests::Note;
-use tonic::Status;
+use tonic::{Code, Status};
 
 /// The test service's methods. Of these only `Get` may have a second attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,18 @@ pub struct Script {
     pub max_attempts: Option<u32>,
     /// When the caller drops the call, unless it has ended.
     pub patience: Option<Duration>,
+    /// Whether a duplex handler sends its replies and ends, without reading its open request.
+    pub ends_early: bool,
+    pub reception: Reception,
+}
+
+/// How the servers treat this call alone. By default they serve it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reception {
+    /// The server whose handler never answers.
+    pub hangs_on: Option<usize>,
+    /// What any other server fails the call with.
+    pub refusal: Option<Code>,
 }
 
 impl Script {
@@ -56,6 +68,8 @@ impl Script {
             trusts_policy,
             max_attempts,
             patience,
+            ends_early: false,
+            reception: Reception::default(),
         }
     }
 
