@@ -310,3 +310,32 @@ async fn a_request_with_forbidden_metadata_leaves_the_connection_ready() {
     client.send_request(forbidden, false).unwrap_err();
     client.ready().now_or_never().unwrap().unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_window_that_is_set_to_its_current_size_still_sends_settings() {
+    let (io, mut server) = duplex(1 << 16);
+    let (_client, mut connection) = h2::client::handshake(io).await.unwrap();
+    server.read_exact(&mut [0; 24]).await.unwrap();
+    for _ in 0..2 {
+        server.write_all(&on_stream(0, SETTINGS, 1, &[])).await.unwrap();
+        timeout(millis(1), &mut connection).await.unwrap_err();
+        frames_from(&mut server).await;
+        connection.set_initial_window_size(65_535).unwrap();
+        timeout(millis(1), &mut connection).await.unwrap_err();
+        assert_eq!(frames_from(&mut server).await, [(SETTINGS, vec![0, 4, 0, 0, 255, 255])]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_closes_once_its_sender_and_its_last_stream_are_dropped() {
+    let (client, mut server) = dial().await;
+    tell(&mut server, &frame(SETTINGS, &[])).await;
+    let stream = request(&client).await;
+    drop(client);
+    let mut kinds = async || -> Vec<u8> {
+        frames_from(&mut server).await.into_iter().map(|(kind, _)| kind).collect()
+    };
+    assert_eq!(kinds().await, [HEADERS]);
+    drop(stream);
+    assert_eq!(kinds().await, [RST_STREAM, GOAWAY]);
+}

@@ -24,6 +24,8 @@
 //! | Fails only the streams that GOAWAY leaves out with it, and later `poll_ready` too | Which requests are safe to resend |
 //! | Keeps a complete response through a reset of its request | A status that ends an upload early |
 //! | Stays ready after refusing a request's metadata | Telling a bad request from a retired connection |
+//! | Sends SETTINGS even for a window of the current size | A channel's probe of a silent connection |
+//! | Cancels a client's dropped stream, and closes once the sender is dropped too | Cancellation, and the end of a retired connection |
 
 mod chunk;
 pub(super) mod client;
