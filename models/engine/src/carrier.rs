@@ -39,6 +39,7 @@ pub struct Far {
     scripts: Vec<&'static [Step]>,
     /// Every attempt so far, and whether the carrier is dead.
     attempts: SyncRefCell<(Vec<Arc<Line>>, bool)>,
+    most_open: SyncRefCell<usize>,
     /// Requests, for a handler's own task to read.
     pub requests: SyncRefCell<Vec<tonic::body::Body>>,
     pub first_arrival: Latch,
@@ -67,8 +68,15 @@ impl Line {
 
 impl Scripted {
     pub fn new(scripts: &[&'static [Step]]) -> Self {
-        let (attempts, requests, first_arrival, peers) = Default::default();
-        Self(Arc::new(Far { scripts: scripts.to_vec(), attempts, requests, first_arrival, peers }))
+        let (attempts, most_open, requests, first_arrival, peers) = Default::default();
+        Self(Arc::new(Far {
+            scripts: scripts.to_vec(),
+            attempts,
+            most_open,
+            requests,
+            first_arrival,
+            peers,
+        }))
     }
 
     pub fn attempts(&self) -> usize {
@@ -78,6 +86,11 @@ impl Scripted {
     /// The attempts that have not been dropped.
     pub fn open(&self) -> usize {
         self.attempts.borrow().0.iter().filter(|line| Arc::strong_count(&line.holders) > 1).count()
+    }
+
+    /// The most attempts that have been open at once.
+    pub fn most_open(&self) -> usize {
+        *self.most_open.borrow()
     }
 
     /// Whether each attempt counted against its endpoint.
@@ -121,6 +134,8 @@ impl<B: Body<Data = Bytes, Error = Status> + Send + 'static> Carrier<B> for Scri
         let script = if attempts.1 { UNAVAILABLE } else { script };
         attempts.0.push(Arc::clone(&line));
         drop(attempts);
+        let most_open = self.most_open().max(self.open());
+        *self.most_open.borrow() = most_open;
 
         let request = tonic::body::Body::new(request.into_body());
         self.requests.borrow().push(request);

@@ -28,5 +28,8 @@ fn run(scheduler: impl Scheduler + 'static, execution: Execution) {
     // A debug build nests whole futures on the stack.
     config.stack_size = 512 << 10;
     config.silence_warnings = true;
-    Runner::new(scheduler, config).run(move || execution());
+    Runner::new(scheduler, config).run(move || {
+        crate::rt::reset();
+        execution();
+    });
 }

@@ -37,6 +37,8 @@ mod models {
     mod calls;
     mod hedging;
     mod limits;
+    mod one_way;
     mod parking;
+    mod replay;
     mod stop;
 }

@@ -135,7 +135,7 @@ impl Scene {
     pub async fn call(&self) -> (Code, usize) {
         let call = Box::pin(self.start().then(read_to_end));
         let cut: BoxFuture<'_, ()> = match self.setting {
-            Setting { side: Side::Server, is_own: true, .. } => self.cut.wait().boxed(),
+            Setting { side: Side::Server, is_own: true, .. } => self.cut.wait().map(drop).boxed(),
             _ => pending().boxed(),
         };
         let dropped = select(self.cancel.wait().boxed(), cut).map(|why| match why {
@@ -185,6 +185,8 @@ impl Scene {
             "{:?}",
             report.limits
         );
+        let replay = &self.entrance.engine.shared.carrier.replay;
+        assert_eq!(replay.held(), 0, "bytes are still held for a retry");
         assert_eq!(self.carrier.open(), 0, "an attempt is still running");
         let policy = self.control.current().policy;
         let recorders = policy.interceptors.names().chain(policy.attempt_interceptors.names());

@@ -5,8 +5,6 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use http::{Extensions, Request, Response};
-use tokio::sync::oneshot;
-use tokio::time::Instant;
 use tonic::Status;
 use tonic::body::Body;
 
@@ -14,6 +12,7 @@ use super::{History, LostToHedge};
 use crate::engine::Ticket;
 use crate::interceptor::Deadline;
 use crate::policy::Steering;
+use crate::rt::{Instant, oneshot};
 use crate::wire::{Buffered, Messages};
 
 /// A request's messages, as a client's carrier gets them.

@@ -9,7 +9,6 @@ use std::time::Duration;
 use http::Request;
 use retune_core::budget::Budget;
 use smallvec::SmallVec;
-use tokio::sync::oneshot;
 use tonic::{Code, Status};
 
 use super::decide::decide;
@@ -19,7 +18,7 @@ use super::{Attempt, CallState, Carrier, HeadResult, History, LostToHedge, Outgo
 use crate::engine::{Phase, Ticket};
 use crate::interceptor::Call;
 use crate::policy::{Bounds, MaxAttempts, Retry};
-use crate::rt::{self, Instant, Timer};
+use crate::rt::{self, Instant, Timer, oneshot};
 use crate::wire::{Buffered, status};
 
 /// The longest wait for an attempt. It is as good as never, and cannot overflow the clock.

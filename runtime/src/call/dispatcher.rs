@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use http::Request;
-use tokio::sync::Semaphore;
 use tonic::Status;
 
 use super::ResponseFuture;
 use crate::engine::{Engine, Ticket};
+use crate::rt::Semaphore;
 use crate::telemetry::{CallTelemetry, Telemetry};
 use crate::wire::timeout;
 

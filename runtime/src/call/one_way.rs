@@ -6,7 +6,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tonic::Status;
 use tonic::body::Body;
 
@@ -15,7 +14,7 @@ use super::{ResponseBody, ResponseFuture};
 use crate::attempt::Head;
 use crate::engine::LaneRuntime;
 use crate::interceptor::Call;
-use crate::rt::{self, FallbackRuntime};
+use crate::rt::{self, FallbackRuntime, OwnedSemaphorePermit, Semaphore, oneshot};
 use crate::wire::{Buffered, Item, Rest, poll_item, status};
 
 /// What a one-way call's invoker needs, to take a permit and to tell its caller when to resume.

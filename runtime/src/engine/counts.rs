@@ -7,7 +7,8 @@
 )]
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::rt::atomic::{AtomicU64, Ordering};
 
 /// Totals over every source of one channel, server or layer.
 #[derive(Default)]

@@ -4,10 +4,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::{Arc, Weak};
 
-use tokio::sync::watch;
-
 use super::{Control, Engine};
 use crate::policy::{AnyPolicy, Policy};
+use crate::rt::watch;
 
 /// A [`Control`] for an interceptor that publishes. A strong one would keep that interceptor's own
 /// generation alive for ever.

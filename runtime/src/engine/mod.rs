@@ -15,13 +15,12 @@ mod ticket;
 mod timeouts;
 mod waiting;
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use retune_core::cell::Cell;
 use retune_core::gate::Gate;
 use retune_core::lanes::Lanes;
 use retune_core::throttle::{HedgeTokens, Tokens};
-use tokio::sync::watch;
 
 pub use self::control::{Control, ServerControl, Snapshot};
 use self::counts::SourceCounts;
@@ -40,7 +39,7 @@ pub(crate) use self::waiting::before;
 use crate::error::Error;
 use crate::interceptor::Side;
 use crate::policy::{EndpointReport, Methods, Policy};
-use crate::rt::{self, Instant, Mutex, RuntimeHandle};
+use crate::rt::{self, Instant, Mutex, OnceLock, RuntimeHandle, watch};
 
 pub(crate) struct Engine {
     cell: Cell<Generation>,

@@ -1,12 +1,10 @@
 //! Caps on the bytes that are held so that a request can be sent again.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
-use crate::rt::{Mutex, lock};
+use crate::rt::atomic::{AtomicU64, AtomicUsize, Ordering};
+use crate::rt::{self, Instant, Mutex, lock};
 
 pub(crate) const PER_CALL: usize = 4 << 20;
 
@@ -52,7 +50,7 @@ impl ReplayBudget {
     #[cold]
     pub(crate) fn note_lost_retry(&self) {
         self.lost.fetch_add(1, Ordering::Relaxed);
-        let (now, mut logged_at) = (Instant::now(), lock(&self.logged_at));
+        let (now, mut logged_at) = (rt::now(), lock(&self.logged_at));
         if logged_at.is_some_and(|at| now < at + LOG_INTERVAL) {
             return;
         }

@@ -1,6 +1,6 @@
 //! A flag that is set once. Reading it takes no lock, unlike a `CancellationToken`.
 
-use tokio::sync::SetOnce;
+use super::SetOnce;
 
 #[derive(Default)]
 pub(crate) struct Latch(SetOnce<()>);
@@ -16,7 +16,7 @@ impl Latch {
     }
 
     #[inline]
-    pub(crate) fn wait(&self) -> impl Future + Send {
+    pub(crate) fn wait(&self) -> impl Future<Output = &()> + Send {
         self.0.wait()
     }
 

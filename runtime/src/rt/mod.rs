@@ -1,4 +1,5 @@
-//! Locks, wakers, the clock, tasks and randomness. The models replace this module and no other.
+//! Locks, wakers, channels, the clock, tasks and randomness. The models replace this module, so the
+//! engine, the balancer and the transport take all of those from here. `tests/layout` checks that.
 
 mod latch;
 mod pooled_box;
@@ -10,10 +11,11 @@ mod timer;
 use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::PoisonError;
-pub(crate) use std::sync::{Mutex, MutexGuard, atomic};
+pub(crate) use std::sync::{Mutex, MutexGuard, OnceLock, atomic};
 
 pub(crate) use fastrand::f64 as random;
 use futures_util::FutureExt;
+pub(crate) use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce, oneshot, watch};
 pub(crate) use tokio::time::Instant;
 
 pub(crate) use self::latch::Latch;

@@ -1,16 +1,15 @@
 //! The instruments of gRFC A66 and A96, with the names, units and buckets given there.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, Meter};
-use tokio::time::Instant;
 use tonic::Code;
 
 use crate::interceptor::{Observers, ResponseHooks, Side};
-use crate::rt::SyncRefCell;
+use crate::rt::atomic::{AtomicU64, Ordering};
+use crate::rt::{self, Instant, SyncRefCell};
 use crate::wire::{Framing, status};
 
 const SECONDS: &[f64] = &[
@@ -150,17 +149,17 @@ impl CallMeter {
         let mut attempts = self.attempts.borrow();
         attempts.hedges += u64::from(is_hedge);
         attempts.retries += u64::from(number > 1 && !is_hedge);
-        attempts.running.push((number, Instant::now()));
+        attempts.running.push((number, rt::now()));
     }
 
     pub(super) fn begin_delay(&self) {
-        self.attempts.borrow().idle_since = Some(Instant::now());
+        self.attempts.borrow().idle_since = Some(rt::now());
     }
 
     /// The call has stopped waiting for its next attempt, if it was.
     pub(super) fn end_delay(&self) {
         let attempts = &mut *self.attempts.borrow();
-        attempts.idle += attempts.idle_since.take().map_or(Duration::ZERO, |it| it.elapsed());
+        attempts.idle += attempts.idle_since.take().map_or(Duration::ZERO, |it| rt::now() - it);
     }
 
     pub(super) fn resent(&self, times: u32) {
@@ -174,7 +173,7 @@ impl CallMeter {
             let traffic = &self.instruments.client_attempt;
             traffic.ended(
                 &self.with_status(code),
-                since.elapsed(),
+                rt::now() - since,
                 &self.requests,
                 &self.responses,
             );

@@ -1,7 +1,6 @@
 //! Retune's own metrics. They read what an engine counts anyway, when the meter collects, so calls
 //! pay nothing for them.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use opentelemetry::KeyValue;
@@ -9,6 +8,7 @@ use opentelemetry::metrics::{AsyncInstrument, Meter};
 
 use crate::engine::Engine;
 use crate::interceptor::Side;
+use crate::rt::atomic::{AtomicU64, Ordering};
 use crate::rt::{Mutex, lock};
 
 /// Records a value, with any labels beyond its engine's.

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::time::Duration;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use tokio::time::Instant;
 use tonic::Status;
 
 use super::status;
+use crate::rt::{self, Instant};
 
 pub(crate) static HEADER: HeaderName = HeaderName::from_static("grpc-timeout");
 
@@ -60,7 +60,7 @@ pub fn encode(timeout: Duration) -> HeaderValue {
 /// Writes the time left into a request that is about to be sent, or fails if there is none.
 pub(crate) fn stamp(headers: &mut HeaderMap, deadline: Option<Instant>) -> Result<(), Status> {
     if let Some(deadline) = deadline {
-        let left = deadline.saturating_duration_since(Instant::now());
+        let left = deadline.saturating_duration_since(rt::now());
         if left.is_zero() {
             return Err(status::deadline_exceeded());
         }

@@ -1,25 +1,41 @@
-//! The runtime's `rt`, on shuttle and a clock that a model moves.
+//! The runtime's `rt`, on shuttle and a clock that a model moves. The transport's models mount it too.
+
+#![allow(dead_code, unused_imports, reason = "each crate of models uses a part")]
 
 mod clock;
+#[path = "../../../../runtime/src/rt/latch.rs"]
+mod latch;
 #[path = "../../../../runtime/src/rt/pooled_box.rs"]
 mod pooled_box;
 mod runtime_handle;
+mod stepped;
 #[path = "../../../../runtime/src/rt/sync_ref_cell.rs"]
 mod sync_ref_cell;
 mod task_cell;
+mod tasks;
 
 use std::any::Any;
-use std::future::poll_fn;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 
+pub(crate) use shuttle::future::yield_now;
+use shuttle::rand::{Rng, thread_rng};
 pub(crate) use shuttle::sync::{Mutex, MutexGuard, atomic};
+// Outside a runtime, a task's budget never runs out.
+pub(crate) use tokio::task::coop;
 pub(crate) use tokio::time::Instant;
 
-pub(crate) use self::clock::{Timer, advance_to, now, start};
+pub(crate) use self::clock::{Sleep, Timer, advance_to, now, sleep, sleep_until, start, timeout};
+pub(crate) use self::latch::Latch;
 pub(crate) use self::pooled_box::{PooledBox, Spare};
 pub(crate) use self::runtime_handle::{FallbackRuntime, RuntimeHandle};
+pub(crate) use self::stepped::{
+    AtomicWaker, Notify, OnceLock, OwnedSemaphorePermit, Semaphore, SetOnce, oneshot, step, watch,
+};
 pub(crate) use self::sync_ref_cell::SyncRefCell;
 pub(crate) use self::task_cell::TaskCell;
+pub(crate) use self::tasks::{
+    AbortOnDropHandle, Handle, JoinHandle, TaskTracker, TaskTrackerToken, running_tasks, spawn,
+};
 
 thread_local! {
     /// How often the runtime's own code has taken a lock.
@@ -39,8 +55,19 @@ pub(crate) fn random() -> f64 {
     0.5
 }
 
+pub(crate) fn random_below(bound: usize) -> usize {
+    thread_rng().gen_range(0..bound)
+}
+
+/// Consecutive tasks are on different lanes.
 pub(crate) fn lanes() -> usize {
-    1
+    2
+}
+
+/// Every execution begins with this.
+pub(crate) fn reset() {
+    clock::reset();
+    tasks::reset();
 }
 
 pub(crate) fn unconstrained<T>(poll: impl FnOnce() -> T) -> T {
@@ -50,33 +77,6 @@ pub(crate) fn unconstrained<T>(poll: impl FnOnce() -> T) -> T {
 /// It catches nothing, or a failed assertion in an interceptor would pass for an INTERNAL status.
 pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, Box<dyn Any + Send>> {
     Ok(code())
-}
-
-#[derive(Default)]
-pub(crate) struct Latch(Mutex<(bool, Vec<Waker>)>);
-
-impl Latch {
-    pub(crate) fn set(&self) {
-        let (_, waiters) = std::mem::replace(&mut *lock_uncounted(&self.0), (true, Vec::new()));
-        waiters.into_iter().for_each(Waker::wake);
-    }
-
-    pub(crate) fn is_set(&self) -> bool {
-        lock_uncounted(&self.0).0
-    }
-
-    /// As with tokio's, only the latest poll's waker is woken, and none once the wait is dropped.
-    pub(crate) fn wait(&self) -> impl Future<Output = ()> + Send {
-        let registration = Registration::default();
-        poll_fn(move |cx| {
-            let (is_set, waiters) = &mut *lock_uncounted(&self.0);
-            if *is_set {
-                return Poll::Ready(());
-            }
-            waiters.push(registration.renew(cx.waker()));
-            Poll::Pending
-        })
-    }
 }
 
 /// A waker that can be taken back, so that a stale one never hides a lost wake-up.

@@ -2,7 +2,7 @@
 
 use shuttle::future::{JoinHandle, block_on};
 
-use super::SyncRefCell;
+use super::{Handle, SyncRefCell};
 
 #[derive(Default)]
 pub(crate) struct RuntimeHandle(SyncRefCell<Tasks>);
@@ -29,6 +29,10 @@ impl RuntimeHandle {
     }
 
     pub(crate) fn adopt_current(&self) {}
+
+    pub(crate) fn get(&self) -> Option<Handle> {
+        Some(Handle)
+    }
 
     pub(crate) fn spawn(
         &self,
