@@ -108,6 +108,8 @@ impl<'a> Stages<'a> {
     /// exited, the outermost that it left running.
     #[inline]
     pub fn to_unwind(&mut self, stage: usize) -> Option<usize> {
+        // Whatever halts a stage halts those inside it, so this covers them all.
+        self.halt(Self::MAX - 1)?;
         let running = self.running >> stage;
         let outermost = (running != 0).then(|| stage + running.trailing_zeros() as usize)?;
         self.halt(outermost)?;

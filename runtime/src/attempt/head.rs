@@ -25,7 +25,7 @@ thread_local!(static SPARE: Spare<Head> = const { Cell::new(None) });
 
 impl Head {
     /// Reads ahead, so that the body of a reply that has come whole is never boxed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(response: Response<impl Messages>, cx: &mut Context<'_>) -> PooledBox<Self> {
         let (parts, body) = response.into_parts();
         let mut head = PooledBox::new(&SPARE, || Self { parts, body: Buffered::default() });
@@ -55,7 +55,7 @@ impl Head {
     }
 
     /// `wrap` gets a body of what has been read.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn into_response<B, W>(
         head: PooledBox<Self>,
         wrap: impl FnOnce(Buffered<B>) -> W,

@@ -28,7 +28,7 @@ pub(super) struct Replay {
 
 impl Replay {
     /// Keeps a request in `slot`, if it is one complete message that is there now and fits the caps.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hold<C: Carrier<Outgoing>>(
         slot: &mut Option<Self>,
         request: &mut Request<Outgoing>,

@@ -67,7 +67,7 @@ impl From<Status> for Failed {
 pub(super) type Progress = Poll<Result<PooledBox<Head>, Failed>>;
 
 impl Running {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(attempt: &Attempt) -> Self {
         let (number, timeout) = (attempt.number, attempt.deadline.filter(|_| attempt.is_timed));
         let (lost_to_hedge, awaits_message) =

@@ -26,7 +26,7 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Sends a call, and sends it again as often as its plan allows.
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-#[inline]
+#[inline(always)]
 pub(crate) fn run<C: Carrier<Outgoing>>(
     state: &CallState,
     carrier: C,
@@ -71,7 +71,7 @@ struct Schedule<'a, C> {
 }
 
 impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
-    #[inline]
+    #[inline(always)]
     fn new(call: &'a CallState, carrier: C) -> Self {
         let (ticket, start, budget) = (&*call.ticket, rt::now(), Budget::new(1, None, None));
         let (retry, (replay, history, last_failure)) = (ticket.retry(), Default::default());
@@ -79,7 +79,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
     }
 
     /// Allows further attempts, if the plan has them and the request can be kept.
-    #[inline]
+    #[inline(always)]
     fn arm(&mut self, request: &mut Request<Outgoing>) {
         let (Bounds { max_attempts, throttle, .. }, shared) =
             (self.retry.bounds(), self.ticket.shared());
@@ -100,7 +100,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
     }
 
     /// Takes an attempt from the budget, if that has one.
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, now: Instant) -> Option<Attempt> {
         let elapsed = now - self.start;
         let (number, whole) = (self.budget.begin_attempt(elapsed)?, self.call.deadline().whole);
@@ -118,7 +118,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
     }
 
     /// Starts an attempt's telemetry, which may add to its request.
-    #[inline]
+    #[inline(always)]
     fn announce(&self, attempt: &Attempt, request: &mut Request<Outgoing>) -> Running {
         if let Some(telemetry) = &self.call.telemetry {
             let is_hedge = attempt.number > 1 && matches!(self.retry, Retry::Hedged(_));

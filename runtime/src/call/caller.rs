@@ -52,7 +52,7 @@ impl Reading {
 
 impl Caller {
     /// Makes the driver with `drive`, in one allocation with its exchange.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start<F: Future + Send + 'static>(
         parts: DriverParts,
         drive: impl FnOnce(DriverState) -> F,

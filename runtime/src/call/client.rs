@@ -76,7 +76,7 @@ impl Entrance {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn send_direct<C: Carrier<Outgoing>>(
     carrier: &mut C,
     request: Request<Body>,
@@ -94,7 +94,7 @@ struct Sender<C> {
 }
 
 impl<C: Carrier<Outgoing>> Invoker for Sender<C> {
-    #[inline]
+    #[inline(always)]
     async fn invoke(self, state: &CallState, mut call: Call) -> HeadResult {
         let written = match self.one_way {
             Some(one_way) => Some(Box::pin(one_way.acquire(&mut call)).await?),

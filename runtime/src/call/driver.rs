@@ -15,7 +15,7 @@ use crate::rt::{self, PooledBox, Timer};
 
 /// Drives a call, or one attempt, through its interceptors to `invoker`.
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-#[inline]
+#[inline(always)]
 pub(super) fn drive(driver: DriverState, call: Call, invoker: impl Invoker) -> impl Future {
     async move {
         let (driver, ticket) = (&driver, &*driver.call.ticket);

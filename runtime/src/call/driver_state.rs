@@ -42,7 +42,7 @@ struct EndingState {
 }
 
 impl DriverState {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(parts: DriverParts, exchange: TaskCell<Exchange>) -> Self {
         let DriverParts { ticket, telemetry, deadline, is_attempt } = parts;
         let (_counted, (hooks, ending)) = (ticket.shared().drivers.enter(), Default::default());

@@ -36,7 +36,7 @@ impl OpenBody {
 
 /// The outcome of a response that has ended. It takes the trailers out of `end`, unless they are
 /// only the status OK.
-#[inline]
+#[inline(always)]
 pub(super) fn outcome_of(end: &mut End, http: StatusCode, framing: &Framing) -> Outcome {
     let completed = match end {
         Ok(Some(trailers)) if status::is_only_ok(trailers) => Completed::PLAIN,

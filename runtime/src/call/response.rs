@@ -79,33 +79,37 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
         match path.as_mut().project() {
             PathProjection::Direct { mut reply, timer, why_waiting, endpoint, ticket: slot } => {
                 let progress = reply.as_mut().poll(cx);
-                let Some(ticket) = slot else {
-                    return progress.map_ok(|it| ResponseBody::direct(it.map(Buffered::new), None));
-                };
-                ticket.note_attempt(1, || endpoint(&reply));
+                slot.iter().for_each(|ticket| ticket.note_attempt(1, || endpoint(&reply)));
+                let deadline = slot.as_ref().map(Ticket::deadline).unwrap_or_default();
                 let status = match progress {
+                    Poll::Ready(Ok(response)) if deadline.whole.is_none() => {
+                        return Poll::Ready(Ok(ResponseBody::direct(
+                            response,
+                            Buffered::new,
+                            slot,
+                        )));
+                    }
                     Poll::Ready(Ok(response)) => {
                         let mut response = response.map(Buffered::new);
-                        let ticket = slot.take().expect("it is borrowed just above");
-                        if !outlasts_headers(ticket.deadline(), &mut response, cx) {
-                            return Poll::Ready(Ok(ResponseBody::direct(response, Some(ticket))));
-                        }
-                        path.set(Path::Driven {
-                            caller: Some(keep_deadline(response, ticket, cx)),
-                        });
+                        let is_open = outlasts_headers(deadline, &mut response, cx);
+                        let Some(ticket) = slot.take_if(|_| is_open) else {
+                            return Poll::Ready(Ok(ResponseBody::direct(response, |it| it, slot)));
+                        };
+                        let caller = Some(keep_deadline(response, ticket, cx));
+                        path.set(Path::Driven { caller });
                         return self.poll(cx);
                     }
                     // A layer's transport knows nothing of stop, so its calls end at their next poll.
-                    _ if ticket.is_cut() => status::stopped(),
-                    Poll::Ready(Err(status)) => ticket.deadline().explain(status),
-                    Poll::Pending => match ticket.deadline().current {
-                        Some(at) if timer.poll(at, ticket.runtime(), cx) => {
+                    _ if slot.as_ref().is_some_and(Ticket::is_cut) => status::stopped(),
+                    Poll::Ready(Err(status)) => deadline.explain(status),
+                    Poll::Pending => match deadline.current.zip(slot.as_ref()) {
+                        Some((at, ticket)) if timer.poll(at, ticket.runtime(), cx) => {
                             exceeded_while(why_waiting(&reply).as_deref())
                         }
                         _ => return Poll::Pending,
                     },
                 };
-                ticket.finish(|| status.code());
+                slot.iter().for_each(|ticket| ticket.finish(|| status.code()));
                 // This ends the call now, rather than when the caller drops the future.
                 path.set(Path::Failed { status: None });
                 Poll::Ready(Err(status))
@@ -128,9 +132,6 @@ fn outlasts_headers(
     response: &mut Response<Buffered<impl Messages>>,
     cx: &mut Context<'_>,
 ) -> bool {
-    if deadline.whole.is_none() {
-        return false;
-    }
     match status::code(response.headers()) {
         Some(code) => code == Code::Cancelled && deadline.is_due(),
         None => {
@@ -171,18 +172,22 @@ enum Tail {
 
 impl<B> ResponseBody<B> {
     /// A direct call's response, whose body takes the ticket.
-    #[inline]
-    fn direct(response: Response<Buffered<B>>, ticket: Option<Ticket>) -> Response<Self> {
+    #[inline(always)]
+    fn direct<T>(
+        response: Response<T>,
+        buffer: impl FnOnce(T) -> Buffered<B>,
+        ticket: &mut Option<Ticket>,
+    ) -> Response<Self> {
         if let Some(ticket) = ticket.as_ref().filter(|ticket| ticket.is_recorded())
             && let Some(code) = status::code(response.headers())
         {
             ticket.finish(|| code);
         }
-        response.map(|ahead| Self { ahead, tail: Tail::Direct(ticket) })
+        response.map(|body| Self { ahead: buffer(body), tail: Tail::Direct(ticket.take()) })
     }
 
     /// Waits for the response's headers, and moves the caller's end into its body.
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_response(
         caller: &mut Option<Caller>,
         cx: &mut Context<'_>,

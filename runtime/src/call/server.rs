@@ -83,7 +83,7 @@ impl Entrance {
 struct Handler<C, B>(C, PhantomData<fn(B)>);
 
 impl<B: Received, C: Carrier<RequestBody<B>>> Invoker for Handler<C, B> {
-    #[inline]
+    #[inline(always)]
     fn invoke(mut self, state: &CallState, call: Call) -> impl Future<Output = HeadResult> {
         let reply = self.0.carry(call.into_request(RequestBody::boxed), Attempt::default());
         async move {

@@ -28,22 +28,22 @@ pub(super) trait Invoker: Send + 'static {
 }
 
 /// Runs [`invoke`] in room that the driver has pinned for it, so that it allocates nothing.
-pub(super) struct CallTerminal<'a, 'room, I, F> {
+pub(super) struct CallTerminal<'a, 'room, I, F, M> {
     driver: &'a DriverState,
     /// `None` once it has started.
     invoker: SyncRefCell<Option<I>>,
     invocation: SyncRefCell<Pin<&'room mut Option<F>>>,
-    /// Always [`invoke`], whose future's type has no name.
-    invoke: fn(&'a DriverState, I, Call) -> F,
+    /// Always [`invoke`]. It is a field because the type of its future has no name.
+    invoke: M,
 }
 
-impl<'a, 'room, I, F> CallTerminal<'a, 'room, I, F> {
+impl<'a, 'room, I, F, M> CallTerminal<'a, 'room, I, F, M> {
     #[inline]
     pub(super) fn new(
         driver: &'a DriverState,
         invoker: I,
         room: Pin<&'room mut Option<F>>,
-        invoke: fn(&'a DriverState, I, Call) -> F,
+        invoke: M,
     ) -> Self {
         let (invoker, invocation) = (SyncRefCell::new(Some(invoker)), SyncRefCell::new(room));
         Self { driver, invoker, invocation, invoke }
@@ -61,7 +61,11 @@ impl<'a, 'room, I, F> CallTerminal<'a, 'room, I, F> {
     }
 }
 
-impl<I: Send, F: Future<Output = Outcome> + Send> Terminal for CallTerminal<'_, '_, I, F> {
+impl<'a, I: Send, F, M> Terminal for CallTerminal<'a, '_, I, F, M>
+where
+    F: Future<Output = Outcome> + Send,
+    M: Fn(&'a DriverState, I, Call) -> F + Sync,
+{
     fn apply_changes(&self, call: &mut Call) {
         let (driver, changes) = (self.driver, call.take_changes());
         check_request(call, changes.checks, changes.request_observers, &driver.exchange);
@@ -101,7 +105,7 @@ impl<I: Send, F: Future<Output = Outcome> + Send> Terminal for CallTerminal<'_, 
 
 /// Makes the call, unless an interceptor has answered it, and delivers the response.
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
-#[inline]
+#[inline(always)]
 pub(super) fn invoke<I: Invoker>(
     driver: &DriverState,
     invoker: I,
@@ -168,7 +172,7 @@ pub(super) async fn deliver(
 
 /// Lifts a timeout that lasts only until the headers, and runs the header callbacks. Returns the
 /// hooks for the messages.
-#[inline]
+#[inline(always)]
 fn accept_headers(driver: &DriverState, headers: &mut HeaderMap) -> Result<MessageHooks, Status> {
     let progress = &mut *driver.call.progress.borrow();
     progress.deadline.current = progress.attempt_ends.or(progress.deadline.whole);
@@ -179,7 +183,7 @@ fn accept_headers(driver: &DriverState, headers: &mut HeaderMap) -> Result<Messa
 }
 
 /// Leaves the response for the caller to take. If it has ended already, returns how.
-#[inline]
+#[inline(always)]
 fn offer(
     DriverState { call, exchange, .. }: &DriverState,
     mut head: PooledBox<Head>,

@@ -33,7 +33,7 @@ pub(crate) struct Ticket {
 impl Engine {
     /// Admits a call and captures its generation: the call's one read of the cell. Fails once stop
     /// has begun.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&self) -> Result<Ticket, Status> {
         let pass = self.gate.enter().ok_or_else(|| self.refuse_after_stop())?;
         let (generation, (traits, deadline, record)) = (self.cell.capture(), Default::default());

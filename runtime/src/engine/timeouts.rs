@@ -29,7 +29,7 @@ impl Timeout {
 
 impl Timeouts {
     /// The earliest of the call's `own` timeout and these, as far as they apply to `method`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn deadline(
         self,
         own: Option<&HeaderValue>,

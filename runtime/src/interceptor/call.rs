@@ -70,7 +70,7 @@ pub(crate) struct Changes {
 }
 
 impl Call {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(request: Request<Body>, info: CallInfo) -> Self {
         let (mut parts, body) = request.into_parts();
         Self(PooledBox::new(&SPARE, || {
@@ -80,7 +80,7 @@ impl Call {
         }))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn into_request<B>(self, wrap: impl FnOnce(Body) -> B) -> Request<B> {
         self.0.into_inner(&SPARE, |Contents { mut parts, metadata, body, .. }| {
             parts.headers = metadata.into_headers();

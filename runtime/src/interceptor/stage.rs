@@ -120,22 +120,27 @@ impl<'a> InnerChain<'a> {
     }
 
     /// Polls halted stages that `next.run` has not. Ready if that gives `next.run` its outcome.
+    #[inline]
     pub(crate) fn poll_unwind(&self, cx: &mut Context<'_>) -> Poll<()> {
-        loop {
-            let Some(stage) = self.chain.stages.borrow().to_unwind(self.first) else {
-                return Poll::Pending;
-            };
-            let slot = &mut *self.slot.borrow();
-            let outcome = ready!(self.poll_outermost(slot, cx));
-            if stage == self.first {
-                slot.outcome = Some(outcome);
-                slot.waker.take().into_iter().for_each(Waker::wake);
-                return Poll::Ready(());
-            }
-        }
+        let halted = self.chain.stages.borrow().to_unwind(self.first);
+        halted.map_or(Poll::Pending, |stage| self.poll_halted(stage, cx))
     }
 
-    #[inline]
+    #[cold]
+    fn poll_halted(&self, stage: usize, cx: &mut Context<'_>) -> Poll<()> {
+        let mut slot = self.slot.borrow();
+        let outcome = ready!(self.poll_outermost(&mut slot, cx));
+        if stage != self.first {
+            // That was a stage which its own outer neighbour left behind, and it may leave another.
+            drop(slot);
+            return self.poll_unwind(cx);
+        }
+        slot.outcome = Some(outcome);
+        slot.waker.take().into_iter().for_each(Waker::wake);
+        Poll::Ready(())
+    }
+
+    #[inline(always)]
     fn poll_outermost(&self, slot: &mut Slot<'a>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let Some(stage) = &mut slot.stage else { return self.poll_terminal(cx) };
         let Exited { outcome, still_unwinding } = ready!(stage.as_mut().poll(cx));
@@ -143,6 +148,7 @@ impl<'a> InnerChain<'a> {
         Poll::Ready(outcome)
     }
 
+    #[inline(always)]
     fn poll_terminal(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
         let (chain, stage) = (self.chain, self.first);
         let halt = chain.stages.borrow().must_drop(stage);

@@ -14,14 +14,14 @@ pub(crate) struct PooledBox<T>(Box<Option<T>>);
 const FULL: &str = "only a spare is empty";
 
 impl<T> PooledBox<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(spare: &'static LocalKey<Spare<T>>, make: impl FnOnce() -> T) -> Self {
         let mut boxed = spare.try_with(Cell::take).ok().flatten().unwrap_or_default();
         boxed.get_or_insert_with(make);
         Self(boxed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn into_inner<R>(
         mut self,
         spare: &'static LocalKey<Spare<T>>,

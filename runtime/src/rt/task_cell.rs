@@ -30,11 +30,11 @@ trait Slot: Send + Sync {
 }
 
 impl<T: Default + 'static> TaskCell<T> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new<F: Future + Send + 'static>(make: impl FnOnce(Self) -> F) -> Self {
+        // `default` builds in place. `Arc::pin` would copy all the room that the future will take.
         let inner = Pin::<Arc<Inner<T, PinnedMutex<Option<F>>>>>::default();
-        let future = make(Self(inner.clone()));
-        inner.as_ref().project_ref().future.lock().as_mut().set(Some(future));
+        inner.as_ref().project_ref().future.lock().as_mut().set(Some(make(Self(inner.clone()))));
         Self(inner)
     }
 
