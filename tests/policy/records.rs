@@ -1,13 +1,23 @@
 //! Every call has one record, which says the same whatever path the call takes.
 
+use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
+use http::{HeaderMap, Request, Response};
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
 use retune::internals::{CallRecord, read_records};
-use retune::{Limits, Retry, RetryOptions, Shape, Throttle};
-use retune_tests::{HOLD, Rig, SHAPES, Side, call, idle, note, on_both_sides, secs};
+use retune::{
+    Chain, ClientLayer, Control, Limits, Retry, RetryOptions, ServerLayer, Shape, Throttle, from_fn,
+};
+use retune_tests::{HOLD, Journal, Rig, SHAPES, Side, call, idle, note, on_both_sides, secs};
 use tokio::time::sleep;
+use tonic::body::Body;
 use tonic::{Code, Status};
+use tower::{Layer, ServiceExt, service_fn};
 
 use crate::{steady, with_timeout};
 
@@ -26,22 +36,20 @@ struct Records(Arc<Mutex<Vec<Summary>>>);
 
 impl Records {
     fn of(rig: &Rig, side: Side) -> Self {
+        match side {
+            Side::Client => Self::read(&rig.channel.control()),
+            Side::Server => Self::read(&rig.server.control()),
+        }
+    }
+
+    fn read<P>(control: &Control<P>) -> Self {
         let records = Self::default();
         let kept = records.clone();
-        let keep = move |record: &CallRecord| {
-            let endpoints = record.endpoints.iter().map(|it| it.as_deref().map(str::to_owned));
-            let (queued, elapsed) = (record.queued.as_secs(), record.elapsed.as_secs());
-            kept.0.lock().unwrap().push((
-                record.code.unwrap(),
-                queued,
-                elapsed,
-                endpoints.collect(),
-            ));
-        };
-        match side {
-            Side::Client => read_records(&rig.channel.control(), keep),
-            Side::Server => read_records(&rig.server.control(), keep),
-        }
+        read_records(control, move |record: &CallRecord| {
+            let endpoints = record.endpoints().iter().map(|it| it.as_deref().map(str::to_owned));
+            let (queued, elapsed) = (record.queued().as_secs(), record.elapsed().as_secs());
+            kept.0.lock().unwrap().push((record.code(), queued, elapsed, endpoints.collect()));
+        });
         records
     }
 
@@ -182,6 +190,11 @@ async fn the_record_has_the_endpoint_of_each_attempt() {
 async fn any_successful_call_refills_the_throttle() {
     let options = RetryOptions { max_attempts: 2, ..RetryOptions::default() };
     let retry = Retry::BuiltIn(options).throttled(Throttle { max_tokens: 10, token_ratio: 1.0 });
+    let spoil = || {
+        from_fn("spoil", |call, next| {
+            Box::pin(next.run(call).map(|it| it.and(Err(Status::aborted("")))))
+        })
+    };
     for (shape, is_in_a_rule) in
         SHAPES.into_iter().flat_map(|shape| [(shape, false), (shape, true)])
     {
@@ -203,13 +216,86 @@ async fn any_successful_call_refills_the_throttle() {
         }
         assert_eq!(attempts_of_a_failure().await, 1);
 
+        // What counts is the server's answer, and not what an interceptor makes of it.
+        if is_in_a_rule {
+            rig.set_interceptors(Side::Client, Chain::new().with(spoil())).unwrap();
+        }
         for _ in 0..10 {
             match shape {
-                Shape::Unary => _ = rig.client().put(note("a write")).await.unwrap(),
-                _ => _ = call(rig.channel.clone(), shape, note("hello")).await.unwrap(),
+                Shape::Unary => _ = rig.client().put(note("a write")).await,
+                _ => _ = call(rig.channel.clone(), shape, note("hello")).await,
             }
         }
         idle().await;
         assert_eq!(attempts_of_a_failure().await, 2, "{shape:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_whole_response_that_is_never_read_has_the_same_record_on_each_path() {
+    for chain in ["", "A"] {
+        let rig = Rig::new();
+        rig.set_chain(Side::Client, chain);
+        let records = Records::of(&rig, Side::Client);
+        let unread = rig.client().download(with_timeout("hello", secs(3))).await.unwrap();
+        sleep(secs(9)).await;
+        drop(unread);
+        assert_eq!(records.take().await, [(Code::Ok, 0, 0, attempts(1))], "{chain:?}");
+    }
+}
+
+/// The HTTP status, the `grpc-status` in the headers, the data, and the `grpc-status` in the trailers.
+type OddResponse = (u16, Option<u8>, &'static [u8], Option<u8>);
+
+fn respond((http, early, data, last): OddResponse, is_slow: bool) -> Response<Body> {
+    let status =
+        |code: u8| HeaderMap::from_iter([("grpc-status".parse().unwrap(), u16::from(code).into())]);
+    let data = Some(data).filter(|data| !data.is_empty()).map(|it| Frame::data(Bytes::from(it)));
+    let frames: Vec<_> = data.into_iter().chain(last.map(status).map(Frame::trailers)).collect();
+    let is_empty = frames.is_empty();
+    let frames = stream::iter(frames).then(move |frame| async move {
+        if is_slow {
+            tokio::task::yield_now().await;
+        }
+        Ok::<_, Status>(frame)
+    });
+    let mut response =
+        Response::new(if is_empty { Body::empty() } else { Body::new(StreamBody::new(frames)) });
+    *response.status_mut() = http.try_into().unwrap();
+    response.headers_mut().extend(early.map(status).unwrap_or_default());
+    response.headers_mut().insert("content-type", "application/grpc".parse().unwrap());
+    response
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_odd_response_under_a_layer_has_the_same_record_on_each_path() {
+    let cases: [(OddResponse, Code); 5] = [
+        ((200, None, &[0, 0, 0, 0, 9, 1], Some(0)), Code::Internal),
+        ((200, None, &[0; 5], None), Code::Unknown),
+        ((404, None, &[], None), Code::Unimplemented),
+        ((503, None, &[0; 5], None), Code::Unavailable),
+        ((200, Some(0), &[0; 5], Some(5)), Code::NotFound),
+    ];
+    let paths = [("", false), ("", true), ("A", false), ("A", true)];
+    for ((odd, code), (chain, is_slow)) in
+        cases.into_iter().flat_map(|it| paths.map(|path| (it, path)))
+    {
+        let chain = Journal::default().chain(chain);
+        let request = || Request::post("/odd.Odd/Run").body(Body::empty()).unwrap();
+
+        let client = ClientLayer::builder().interceptors(chain.clone()).build().unwrap();
+        let sent = Records::read(&client.control());
+        let peer = service_fn(move |_| async move { Ok::<_, Infallible>(respond(odd, is_slow)) });
+        if let Ok(response) = client.layer(peer).oneshot(request()).await {
+            _ = response.into_body().collect().await;
+        }
+        assert_eq!(sent.take().await, [(code, 0, 0, vec![None])], "{odd:?} {chain:?} {is_slow}");
+
+        let server = ServerLayer::builder().interceptors(chain.clone()).build().unwrap();
+        let served = Records::read(&server.control());
+        let handler =
+            service_fn(move |_| async move { Ok::<_, Infallible>(respond(odd, is_slow)) });
+        _ = server.layer(handler).oneshot(request()).await.unwrap().into_body().collect().await;
+        assert_eq!(served.take().await, [(code, 0, 0, vec![])], "{odd:?} {chain:?} {is_slow}");
     }
 }

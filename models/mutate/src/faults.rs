@@ -103,6 +103,11 @@ pub const FAULTS: &[Fault] = &[
         STAGES,
         &[("self.polled |= 1 << stage;", "")],
     ),
+    in_chain(
+        "a poll by a `next.run` that is then dropped still counts",
+        STAGES,
+        &[("poll the stage again.\n        self.polled &= !(1 << stage);", "")],
+    ),
     in_chain("a stuck stage is never dropped", STAGES, &[("self.is_overdue = true;", "")]),
     // Each wake of a call.
     in_runtime("a wake while parking is dropped", POLLING, &[("spawner.spawn();", "")], "parking"),

@@ -30,6 +30,11 @@ pub enum Script {
     Stuck,
     /// At the signal it drops `next.run`, and returns.
     Abandons,
+    /// At the signal it returns, having leaked `next.run`.
+    Leaks,
+    /// At the signal it polls `next.run` once more with a waker of its own, drops both, and goes on
+    /// until the reply.
+    AbandonsAndWaits,
     /// It polls `next.run` only once, and then only collects its outcome.
     Neglects,
 }
@@ -144,7 +149,19 @@ impl Driver {
         let has_called_next = self.stages[stage].has_called_next;
         match script {
             Script::WaitsBefore if !events.signal => return Poll::Pending,
-            Script::Abandons if events.signal && has_called_next => return Poll::Ready(Ok(())),
+            Script::Leaks if events.signal && has_called_next => return Poll::Ready(Ok(())),
+            Script::Abandons if events.signal && has_called_next => {
+                self.state.abandon(stage + 1);
+                return Poll::Ready(Ok(()));
+            }
+            Script::AbandonsAndWaits if events.signal && has_called_next => {
+                if self.stages[stage].inner_outcome.replace(Ok(())).is_none() {
+                    // Nothing can wake the stages through that poll's waker, so it counts for none.
+                    self.state.polled_by_next(stage + 1);
+                    self.state.abandon(stage + 1);
+                }
+                return when(events.reply, Ok(()));
+            }
             _ => self.stages[stage].has_called_next = true,
         }
         let outcome = match self.stages[stage].inner_outcome {

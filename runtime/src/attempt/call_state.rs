@@ -23,11 +23,11 @@ pub(crate) struct CallState {
 pub(crate) struct CallProgress {
     pub(crate) deadline: Deadline,
     /// The timeout of the attempt that won, while its response is still open.
-    pub(crate) attempt_ends: Option<Instant>,
+    pub(crate) attempt_deadline: Option<Instant>,
     /// The latest poll left the call waiting on its carrier, or in a backoff, which stop ends.
     pub(crate) waits_on_carrier: bool,
     /// The latest failure that another attempt was to follow.
-    pub(crate) retried: Option<Status>,
+    pub(crate) last_failure: Option<Status>,
     /// What the latest attempt is waiting for, if it has no connection.
     pub(crate) waiting_for: Option<HoldUp>,
 }

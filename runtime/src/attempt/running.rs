@@ -129,7 +129,7 @@ impl Running {
             return Poll::Ready(Err(Failed { response: self.response.take(), ..status.into() }));
         }
         if self.timeout.is_some() && !response.body.has_ended() {
-            call.progress.borrow().attempt_ends = self.timeout;
+            call.progress.borrow().attempt_deadline = self.timeout;
         }
         self.response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }

@@ -39,9 +39,9 @@ pub(crate) fn run<C: Carrier<Outgoing>>(
         // The first attempt starts even if stop has begun, since the call was admitted.
         let first = pin!(Some({
             let mut request = call.into_request(Buffered::new);
-            schedule.arm(&mut request);
+            schedule.enable_retries(&mut request);
             let attempt = schedule.begin(schedule.start).ok_or_else(status::deadline_exceeded)?;
-            running = schedule.announce(&attempt, &mut request);
+            running = schedule.start_telemetry(&attempt, &mut request);
             schedule.carrier.carry(request, Attempt { written, ..attempt })
         }));
         let attempts = &mut Attempts::from_buf([(running, AttemptFuture::First(first))]);
@@ -80,7 +80,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
 
     /// Allows further attempts, if the plan has them and the request can be kept.
     #[inline(always)]
-    fn arm(&mut self, request: &mut Request<Outgoing>) {
+    fn enable_retries(&mut self, request: &mut Request<Outgoing>) {
         let (Bounds { max_attempts, throttle, .. }, shared) =
             (self.retry.bounds(), self.ticket.shared());
         let asked = request.extensions().get().map_or(u32::MAX, |MaxAttempts(asked)| *asked);
@@ -119,7 +119,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
 
     /// Starts an attempt's telemetry, which may add to its request.
     #[inline(always)]
-    fn announce(&self, attempt: &Attempt, request: &mut Request<Outgoing>) -> Running {
+    fn start_telemetry(&self, attempt: &Attempt, request: &mut Request<Outgoing>) -> Running {
         if let Some(telemetry) = &self.call.telemetry {
             let is_hedge = attempt.number > 1 && matches!(self.retry, Retry::Hedged(_));
             telemetry.attempt_started(attempt.number, is_hedge, request.headers_mut());
@@ -199,7 +199,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         if attempts.is_empty() && self.due().is_some() {
             self.call.telemetry.iter().for_each(|telemetry| telemetry.backs_off());
         }
-        self.call.progress.borrow().retried = Some(failed.status.clone());
+        self.call.progress.borrow().last_failure = Some(failed.status.clone());
         self.last_failure = Some(failed);
         Ok(())
     }
@@ -232,7 +232,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             return false;
         };
         let mut request = replay.request::<C>(attempt.number - 1);
-        let running = self.announce(&attempt, &mut request);
+        let running = self.start_telemetry(&attempt, &mut request);
         attempts
             .push((running, AttemptFuture::Later(Box::pin(self.carrier.carry(request, attempt)))));
         true

@@ -15,7 +15,7 @@ use crate::interceptor::{Completed, Outcome, Side};
 use crate::rt::TaskCell;
 use crate::wire::{End, Framing, Rest, status};
 
-/// Dropping it cancels the call.
+/// The caller's end of a driven call. Dropping it cancels the call.
 pub(super) struct Caller {
     driver: DriverHandle,
     pub(super) reading: Reading,
@@ -95,8 +95,8 @@ impl Caller {
     }
 
     /// Cancels the call, with `status` in place of CANCELLED.
-    pub(super) fn refuse(&self, status: Status) {
-        self.driver.cell.refuse(status);
+    pub(super) fn cancel_with(&self, status: Status) {
+        self.driver.cell.cancel_with(status);
     }
 
     /// The next message frame, or else the final status as trailers or an error.

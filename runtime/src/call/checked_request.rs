@@ -72,7 +72,7 @@ impl http_body::Body for CheckedRequest {
                 Ok(Some(frame)) if frame.data_ref().is_some_and(Bytes::is_empty) => {}
                 Ok(frame) => return Poll::Ready(frame.map(Ok)),
                 Err(refusal) => {
-                    self.exchange.refuse(refusal.clone());
+                    self.exchange.cancel_with(refusal.clone());
                     self.refusal = Some(not_cancelled(refusal));
                 }
             }

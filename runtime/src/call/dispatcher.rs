@@ -43,7 +43,7 @@ impl Entrance {
     #[inline]
     pub(super) fn plan<B>(&self, ticket: &mut Ticket, request: &Request<B>) -> Result<(), Status> {
         if self.telemetry.is_some() {
-            ticket.start_clock();
+            ticket.enable_record();
         }
         ticket.choose_plan(request)
     }

@@ -10,18 +10,22 @@ use super::driver_state::DriverState;
 use super::terminal::{self, CallTerminal, Invoker};
 use crate::attempt::Head;
 use crate::engine::{Phase, UNWINDING};
-use crate::interceptor::{Call, ChainState, InnerChain, Outcome};
+use crate::interceptor::{Call, ChainContext, InnerChain, Outcome};
 use crate::rt::{self, PooledBox, Timer};
 
 /// Drives a call, or one attempt, through its interceptors to `invoker`.
 #[expect(clippy::manual_async_fn, reason = "an `async fn` would hold its arguments twice")]
 #[inline(always)]
-pub(super) fn drive(driver: DriverState, call: Call, invoker: impl Invoker) -> impl Future {
+pub(super) fn drive(
+    driver: DriverState,
+    call: Call,
+    invoker: impl Invoker,
+) -> impl Future<Output = ()> {
     async move {
         let (driver, ticket) = (&driver, &*driver.call.ticket);
         let invocation = pin!(None);
         let terminal = CallTerminal::new(driver, invoker, invocation, terminal::invoke);
-        let chain = ChainState::new(&driver.exchange.completion, &terminal);
+        let chain = ChainContext::new(&driver.exchange.completion, &terminal);
         let interceptors = if driver.is_attempt {
             &ticket.plan().attempt_interceptors
         } else {
@@ -30,13 +34,13 @@ pub(super) fn drive(driver: DriverState, call: Call, invoker: impl Invoker) -> i
         let all_stages = InnerChain::new(&chain, 0, interceptors);
 
         let queue_and_run = async {
-            if ticket.must_queue() {
+            if !driver.is_attempt && ticket.must_queue() {
                 // Boxed, so that calls which do not queue keep no room for it.
                 Box::pin(ticket.queue()).await?;
             }
             all_stages.next().run(call).await
         };
-        conclude(driver, pin!(queue_and_run)).await;
+        run_to_status(driver, pin!(queue_and_run)).await;
         if chain.stages.borrow().is_running() {
             unwind(driver, &chain, &all_stages).await;
         }
@@ -48,14 +52,14 @@ pub(super) async fn drive_response(driver: DriverState, head: PooledBox<Head>) {
     let response = async {
         // A direct call's reply is never withheld, whatever its shape.
         let outcome = terminal::deliver(&driver, head, false).await;
-        outcome.map_err(|status| driver.explain(status))
+        outcome.map_err(|status| driver.status_for_failure(status))
     };
-    conclude(&driver, pin!(response)).await;
+    run_to_status(&driver, pin!(response)).await;
 }
 
 /// Gives the call its final status: the outcome of `work`, unless something interrupts that.
 #[inline]
-async fn conclude(driver: &DriverState, mut work: Pin<&mut impl Future<Output = Outcome>>) {
+async fn run_to_status(driver: &DriverState, mut work: Pin<&mut impl Future<Output = Outcome>>) {
     let completion = &driver.exchange.completion;
     let mut timer = pin!(Timer::default());
     let mut cut = pin!(driver.call.ticket.lane().shutdown.reached(Phase::Cut));
@@ -89,7 +93,8 @@ fn poll_interruption(
     cx: &mut Context<'_>,
 ) -> Poll<()> {
     let (ticket, mut progress) = (&*call.ticket, call.progress.borrow());
-    // Waiting for the cut takes a lock that calls share. Our own transport wakes its calls then anyway.
+    // Waiting for the cut takes a lock that calls share. A call that waits on our own transport need
+    // not, since at the cut that fails every call that it has.
     let is_woken_anyway =
         std::mem::take(&mut progress.waits_on_carrier) && ticket.shared().carrier.is_own;
     if progress.deadline.current.is_some_and(|at| timer.poll(at, ticket.runtime(), cx)) {
@@ -101,7 +106,7 @@ fn poll_interruption(
 }
 
 /// Polls the stages that outlive the call's final status, for as long as they are allowed.
-async fn unwind(driver: &DriverState, chain: &ChainState<'_>, all_stages: &InnerChain<'_>) {
+async fn unwind(driver: &DriverState, chain: &ChainContext<'_>, all_stages: &InnerChain<'_>) {
     let ticket = &*driver.call.ticket;
     // The time counts from the cut at the latest, since that is how long stop waits.
     let unwind_by = ticket.shared().cut_at.get().copied().unwrap_or_else(rt::now) + UNWINDING;

@@ -31,7 +31,7 @@ pub(super) struct DriverState {
     pub(super) hooks: SyncRefCell<Option<Box<ResponseHooks>>>,
     ending: SyncRefCell<EndingState>,
     /// Declared last, so that stop returns only once the ticket has been dropped.
-    _counted: Option<Pass<()>>,
+    _stop_pass: Option<Pass<()>>,
 }
 
 #[derive(Default)]
@@ -45,10 +45,10 @@ impl DriverState {
     #[inline(always)]
     pub(super) fn new(parts: DriverParts, exchange: TaskCell<Exchange>) -> Self {
         let DriverParts { ticket, telemetry, deadline, is_attempt } = parts;
-        let (_counted, (hooks, ending)) = (ticket.shared().drivers.enter(), Default::default());
+        let (_stop_pass, (hooks, ending)) = (ticket.shared().drivers.enter(), Default::default());
         let progress = SyncRefCell::new(CallProgress { deadline, ..CallProgress::default() });
         let call = CallState { telemetry, progress, ticket };
-        Self { exchange, call, is_attempt, hooks, ending, _counted }
+        Self { exchange, call, is_attempt, hooks, ending, _stop_pass }
     }
 
     /// Enters the call's span until the result is dropped, if telemetry is on.
@@ -70,7 +70,7 @@ impl DriverState {
     /// The status for a carrier's failure. If the call was interrupted, that is the cause, whichever
     /// of the two was noticed first.
     #[cold]
-    pub(super) fn explain(&self, failure: Status) -> Status {
+    pub(super) fn status_for_failure(&self, failure: Status) -> Status {
         self.check_cut_and_deadline();
         self.interruption().unwrap_or_else(|| self.call.deadline().explain(failure))
     }
@@ -84,8 +84,8 @@ impl DriverState {
     #[cold]
     pub(super) fn status_of(&self, ending: Ending) -> Status {
         let progress = self.call.progress.borrow();
-        let explain = || match (ending, &progress.retried, self.exchange.refusal()) {
-            (Ending::Deadline, ..) if progress.attempt_ends.is_some() => {
+        let explain = || match (ending, &progress.last_failure, self.exchange.refusal()) {
+            (Ending::Deadline, ..) if progress.attempt_deadline.is_some() => {
                 Status::deadline_exceeded("the reply outlasted its `attempt_timeout`")
             }
             (Ending::Deadline, Some(last), _) => {
@@ -122,7 +122,7 @@ impl DriverState {
             ticket.finish(|| outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
             telemetry.iter().for_each(|telemetry| telemetry.call_ended(&ticket.record()));
         }
-        self.exchange.conclude(outcome, current);
+        self.exchange.set_final_outcome(outcome, current);
     }
 
     /// Concludes a call that was interrupted. If nothing else has ended it, it counts as stopped.

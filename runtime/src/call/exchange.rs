@@ -34,9 +34,9 @@ struct State {
     /// Follows the message boundaries in what the caller has been given.
     framing: Framing,
     /// How the response ended, until the terminal takes that.
-    end: Option<Outcome>,
+    response_outcome: Option<Outcome>,
     /// The call's final status, until the caller takes it.
-    outcome: Option<Outcome>,
+    final_outcome: Option<Outcome>,
     /// Why an interceptor refused a message, or the transport gave up.
     refusal: Option<Status>,
     /// A task for the parked driver was dropped before it ran, so the caller must poll again.
@@ -76,7 +76,7 @@ impl Exchange {
     }
 
     /// Cancels the call, with `status` in place of CANCELLED.
-    pub(super) fn refuse(&self, status: Status) {
+    pub(super) fn cancel_with(&self, status: Status) {
         lock(&self.state).refusal.get_or_insert(status);
         self.cancel();
     }
@@ -96,8 +96,8 @@ impl Exchange {
     #[inline]
     pub(super) fn take_offer(&self) -> Option<(Offer, Option<Outcome>)> {
         let state = &mut *lock(&self.state);
-        let is_due = state.outcome.is_some() || matches!(state.offer, Offer::Head(_));
-        is_due.then(|| (mem::take(&mut state.offer), state.outcome.take()))
+        let is_due = state.final_outcome.is_some() || matches!(state.offer, Offer::Head(_));
+        is_due.then(|| (mem::take(&mut state.offer), state.final_outcome.take()))
     }
 
     /// The next frame after the head's, or `None` once there will be no more.
@@ -108,7 +108,7 @@ impl Exchange {
         match item {
             _ if self.is_closed() => {}
             Poll::Ready(Item::End(mut end)) => {
-                state.end = Some(outcome_of(&mut end, body.http, &state.framing));
+                state.response_outcome = Some(outcome_of(&mut end, body.http, &state.framing));
             }
             Poll::Ready(Item::Data(data)) => {
                 state.framing.feed(&data);
@@ -129,24 +129,24 @@ impl Exchange {
 
     /// How the response ended, once the caller has read that far.
     pub(super) fn poll_end(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
-        self.wait(Waiter::Terminal, cx, |state| state.end.take())
+        self.wait(Waiter::Terminal, cx, |state| state.response_outcome.take())
     }
 
     /// Gives the caller the call's final status. `current` is the waker of this poll, which needs
     /// no wake.
     #[inline]
-    pub(super) fn conclude(&self, outcome: Outcome, current: &Waker) {
+    pub(super) fn set_final_outcome(&self, outcome: Outcome, current: &Waker) {
         let mut state = lock(&self.state);
-        state.outcome = Some(outcome);
+        state.final_outcome = Some(outcome);
         // A parked driver's wakers refer to this exchange, so they must be dropped too.
-        let [caller, parked, terminal, _reader] = &mut state.wakers;
-        let (caller, _stale) = (caller.take(), (parked.take(), terminal.take()));
+        let [caller, driver, terminal, _reader] = &mut state.wakers;
+        let (caller, _stale) = (caller.take(), (driver.take(), terminal.take()));
         drop(state);
         wake(caller, Some(current));
     }
 
     pub(super) fn poll_outcome(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
-        self.wait(Waiter::Caller, cx, |state| state.outcome.take())
+        self.wait(Waiter::Caller, cx, |state| state.final_outcome.take())
     }
 
     pub(super) fn report_lost_task(&self) {
@@ -163,8 +163,9 @@ impl Exchange {
         self.is_closed.store(true, Ordering::Relaxed);
         self.wake(Waiter::RequestReader, None);
         let mut state = lock(&self.state);
-        let is_shown = matches!(state.offer, Offer::Head(_));
-        let _unshown = (state.body.take(), (!is_shown).then(|| mem::take(&mut state.offer)));
+        let is_offered = matches!(state.offer, Offer::Head(_));
+        let _dropped_after_unlock =
+            (state.body.take(), (!is_offered).then(|| mem::take(&mut state.offer)));
         drop(state);
     }
 

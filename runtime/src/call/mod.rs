@@ -17,6 +17,7 @@ mod around_attempt;
 mod caller;
 mod checked_request;
 mod client;
+mod direct_body;
 mod dispatcher;
 mod driver;
 mod driver_state;

@@ -14,6 +14,7 @@ use pin_project_lite::pin_project;
 use tonic::{Code, Status};
 
 use super::caller::{Caller, Reading};
+use super::direct_body::{DirectBody, finish_if_whole};
 use super::driver::drive_response;
 use super::driver_state::DriverParts;
 use crate::attempt::{Carrier, Head, HeadResult, HoldUp, TicketRef};
@@ -81,8 +82,9 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                 let progress = reply.as_mut().poll(cx);
                 slot.iter().for_each(|ticket| ticket.note_attempt(1, || endpoint(&reply)));
                 let deadline = slot.as_ref().map(Ticket::deadline).unwrap_or_default();
+                let is_recorded = slot.as_ref().is_some_and(Ticket::is_recorded);
                 let status = match progress {
-                    Poll::Ready(Ok(response)) if deadline.whole.is_none() => {
+                    Poll::Ready(Ok(response)) if deadline.whole.is_none() && !is_recorded => {
                         return Poll::Ready(Ok(ResponseBody::direct(
                             response,
                             Buffered::new,
@@ -91,8 +93,10 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                     }
                     Poll::Ready(Ok(response)) => {
                         let mut response = response.map(Buffered::new);
-                        let is_open = outlasts_headers(deadline, &mut response, cx);
+                        response.body_mut().read_ahead(cx);
+                        let is_open = outlasts_headers(deadline, &response);
                         let Some(ticket) = slot.take_if(|_| is_open) else {
+                            slot.iter().for_each(|ticket| finish_if_whole(ticket, &response));
                             return Poll::Ready(Ok(ResponseBody::direct(response, |it| it, slot)));
                         };
                         let caller = Some(keep_deadline(response, ticket, cx));
@@ -119,7 +123,7 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                 Poll::Ready(Err(status.take().expect("polled after it was ready")))
             }
             PathProjection::Local { response } => response.as_mut().poll(cx).map_ok(|head| {
-                Head::into_response(head, |ahead| ResponseBody { ahead, tail: Tail::Direct(None) })
+                Head::into_response(head, |buffered| ResponseBody { buffered, tail: Tail::None })
             }),
         }
     }
@@ -127,17 +131,11 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
 
 /// Whether a direct call's deadline can still change how it ends, now that it has its headers.
 #[inline]
-fn outlasts_headers(
-    deadline: Deadline,
-    response: &mut Response<Buffered<impl Messages>>,
-    cx: &mut Context<'_>,
-) -> bool {
+fn outlasts_headers(deadline: Deadline, response: &Response<Buffered<impl Messages>>) -> bool {
     match status::code(response.headers()) {
+        _ if deadline.whole.is_none() => false,
         Some(code) => code == Code::Cancelled && deadline.is_due(),
-        None => {
-            response.body_mut().read_ahead(cx);
-            !response.body().has_ended() || deadline.is_due()
-        }
+        None => !response.body().has_ended() || deadline.is_due(),
     }
 }
 
@@ -159,14 +157,16 @@ fn keep_deadline(
 /// A response's messages and trailers. The call ends when this does, or is dropped.
 pub struct ResponseBody<B> {
     /// All of a direct call's body, or what a driver has read ahead.
-    ahead: Buffered<B>,
+    buffered: Buffered<B>,
     tail: Tail,
 }
 
+/// What keeps a call open while its response is read.
 enum Tail {
-    /// Nothing follows `ahead`. The ticket is kept until the call ends.
-    Direct(Option<Ticket>),
-    /// The caller has whatever follows `ahead`.
+    /// The call has ended.
+    None,
+    Direct(DirectBody),
+    /// The rest of the response comes through the driver's exchange.
     Driven(Caller),
 }
 
@@ -178,12 +178,12 @@ impl<B> ResponseBody<B> {
         buffer: impl FnOnce(T) -> Buffered<B>,
         ticket: &mut Option<Ticket>,
     ) -> Response<Self> {
-        if let Some(ticket) = ticket.as_ref().filter(|ticket| ticket.is_recorded())
-            && let Some(code) = status::code(response.headers())
-        {
-            ticket.finish(|| code);
-        }
-        response.map(|body| Self { ahead: buffer(body), tail: Tail::Direct(ticket.take()) })
+        let http = response.status();
+        let tail = |ticket| Tail::Direct(DirectBody::new(ticket, http));
+        response.map(|body| Self {
+            buffered: buffer(body),
+            tail: ticket.take().map_or(Tail::None, tail),
+        })
     }
 
     /// Waits for the response's headers, and moves the caller's end into its body.
@@ -193,16 +193,15 @@ impl<B> ResponseBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Result<Response<Self>, Status>> {
         let head = ready!(caller.as_mut().expect("polled after it was ready").poll_head(cx));
-        let tail =
-            caller.take().filter(|it| !it.has_ended).map_or(Tail::Direct(None), Tail::Driven);
-        Poll::Ready(Ok(Head::into_response(head?, |ahead| Self { ahead, tail })))
+        let tail = caller.take().filter(|it| !it.has_ended).map_or(Tail::None, Tail::Driven);
+        Poll::Ready(Ok(Head::into_response(head?, |buffered| Self { buffered, tail })))
     }
 }
 
 impl<B> Default for ResponseBody<B> {
     /// An empty body.
     fn default() -> Self {
-        Self { ahead: Buffered::default(), tail: Tail::Direct(None) }
+        Self { buffered: Buffered::default(), tail: Tail::None }
     }
 }
 
@@ -215,38 +214,29 @@ impl<B: Messages> Body for ResponseBody<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { ahead, tail } = &mut *self;
+        let Self { buffered, tail } = &mut *self;
         let frame = match tail {
-            Tail::Direct(Some(ticket)) if ticket.is_cut() => {
+            Tail::Direct(DirectBody { ticket, .. }) if ticket.is_cut() => {
                 let on_server = ticket.shared().side == Side::Server;
                 *self = Self::default();
                 // A client may be in the middle of a message, where tonic ignores trailers.
                 let trailers = || Frame::trailers(status::to_trailers(Err(status::stopped())));
                 return Poll::Ready(Some(on_server.then(trailers).ok_or_else(status::stopped)));
             }
-            Tail::Driven(caller) if ahead.is_end_stream() => Some(ready!(caller.poll_frame(cx))),
-            _ => ready!(Pin::new(ahead).poll_frame(cx)),
+            Tail::Driven(caller) if buffered.is_end_stream() => Some(ready!(caller.poll_frame(cx))),
+            _ => ready!(Pin::new(buffered).poll_frame(cx)),
         };
+        if let Tail::Direct(direct) = tail {
+            direct.observe(frame.as_ref());
+        }
         if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) {
-            if let Tail::Direct(Some(ticket)) = tail {
-                ticket.finish(|| code_of_last(frame.as_ref()));
-            }
-            *tail = Tail::Direct(None);
+            *tail = Tail::None;
         }
         Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self.tail, Tail::Direct(_)) && self.ahead.is_end_stream()
-    }
-}
-
-/// The status with which a body ends, from what it yields in place of more data.
-fn code_of_last(last: Option<&Result<Frame<Bytes>, Status>>) -> Code {
-    match last {
-        Some(Ok(frame)) => frame.trailers_ref().and_then(status::code).unwrap_or(Code::Unknown),
-        Some(Err(status)) => status.code(),
-        None => Code::Unknown,
+        !matches!(self.tail, Tail::Driven(_)) && self.buffered.is_end_stream()
     }
 }
 
@@ -260,7 +250,7 @@ impl<F> Interrupt for ResponseFuture<F> {
     fn interrupt(&self, status: &Status) {
         match &self.path {
             Path::Direct { ticket: Some(ticket), .. } => ticket.finish(|| status.code()),
-            Path::Driven { caller: Some(caller) } => caller.refuse(status.clone()),
+            Path::Driven { caller: Some(caller) } => caller.cancel_with(status.clone()),
             _ => {}
         }
     }
@@ -269,8 +259,9 @@ impl<F> Interrupt for ResponseFuture<F> {
 impl<B> Interrupt for ResponseBody<B> {
     fn interrupt(&self, status: &Status) {
         match &self.tail {
-            Tail::Direct(ticket) => ticket.iter().for_each(|it| it.finish(|| status.code())),
-            Tail::Driven(caller) => caller.refuse(status.clone()),
+            Tail::None => {}
+            Tail::Direct(direct) => direct.ticket.finish(|| status.code()),
+            Tail::Driven(caller) => caller.cancel_with(status.clone()),
         }
     }
 }

@@ -20,32 +20,32 @@ use crate::interceptor::{Call, Completed, Outcome, Side, Terminal};
 use crate::rt::{PooledBox, RuntimeHandle, SyncRefCell};
 use crate::wire::{Decoding, Framing, Rest, status};
 
-const CULPRIT: &str = "the call";
+const PANIC_SOURCE: &str = "the call";
 
 /// Takes a call as far as its response's headers: a client's attempts, or a server's handler.
 pub(super) trait Invoker: Send + 'static {
     fn invoke(self, state: &CallState, call: Call) -> impl Future<Output = HeadResult> + Send;
 }
 
-/// Runs [`invoke`] in room that the driver has pinned for it, so that it allocates nothing.
-pub(super) struct CallTerminal<'a, 'room, I, F, M> {
+/// Runs [`invoke`] in a slot that the driver has pinned for it, so that it allocates nothing.
+pub(super) struct CallTerminal<'a, 'slot, I, F, M> {
     driver: &'a DriverState,
     /// `None` once it has started.
     invoker: SyncRefCell<Option<I>>,
-    invocation: SyncRefCell<Pin<&'room mut Option<F>>>,
+    invocation: SyncRefCell<Pin<&'slot mut Option<F>>>,
     /// Always [`invoke`]. It is a field because the type of its future has no name.
     invoke: M,
 }
 
-impl<'a, 'room, I, F, M> CallTerminal<'a, 'room, I, F, M> {
+impl<'a, 'slot, I, F, M> CallTerminal<'a, 'slot, I, F, M> {
     #[inline]
     pub(super) fn new(
         driver: &'a DriverState,
         invoker: I,
-        room: Pin<&'room mut Option<F>>,
+        slot: Pin<&'slot mut Option<F>>,
         invoke: M,
     ) -> Self {
-        let (invoker, invocation) = (SyncRefCell::new(Some(invoker)), SyncRefCell::new(room));
+        let (invoker, invocation) = (SyncRefCell::new(Some(invoker)), SyncRefCell::new(slot));
         Self { driver, invoker, invocation, invoke }
     }
 
@@ -54,8 +54,11 @@ impl<'a, 'room, I, F, M> CallTerminal<'a, 'room, I, F, M> {
     fn note_end(&self, code: Code) {
         let progress = &mut *self.driver.call.progress.borrow();
         progress.waits_on_carrier = false;
-        if progress.attempt_ends.take().is_some() {
+        if progress.attempt_deadline.take().is_some() {
             progress.deadline.current = progress.deadline.whole;
+        }
+        if !self.driver.is_attempt {
+            self.driver.call.ticket.note_attempts_ended(code);
         }
         self.driver.call.telemetry.iter().for_each(|telemetry| telemetry.attempts_ended(code));
     }
@@ -81,16 +84,16 @@ where
     fn poll(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
         let mut invocation = self.invocation.borrow();
         let future = invocation.as_mut().as_pin_mut().expect("it is polled only while it runs");
-        let polled = contain(CULPRIT, || future.poll(cx));
+        let polled = contain(PANIC_SOURCE, || future.poll(cx));
         let outcome = ready!(polled.unwrap_or_else(|panic| Poll::Ready(Err(panic))));
-        let outcome = outcome.map_err(|status| self.driver.explain(status));
+        let outcome = outcome.map_err(|status| self.driver.status_for_failure(status));
         self.note_end(outcome.as_ref().map_or_else(Status::code, |_| Code::Ok));
         Poll::Ready(outcome)
     }
 
     fn abort(&self, status: &Status) {
         self.driver.close();
-        _ = contain(CULPRIT, || self.invocation.borrow().set(None));
+        _ = contain(PANIC_SOURCE, || self.invocation.borrow().set(None));
         self.note_end(status.code());
     }
 
@@ -175,7 +178,7 @@ pub(super) async fn deliver(
 #[inline(always)]
 fn accept_headers(driver: &DriverState, headers: &mut HeaderMap) -> Result<MessageHooks, Status> {
     let progress = &mut *driver.call.progress.borrow();
-    progress.deadline.current = progress.attempt_ends.or(progress.deadline.whole);
+    progress.deadline.current = progress.attempt_deadline.or(progress.deadline.whole);
     let Some(mut hooks) = driver.hooks.borrow().take() else { return Ok(None) };
     let decoding = Decoding::new(headers, hooks.limit);
     hooks.edit(headers)?;

@@ -11,20 +11,18 @@ use crate::rt::{self, Instant};
 /// What has happened to one call. Its ticket keeps it, whatever path the call takes.
 ///
 /// Only its permits are always kept up. The rest is filled in if something will read it.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct CallRecord {
     pub(super) permits: PermitState,
     /// When the call was admitted, if it is timed.
     pub(super) started: Option<Instant>,
     /// The final status, once there is one.
-    pub code: Option<Code>,
-    /// How long the call waited in the queues of its limits.
-    pub queued: Duration,
-    /// How long it took from its admission to its final status.
-    pub elapsed: Duration,
-    /// Where each of a client's attempts went. An entry is `None` if its attempt found no
-    /// connection, or if a layer's transport carried it.
-    pub endpoints: SmallVec<[Option<Arc<str>>; 1]>,
+    pub(super) code: Option<Code>,
+    /// How a client's attempts ended, if the call's interceptors then had their say.
+    pub(super) attempts_code: Option<Code>,
+    /// It stops counting after 71 minutes.
+    queued_micros: u32,
+    endpoints: SmallVec<[Option<Arc<str>>; 1]>,
 }
 
 /// How a call stands with the limits of its plan.
@@ -42,6 +40,35 @@ pub(super) enum PermitState {
 /// Reads the record of every call of one engine, as each ends.
 pub(crate) type RecordReader = Box<dyn Fn(&CallRecord) + Send + Sync>;
 
+/// What a reader can ask, as the call ends.
+impl CallRecord {
+    /// The call's final status.
+    pub fn code(&self) -> Code {
+        self.code.unwrap_or(Code::Unknown)
+    }
+
+    /// How long the call waited in the queues of its limits.
+    pub fn queued(&self) -> Duration {
+        Duration::from_micros(self.queued_micros.into())
+    }
+
+    /// The time since the call was admitted.
+    pub fn elapsed(&self) -> Duration {
+        self.started.map_or(Duration::ZERO, |started| rt::now() - started)
+    }
+
+    /// Where each of a client's attempts went. An entry is `None` if its attempt found no
+    /// connection, or if a layer's transport carried it.
+    pub fn endpoints(&self) -> &[Option<Arc<str>>] {
+        &self.endpoints
+    }
+
+    /// Whether an attempt ended OK, whatever the call's interceptors made of that.
+    pub(super) fn has_successful_attempt(&self) -> bool {
+        !self.endpoints.is_empty() && self.attempts_code.or(self.code) == Some(Code::Ok)
+    }
+}
+
 impl CallRecord {
     /// Notes where attempt `number`, from 1, has been sent.
     pub(super) fn note_attempt(&mut self, number: u32, endpoint: Option<Arc<str>>) {
@@ -52,17 +79,13 @@ impl CallRecord {
 
     pub(super) fn end(&mut self, code: Code) {
         self.code = Some(code);
-        self.elapsed = self.time_so_far();
         if self.permits == PermitState::Awaited {
-            self.queued = self.elapsed;
+            self.leave_queue(PermitState::None);
         }
     }
 
-    pub(super) fn leave_queue(&mut self) {
-        (self.permits, self.queued) = (PermitState::Held, self.time_so_far());
-    }
-
-    fn time_so_far(&self) -> Duration {
-        self.started.map_or(Duration::ZERO, |started| rt::now() - started)
+    pub(super) fn leave_queue(&mut self, permits: PermitState) {
+        self.permits = permits;
+        self.queued_micros = self.elapsed().as_micros().try_into().unwrap_or(u32::MAX);
     }
 }

@@ -35,23 +35,27 @@ impl Engine {
     /// has begun.
     #[inline(always)]
     pub(crate) fn admit(&self) -> Result<Ticket, Status> {
-        let pass = self.gate.enter().ok_or_else(|| self.refuse_after_stop())?;
+        let Some(pass) = self.gate.enter() else {
+            self.record_refusal(Code::Unavailable);
+            return Err(status::stopped());
+        };
         let (generation, (traits, deadline, record)) = (self.cell.capture(), Default::default());
         let mut ticket =
             Ticket { generation, pass, plan: 0, traits, deadline, is_recorded: false, record };
         if self.shared.record_reader.get().is_some() {
-            ticket.start_clock();
+            ticket.enable_record();
         }
         Ok(ticket)
     }
 
+    /// Shows the engine's reader the record of a call that was refused before it had a ticket.
     #[cold]
-    fn refuse_after_stop(&self) -> Status {
-        let status = status::stopped();
+    pub(crate) fn record_refusal(&self, code: Code) {
         if let Some(read) = self.shared.record_reader.get() {
-            read(&CallRecord { code: Some(status.code()), ..CallRecord::default() });
+            let mut record = CallRecord::default();
+            record.end(code);
+            read(&record);
         }
-        status
     }
 }
 
@@ -83,7 +87,8 @@ impl Ticket {
     /// `attempt` is 0 for the call itself.
     #[inline]
     pub(crate) fn info(&self, attempt: u32, deadline: Deadline) -> CallInfo {
-        let (traits, side, generation) = (self.traits, self.shared().side, self.number());
+        let (traits, side, generation) =
+            (self.traits, self.shared().side, self.generation_number());
         CallInfo { traits, side, generation, attempt, deadline }
     }
 
@@ -99,7 +104,7 @@ impl Ticket {
     }
 
     #[inline]
-    pub(crate) fn number(&self) -> u64 {
+    pub(crate) fn generation_number(&self) -> u64 {
         self.generation.number()
     }
 
@@ -147,7 +152,7 @@ impl Ticket {
     pub(crate) async fn queue(&self) -> Result<(), Status> {
         if let Some(admission) = &self.plan().admission {
             admission.enter(self.runtime()).await?;
-            self.record.borrow().leave_queue();
+            self.record.borrow().leave_queue(PermitState::Held);
         }
         Ok(())
     }
@@ -156,7 +161,7 @@ impl Ticket {
 /// The record.
 impl Ticket {
     /// Has the record filled in, with its times.
-    pub(crate) fn start_clock(&mut self) {
+    pub(crate) fn enable_record(&mut self) {
         self.is_recorded = true;
         self.record.borrow().started.get_or_insert_with(rt::now);
     }
@@ -174,6 +179,14 @@ impl Ticket {
         }
     }
 
+    /// Notes how the attempts ended, before the call's interceptors can replace that.
+    #[inline]
+    pub(crate) fn note_attempts_ended(&self, code: Code) {
+        if self.is_recorded {
+            self.record.borrow().attempts_code = Some(code);
+        }
+    }
+
     /// Gives the record the call's final status, unless it has one, and shows it to its readers.
     #[inline]
     pub(crate) fn finish(&self, code: impl FnOnce() -> Code) {
@@ -181,7 +194,7 @@ impl Ticket {
             let record = &mut *self.record.borrow();
             if record.code.is_none() {
                 record.end(code());
-                self.show(record);
+                self.notify_readers(record);
             }
         }
     }
@@ -190,11 +203,12 @@ impl Ticket {
         self.record.borrow()
     }
 
-    fn show(&self, record: &CallRecord) {
+    fn notify_readers(&self, record: &CallRecord) {
         let shared = self.shared();
         // gRFC A6: every call that a server answers with OK refills the throttle, retryable or not.
-        let has_succeeded = record.code == Some(Code::Ok) && !record.endpoints.is_empty();
-        if let Some(throttle) = self.plan().throttle.as_ref().filter(|_| has_succeeded) {
+        if let Some(throttle) =
+            self.plan().throttle.as_ref().filter(|_| record.has_successful_attempt())
+        {
             shared.retry_tokens.refund(throttle);
         }
         if let Some(read) = shared.record_reader.get() {

@@ -3,7 +3,7 @@
 mod adapters;
 mod call;
 mod chain;
-mod chain_state;
+mod chain_context;
 mod checks;
 mod deadline;
 mod hooks;
@@ -20,7 +20,7 @@ pub use self::adapters::{from_fn, from_tonic};
 pub use self::call::Call;
 pub(crate) use self::call::CallInfo;
 pub use self::chain::Chain;
-pub(crate) use self::chain_state::{ChainState, Terminal};
+pub(crate) use self::chain_context::{ChainContext, Terminal};
 pub(crate) use self::checks::Checks;
 pub(crate) use self::deadline::{Deadline, earlier, exceeded_while};
 pub(crate) use self::hooks::{Observers, ResponseHooks};

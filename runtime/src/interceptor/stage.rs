@@ -5,19 +5,18 @@
 //! chain. So when an interceptor drops or neglects `next.run`, its stage can poll the inner chain
 //! instead, and the inner interceptors still unwind.
 
-use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use futures_util::future::BoxFuture;
 
 use super::next::Continuation;
-use super::{Call, ChainState, Interceptor, Next, Outcome};
+use super::{Call, ChainContext, Interceptor, Next, Outcome};
 use crate::contain::contain;
 use crate::rt::{RuntimeHandle, SyncRefCell};
 
-const CULPRIT: &str = "an interceptor";
+const PANIC_SOURCE: &str = "an interceptor";
 
 /// [`Interceptor`] as a trait object.
 pub(crate) trait DynInterceptor: Send + Sync {
@@ -40,34 +39,10 @@ pub(crate) struct Exited<'a> {
 impl<I: Interceptor> DynInterceptor for I {
     fn start<'a>(&'a self, call: Call, inner: InnerChain<'a>) -> Stage<'a> {
         Box::pin(async move {
-            let (chain, stage, inner) = (inner.chain, inner.first - 1, &inner);
+            let inner = &inner;
             // In a block, so that a panic before `intercept` has made its future is contained too.
-            let mut own = pin!(Some(async move { self.intercept(call, inner.next()).await }));
-            poll_fn(move |cx| {
-                let returned = loop {
-                    if let Some(halt) = chain.stages.borrow().must_drop(stage) {
-                        break Err(chain.status_of(halt));
-                    }
-                    let future = own.as_mut().as_pin_mut().expect("polled after it was ready");
-                    match contain(CULPRIT, || future.poll(cx)) {
-                        Ok(Poll::Ready(outcome)) => break outcome,
-                        Err(panic) => break Err(panic),
-                        Ok(Poll::Pending) if inner.poll_unwind(cx).is_ready() => continue,
-                        Ok(Poll::Pending) => {}
-                    }
-                    let Some(halt) = chain.stages.borrow().is_overdue(stage) else {
-                        return Poll::Pending;
-                    };
-                    warn_of_overdue(self.name());
-                    break Err(chain.status_of(halt));
-                };
-                _ = contain(CULPRIT, || own.set(None));
-                let outcome = chain.exit(stage, returned);
-                // Inner stages that can unwind at once do so before the outer ones.
-                _ = inner.poll_unwind(cx);
-                Poll::Ready(Exited { outcome, still_unwinding: inner.slot.borrow().stage.take() })
-            })
-            .await
+            let intercept = pin!(Some(async move { self.intercept(call, inner.next()).await }));
+            RunningStage { interceptor: self, intercept, inner }.await
         })
     }
 
@@ -81,13 +56,50 @@ impl<I: Interceptor> DynInterceptor for I {
     }
 }
 
+/// A stage's future, which borrows the two things that the stage owns.
+struct RunningStage<'s, 'a, F> {
+    interceptor: &'a dyn DynInterceptor,
+    intercept: Pin<&'s mut Option<F>>,
+    inner: &'s InnerChain<'a>,
+}
+
+impl<'a, F: Future<Output = Outcome>> Future for RunningStage<'_, 'a, F> {
+    type Output = Exited<'a>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Exited<'a>> {
+        let (inner, chain, stage) = (self.inner, self.inner.chain, self.inner.first - 1);
+        let returned = loop {
+            if let Some(halt) = chain.stages.borrow().must_drop(stage) {
+                break Err(chain.status_of(halt));
+            }
+            let intercept =
+                self.intercept.as_mut().as_pin_mut().expect("polled after it was ready");
+            match contain(PANIC_SOURCE, || intercept.poll(cx)) {
+                Ok(Poll::Ready(outcome)) => break outcome,
+                Err(panic) => break Err(panic),
+                Ok(Poll::Pending) if inner.poll_unwind(cx).is_ready() => continue,
+                Ok(Poll::Pending) => {}
+            }
+            let Some(halt) = chain.stages.borrow().is_overdue(stage) else { return Poll::Pending };
+            warn_of_overdue(self.interceptor.label());
+            break Err(chain.status_of(halt));
+        };
+        _ = contain(PANIC_SOURCE, || self.intercept.set(None));
+        let outcome = chain.exit(stage, returned);
+        // Inner stages that can unwind at once do so before the outer ones.
+        _ = inner.poll_unwind(cx);
+        Poll::Ready(Exited { outcome, still_unwinding: inner.slot.borrow().stage.take() })
+    }
+}
+
 fn warn_of_overdue(interceptor: &str) {
     tracing::warn!(interceptor, "dropped an interceptor that did not unwind in time");
 }
 
 /// The stages inside one interceptor or, for the driver, all of them.
 pub(crate) struct InnerChain<'a> {
-    chain: &'a ChainState<'a>,
+    chain: &'a ChainContext<'a>,
     /// The number of its outermost stage.
     first: usize,
     interceptors: &'a [Arc<dyn DynInterceptor>],
@@ -107,7 +119,7 @@ struct Slot<'a> {
 impl<'a> InnerChain<'a> {
     #[inline]
     pub(crate) fn new(
-        chain: &'a ChainState<'a>,
+        chain: &'a ChainContext<'a>,
         first: usize,
         interceptors: &'a [Arc<dyn DynInterceptor>],
     ) -> Self {

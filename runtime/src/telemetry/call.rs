@@ -49,7 +49,7 @@ impl CallTelemetry {
         ticket: &Ticket,
         request: &Request<B>,
     ) -> Box<Self> {
-        let (shared, generation) = (ticket.shared(), ticket.number());
+        let (shared, generation) = (ticket.shared(), ticket.generation_number());
         let method = request.uri().path().trim_start_matches('/');
         let span = info_span!(
             "grpc.call",
@@ -139,13 +139,13 @@ impl CallTelemetry {
     }
 
     pub(crate) fn call_ended(&self, record: &CallRecord) {
-        let (span, code) = (&self.trace_scope.span, record.code.unwrap_or(Code::Unknown));
-        let CallRecord { queued, elapsed, endpoints, .. } = record;
+        let (span, code) = (&self.trace_scope.span, record.code());
+        let (queued, elapsed, endpoints) = (record.queued(), record.elapsed(), record.endpoints());
         tracing::trace!(parent: span, ?queued, ?elapsed, ?endpoints, "a call ended");
         self.attempts_ended(code);
         record_status(span, code);
         #[cfg(feature = "opentelemetry")]
-        self.meter.iter().for_each(|meter| meter.call_ended(code, *elapsed));
+        self.meter.iter().for_each(|meter| meter.call_ended(code, elapsed));
     }
 
     fn end_attempts(&self, code: Code, which: impl Fn(u32) -> bool) {

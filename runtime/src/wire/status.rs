@@ -137,14 +137,6 @@ pub(crate) fn abridge(trailers: HeaderMap, reason: &str) -> HeaderMap {
 
 /// The status of a response that has none of its own, by gRPC's HTTP mapping document.
 pub(crate) fn from_http(http: StatusCode, mut headers: HeaderMap) -> Status {
-    let code = match http.as_u16() {
-        400 => Code::Internal,
-        401 => Code::Unauthenticated,
-        403 => Code::PermissionDenied,
-        404 => Code::Unimplemented,
-        429 | 502 | 503 | 504 => Code::Unavailable,
-        _ => Code::Unknown,
-    };
     let content_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let message = format!(
         "not a gRPC response: HTTP status {http}, content type {:?}",
@@ -153,7 +145,18 @@ pub(crate) fn from_http(http: StatusCode, mut headers: HeaderMap) -> Status {
     // A handler may pass this status on, and these fields would then spoil its own response.
     drop_http_framing(&mut headers);
     headers.remove(&DETAILS);
-    Status::with_metadata(code, message, MetadataMap::from_headers(headers))
+    Status::with_metadata(code_of_http(http), message, MetadataMap::from_headers(headers))
+}
+
+pub(crate) fn code_of_http(http: StatusCode) -> Code {
+    match http.as_u16() {
+        400 => Code::Internal,
+        401 => Code::Unauthenticated,
+        403 => Code::PermissionDenied,
+        404 => Code::Unimplemented,
+        429 | 502 | 503 | 504 => Code::Unavailable,
+        _ => Code::Unknown,
+    }
 }
 
 /// The name that gRPC's documents give a code.

@@ -15,7 +15,9 @@ use retune_models::loom::gate::{Gate, Pass};
 use retune_models::loom::lanes::Lanes;
 use retune_models::loom::{explore, spawn};
 
-use crate::driver::Script::{Abandons, Neglects, Plain, Stuck, WaitsAfter, WaitsBefore};
+use crate::driver::Script::{
+    Abandons, AbandonsAndWaits, Leaks, Neglects, Plain, Stuck, WaitsAfter, WaitsBefore,
+};
 use crate::driver::{Driver, Events, Script};
 
 /// Whose waker the driver was last polled with.
@@ -255,15 +257,36 @@ fn a_stage_that_has_not_called_next_is_dropped_and_nothing_inside_it_enters() {
 
 #[test]
 fn abandoned_stages_unwind_and_learn_whichever_came_first() {
-    explore([false, true], || {
-        let call = race(&[Plain, Abandons, Neglects], &[signal], Call::cancel);
-        assert_eq!(call.exits(), [3, 2, 1, 0]);
-        call.driver(|driver| {
-            let is_abandoned = driver.exits[0].1 == Err(Halt::Abandoned);
-            assert_eq!(driver.exits[1].1, driver.exits[0].1);
-            assert_ne!(driver.exits[2].1, Err(Halt::Abandoned));
-            is_abandoned
-        })
+    for script in [Abandons, Leaks] {
+        explore([false, true], move || {
+            let call = race(&[Plain, script, Neglects], &[signal], Call::cancel);
+            assert_eq!(call.exits(), [3, 2, 1, 0]);
+            call.driver(|driver| {
+                let is_abandoned = driver.exits[0].1 == Err(Halt::Abandoned);
+                assert_eq!(driver.exits[1].1, driver.exits[0].1);
+                assert_ne!(driver.exits[2].1, Err(Halt::Abandoned));
+                is_abandoned
+            })
+        });
+    }
+}
+
+#[test]
+fn abandoned_stages_unwind_while_their_interceptor_goes_on() {
+    explore([vec![3, 2, 1, 0]], || {
+        let call = race(&[Plain, AbandonsAndWaits, WaitsAfter], &[signal], Call::cancel);
+        assert!(call.driver(|driver| driver.exits.len()) >= 2, "the inner stages still run");
+        reply(&call);
+        call.exits()
+    });
+}
+
+#[test]
+fn an_interruption_stays_the_reason_when_an_interceptor_then_abandons_its_inner_stages() {
+    explore([(Cancelled as u8, 3)], || {
+        let call = race(&[Abandons, WaitsAfter], &[], Call::release);
+        signal(&call);
+        call.unwound()
     });
 }
 

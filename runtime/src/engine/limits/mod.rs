@@ -114,8 +114,8 @@ impl Limiters {
         self.by_scope.retain(|_, limit| limit.is_in_use());
     }
 
-    /// The limiters whose waiters may have room now. Waking those must wait for the ledger's lock
-    /// to be released.
+    /// The limiters whose waiters may have room now. Waking those must wait until the update has
+    /// released its lock.
     pub(super) fn take_changed(&mut self) -> Vec<Arc<Limiter>> {
         mem::take(&mut self.changed)
     }

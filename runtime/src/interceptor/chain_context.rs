@@ -22,12 +22,12 @@ pub(crate) trait Terminal: Sync {
     fn runtime(&self) -> &RuntimeHandle;
 }
 
-pub(crate) struct ChainState<'a> {
+pub(crate) struct ChainContext<'a> {
     pub(crate) stages: SyncRefCell<Stages<'a>>,
     pub(super) terminal: &'a dyn Terminal,
 }
 
-impl<'a> ChainState<'a> {
+impl<'a> ChainContext<'a> {
     #[inline]
     pub(crate) fn new(completion: &'a Completion, terminal: &'a dyn Terminal) -> Self {
         Self { stages: SyncRefCell::new(Stages::new(completion)), terminal }
