@@ -5,9 +5,9 @@ use std::ptr;
 
 use super::endpoint_stats::{EndpointStats, PickGuard, PickKind, Rank};
 use crate::policy::{Balancer, CircuitBreaker};
-use crate::rt::Instant;
 use crate::rt::atomic::AtomicUsize;
 use crate::rt::atomic::Ordering::Relaxed;
+use crate::rt::{self, Instant};
 
 /// A connected endpoint.
 pub(crate) trait Candidate {
@@ -164,7 +164,7 @@ fn draw<C>(all: &[C], fits: impl Fn(&C) -> bool) -> Option<&C> {
     const GUESSES: usize = 8;
     let mut at = 0;
     for _ in 0..GUESSES.min(all.len()) {
-        at = fastrand::usize(..all.len());
+        at = rt::random_below(all.len());
         if fits(&all[at]) {
             return Some(&all[at]);
         }

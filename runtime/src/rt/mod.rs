@@ -15,8 +15,13 @@ pub(crate) use std::sync::{Mutex, MutexGuard, OnceLock, atomic};
 
 pub(crate) use fastrand::f64 as random;
 use futures_util::FutureExt;
-pub(crate) use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce, oneshot, watch};
-pub(crate) use tokio::time::Instant;
+pub(crate) use futures_util::task::AtomicWaker;
+pub(crate) use tokio::runtime::Handle;
+pub(crate) use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SetOnce, oneshot, watch};
+pub(crate) use tokio::task::{JoinHandle, coop, spawn, yield_now};
+pub(crate) use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout};
+pub(crate) use tokio_util::task::task_tracker::TaskTrackerToken;
+pub(crate) use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 pub(crate) use self::latch::Latch;
 pub(crate) use self::pooled_box::{PooledBox, Spare};
@@ -34,6 +39,11 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 #[inline]
 pub(crate) fn now() -> Instant {
     Instant::now()
+}
+
+#[inline]
+pub(crate) fn random_below(bound: usize) -> usize {
+    fastrand::usize(..bound)
 }
 
 /// Twice the cores, since threads take lanes in turn and not all of them make calls.

@@ -4,15 +4,12 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::Notify;
-use tokio::task::yield_now;
-use tokio::time::{sleep, timeout};
 
 use super::http2::Pings;
 use super::outbox::Liveness;
 use crate::error::{Error, positive};
-use crate::rt;
 use crate::rt::atomic::{AtomicUsize, Ordering};
+use crate::rt::{self, Notify, sleep, timeout, yield_now};
 
 /// How many times in each interval a connection is checked for arrivals.
 const STEPS: u32 = 10;

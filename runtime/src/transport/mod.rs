@@ -24,6 +24,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use self::keepalive::Keepalive;
 pub use self::settings::Http2;
 use self::tcp::Tcp;
+use crate::rt;
 
 /// Any byte stream that can carry a connection.
 pub(crate) trait Io: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -36,5 +37,5 @@ pub(crate) type BoxIo = Box<dyn Io>;
 fn jitter(duration: Duration, ratio: f64) -> Duration {
     let backoff =
         retune_core::budget::Backoff { initial: duration, max: Duration::MAX, jitter_ratio: ratio };
-    backoff.delay(0, fastrand::f64())
+    backoff.delay(0, rt::random())
 }

@@ -6,11 +6,11 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes, BytesMut};
 use http::HeaderMap;
-use tokio::task::coop;
 use tonic::Status;
 
 use super::http2::{Chunk, Reason, SendStream};
 use crate::contain::contain;
+use crate::rt::coop;
 use crate::wire::headers::drop_http_framing;
 use crate::wire::{End, Item, Messages, poll_item};
 

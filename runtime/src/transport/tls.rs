@@ -22,7 +22,7 @@
 
 use std::fmt::Display;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::CryptoProvider;
@@ -38,7 +38,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::BoxIo;
 use crate::Error;
-use crate::rt::lock;
+use crate::rt::{Mutex, lock};
 
 const H2: &[u8] = b"h2";
 

@@ -9,13 +9,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use futures_util::task::AtomicWaker;
 use tonic::Status;
 use tonic::body::Body;
 
 use crate::contain::contain;
 use crate::rt::atomic::{AtomicU32, Ordering};
-use crate::rt::{self, Instant, RuntimeHandle, Timer};
+use crate::rt::{self, AtomicWaker, Instant, RuntimeHandle, Timer};
 use crate::wire::{Buffered, Handle, Rest};
 
 /// After this many frames have been read ahead, a single wake no longer causes a poll at once. That

@@ -8,8 +8,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tokio::task::coop;
-use tokio::time::sleep_until;
 use tonic::Status;
 
 use super::pool::{Pool, State};
@@ -18,7 +16,7 @@ use super::resolve::Resolution;
 use super::subchannels::Subchannels;
 use crate::balance::subchannel_states::Action;
 use crate::rt::atomic::Ordering;
-use crate::rt::{self, Instant, lock};
+use crate::rt::{self, Instant, coop, lock, sleep_until};
 
 pub(super) struct ChannelTask {
     pool: Arc<Pool>,

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use http::Uri;
 use http::uri::Scheme;
 use tokio::net::TcpStream;
-use tokio::time::{sleep, timeout};
 
 use super::Settings;
 use super::connection::{Connection, Connector, Remote};
 use super::target::{Address, Endpoint};
 use crate::contain::contain_io;
+use crate::rt::{sleep, timeout};
 use crate::transport::BoxIo;
 
 pub(super) async fn open(

@@ -3,16 +3,16 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use http::Response;
 use http_body::{Body, Frame};
-use tokio_util::task::AbortOnDropHandle;
 use tonic::{Code, Status};
 
 use super::picked_stream::PickedStream;
+use crate::rt::{AbortOnDropHandle, OnceLock};
 use crate::transport::inbox::{Inbound, ReadError};
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::{Buffered, reply, status};

@@ -9,7 +9,6 @@ use std::time::Duration;
 use http::header::{CONTENT_TYPE, TE, USER_AGENT};
 use http::uri::PathAndQuery;
 use http::{HeaderMap, HeaderValue};
-use tokio::time::{sleep, timeout};
 use tonic::body::Body;
 use tonic::{Code, Status};
 
@@ -22,6 +21,7 @@ use super::pool::Pool;
 use crate::balance::health::{self, Health};
 use crate::balance::redial::Backoff;
 use crate::balance::subchannel_states::EndpointId;
+use crate::rt::{sleep, timeout};
 use crate::wire::framing::{self, Reassembler};
 use crate::wire::{Buffered, End, Frames, Item, headers, poll_item, reply, status};
 

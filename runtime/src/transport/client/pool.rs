@@ -5,8 +5,6 @@ use std::sync::Arc;
 
 use retune_core::cell::Cell;
 use retune_core::lanes::Lanes;
-use tokio::sync::{Notify, oneshot};
-use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use super::Settings;
@@ -21,7 +19,9 @@ use crate::balance::subchannel_states::{EndpointId, SubchannelStates};
 use crate::engine::{Endpoints, ReplayBudget};
 use crate::policy::EndpointReport;
 use crate::rt::atomic::{AtomicBool, Ordering};
-use crate::rt::{self, Latch, Mutex, MutexGuard, RuntimeHandle, lock};
+use crate::rt::{
+    self, Latch, Mutex, MutexGuard, Notify, RuntimeHandle, TaskTracker, lock, oneshot,
+};
 use crate::wire::status;
 
 pub(super) struct Pool {

@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tokio::sync::oneshot;
 use tonic::Status;
 
 use super::picked_stream::PickedStream;
 use crate::balance::pick::PickInfo;
 use crate::balance::subchannel_states::Arrival;
 use crate::rt::atomic::{AtomicU8, Ordering};
+use crate::rt::oneshot;
 
 pub(super) type Grant = Result<PickedStream, Status>;
 

@@ -8,15 +8,13 @@ use std::time::Duration;
 use std::{io, mem};
 
 use futures_util::stream::{self, Stream, StreamExt};
-use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
 
 use super::Settings;
 use super::subscriptions::{Subscription, Subscriptions};
 use super::target::{self, Address, Endpoint, Source, Updates};
 use crate::balance::subchannel_states::Lookup;
 use crate::contain::contain_io;
-use crate::rt::{self, Instant};
+use crate::rt::{self, Instant, sleep, timeout, watch};
 
 /// However many connections or calls fail, a name is looked up at most this often.
 const MIN_REFRESH: Duration = Duration::from_secs(1);

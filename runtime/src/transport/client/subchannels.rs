@@ -7,8 +7,6 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::connected::{ConnectedEndpoint, PooledConnection};
 use super::connection::Connection;
@@ -20,7 +18,7 @@ use super::{dial, health};
 use crate::balance::endpoint_stats::EndpointStats;
 use crate::balance::subchannel_states::{Capacity, EndpointId};
 use crate::rt::atomic::{AtomicBool, Ordering};
-use crate::rt::{self, Instant};
+use crate::rt::{self, AbortOnDropHandle, Instant, sleep};
 
 /// Events are taken this many at a time, so that one publication covers them all.
 const BATCH: usize = 256;

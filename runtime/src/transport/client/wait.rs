@@ -3,13 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tokio::runtime::Handle;
-use tokio::sync::oneshot;
-
 use super::channel_task::ChannelTask;
 use super::pool::Pool;
 use super::queue::{Grant, Position};
 use crate::balance::pick::PickInfo;
+use crate::rt::{Handle, oneshot};
 
 /// Waits in the pool's queue. Unless `waits_for_ready`, the call fails once every endpoint has.
 pub(super) async fn for_stream(

@@ -5,11 +5,9 @@ use std::pin::Pin;
 use std::sync::{Arc, Weak};
 use std::task::Context;
 
-use tokio::time::{Sleep, sleep};
-
 use super::window::{Tuner, Window};
 use super::{Inbox, UnreadBudget};
-use crate::rt::{Mutex, lock};
+use crate::rt::{Mutex, Sleep, lock, sleep};
 use crate::transport::Http2;
 use crate::transport::frame_observer::{FRAME_COST, PeerInfo};
 

@@ -16,7 +16,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
 
 use bytes::Bytes;
-use futures_util::task::AtomicWaker;
 use http_body::Frame;
 use tonic::Status;
 
@@ -28,7 +27,7 @@ use self::window::Meter;
 use super::byte_budget::{Account, Holder};
 use super::http2::{self, RecvStream};
 use crate::rt::atomic::{AtomicBool, Ordering};
-use crate::rt::{Mutex, lock};
+use crate::rt::{AtomicWaker, Mutex, lock};
 
 /// A whole message of up to this size is not counted, since its call costs more than that anyway.
 const UNCOUNTED: usize = 1 << 10;

@@ -19,16 +19,13 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-use tokio::task::JoinHandle;
-use tokio::time::Instant;
-use tokio_util::task::TaskTracker;
 
 use self::buffer::Buffer;
 pub(super) use self::write_stall::WriteStall;
 use super::BoxIo;
 use super::frame_observer::FrameObserver;
 use crate::BoxError;
-use crate::rt::{Mutex, lock};
+use crate::rt::{self, Instant, JoinHandle, Mutex, TaskTracker, lock};
 
 /// This many writes in a row, with nothing read in between, make a burst. The number of open
 /// streams would be a worse sign, since most of them may be idle.
@@ -79,7 +76,7 @@ pub(super) fn gather(
         write_stall: Arc::default(),
         unblocks: 0,
         tasks: tasks.clone(),
-        last_write: Instant::now(),
+        last_write: rt::now(),
         hold: None,
     };
     (Gathered(Arc::clone(&outbox.socket)), outbox)
@@ -138,7 +135,7 @@ impl Outbox {
         let has_output = !output.is_empty();
         *writes_in_a_row = writes_in_a_row.saturating_add(has_output.into());
         let is_burst = has_output && *writes_in_a_row >= BURST;
-        if is_burst && self.last_write.elapsed() < WRITE_INTERVAL {
+        if is_burst && rt::now() - self.last_write < WRITE_INTERVAL {
             let hold = self.hold.get_or_insert_with(|| self.tasks.spawn(requeue()));
             if Pin::new(hold).poll(cx).is_pending() {
                 return Ok(());
@@ -148,7 +145,7 @@ impl Outbox {
         // Even with no output of ours, TLS may have some left.
         let flushed = output.poll_flush(cx);
         if is_burst {
-            self.last_write = Instant::now();
+            self.last_write = rt::now();
         }
         let has_made_room = mem::replace(&mut self.unblocks, output.unblocks) != output.unblocks;
         self.write_stall.observe(output.is_blocked, has_made_room);

@@ -3,8 +3,7 @@
 //! h2 frees a cancelled request only as it writes. So once a call is given up behind a socket
 //! that takes no bytes, later calls wait outside h2, where one that is cancelled leaves nothing.
 
-use tokio::sync::Notify;
-
+use crate::rt::Notify;
 use crate::rt::atomic::{AtomicU8, Ordering};
 
 /// The socket took the last write.

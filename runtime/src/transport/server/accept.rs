@@ -4,10 +4,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
-
 use super::{Listener, Responder, Transport, connection};
-use crate::rt::{self, Instant};
+use crate::rt::{self, Instant, sleep};
 
 /// The pause after a failed `accept` doubles from the first of these to the second.
 const MIN_PAUSE: Duration = Duration::from_millis(5);

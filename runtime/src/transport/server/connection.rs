@@ -8,8 +8,6 @@ use std::time::Duration;
 
 use http::Request;
 use tokio::io::{AsyncWriteExt, copy, sink};
-use tokio::sync::{OwnedSemaphorePermit, SetOnce};
-use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use super::call_limit::ConnectionCalls;
@@ -20,7 +18,7 @@ use super::stream_table::{Growth, StreamTable};
 use super::unsent::ConnectionReplies;
 use super::{Responder, Transport, refusal, stream};
 use crate::BoxError;
-use crate::rt::{Latch, Mutex, RuntimeHandle};
+use crate::rt::{self, Latch, Mutex, OwnedSemaphorePermit, RuntimeHandle, SetOnce, sleep, timeout};
 use crate::transport::events::Events;
 use crate::transport::http2::server::{Connection, SendResponse};
 use crate::transport::http2::{Reason, RecvStream};
@@ -233,7 +231,7 @@ impl<'a, R: Responder> Task<'a, R> {
             return self.peer.calls.end();
         };
         let request = request.map(|stream| Inbound::new(stream, self.collector.inboxes()));
-        tokio::spawn(stream::serve(Arc::clone(self.peer), accepted, request, respond));
+        rt::spawn(stream::serve(Arc::clone(self.peer), accepted, request, respond));
     }
 
     #[cold]

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use slab::Slab;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::call_limit::ConnectionCalls;
-use crate::rt::{Instant, Latch, Mutex, lock};
+use crate::rt::{Instant, Latch, Mutex, OwnedSemaphorePermit, Semaphore, lock};
 
 /// A connection that has had no call open for this long may be evicted.
 const MIN_IDLE: Duration = Duration::from_secs(10);

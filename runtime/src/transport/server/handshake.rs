@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Extensions;
-use tokio::time::{sleep, timeout};
 
 use super::Transport;
 use super::listener::Socket;
 use crate::BoxError;
+use crate::rt::{sleep, timeout};
 use crate::transport::frame_observer::{FrameObserver, PeerInfo};
 use crate::transport::http2::server::{Connection, handshake};
 use crate::transport::inbox::Collector;

@@ -15,7 +15,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Request, Response};
-use tokio_util::task::TaskTracker;
 use tonic::Status;
 
 use self::call_limit::CallLimit;
@@ -29,7 +28,7 @@ use super::{Http2, Keepalive, Tcp};
 use crate::call::Interrupt;
 use crate::engine::TransportReport;
 use crate::error::{Error, positive, require};
-use crate::rt::{Instant, Latch};
+use crate::rt::{Instant, Latch, TaskTracker};
 use crate::wire::Messages;
 
 /// What the transport gives each request to.

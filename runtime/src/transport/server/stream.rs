@@ -10,15 +10,13 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Extensions, Request, Response};
 use http_body::{Body, Frame};
-use tokio::sync::SetOnce;
-use tokio_util::task::task_tracker::TaskTrackerToken;
 use tonic::Status;
 
 use super::Responder;
 use super::call_limit::ConnectionCalls;
 use super::unsent::{Backlog, ConnectionReplies};
 use crate::call::Interrupt;
-use crate::rt::{Instant, Mutex, RuntimeHandle, Timer, lock};
+use crate::rt::{Instant, Mutex, RuntimeHandle, SetOnce, TaskTrackerToken, Timer, lock};
 use crate::transport::frame_observer::PeerInfo;
 use crate::transport::http2::Reason;
 use crate::transport::http2::server::SendResponse;

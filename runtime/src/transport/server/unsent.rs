@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures_util::task::AtomicWaker;
 use tonic::Status;
 
+use crate::rt::AtomicWaker;
 use crate::rt::atomic::{AtomicBool, AtomicUsize, Ordering};
 use crate::transport::byte_budget::{Account, ByteBudget, Holder};
 use crate::transport::http2::{Chunk, ChunkOwner};

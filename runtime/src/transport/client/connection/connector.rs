@@ -3,13 +3,9 @@
 use std::future::poll_fn;
 use std::io;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
-
-use tokio::runtime::Handle;
-use tokio::time::sleep;
-use tokio_util::task::TaskTracker;
 
 use super::awaited::Awaited;
 use super::liveness_check::LivenessCheck;
@@ -17,7 +13,7 @@ use super::stream_limit::StreamLimit;
 use super::task::{PeerTracker, Task};
 use super::{Connection, Remote, Shared};
 use crate::BoxError;
-use crate::rt::{Latch, Mutex, lock};
+use crate::rt::{Handle, Latch, Mutex, OnceLock, TaskTracker, lock, sleep};
 use crate::transport::frame_observer::FrameObserver;
 use crate::transport::inbox::{Collector, UnreadBudget};
 use crate::transport::keepalive::OpenCalls;

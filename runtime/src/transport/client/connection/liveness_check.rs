@@ -6,11 +6,8 @@
 
 use std::time::Duration;
 
-use tokio::sync::Notify;
-use tokio::task::yield_now;
-use tokio::time::sleep;
-
 use crate::rt::atomic::{AtomicUsize, Ordering};
+use crate::rt::{Notify, sleep, yield_now};
 use crate::transport::frame_observer::PeerInfo;
 use crate::transport::outbox::Liveness;
 

@@ -7,17 +7,16 @@ mod stream_limit;
 mod stream_permit;
 mod task;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use http::uri::{Authority, Scheme};
-use tokio::runtime::Handle;
 
 use self::awaited::Awaited;
 pub(super) use self::connector::Connector;
 use self::liveness_check::LivenessCheck;
 use self::stream_limit::StreamLimit;
 pub(super) use self::stream_permit::{StreamPermit, Unopened};
-use crate::rt::Latch;
+use crate::rt::{Handle, Latch, OnceLock};
 use crate::transport::frame_observer::PeerInfo;
 use crate::transport::http2::client::SendRequest;
 use crate::transport::keepalive::OpenCalls;

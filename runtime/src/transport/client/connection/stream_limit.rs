@@ -3,8 +3,7 @@
 //! A call waits here and not in h2's queue. So until it has a stream it can move to another
 //! connection, and it leaves no trace if it is cancelled.
 
-use tokio::sync::Notify;
-
+use crate::rt::Notify;
 use crate::rt::atomic::{AtomicU64, Ordering};
 
 // Relaxed, all: the limit and the count are one word, whose changes have one order. `Notify`

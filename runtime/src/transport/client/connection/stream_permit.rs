@@ -6,11 +6,11 @@ use std::task::{Context, Poll, ready};
 
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method, Request, Response, Uri, Version};
-use tokio::task::JoinHandle;
 use tonic::Status;
 
 use super::awaited::PendingResponse;
 use super::{Connection, Shared};
+use crate::rt::JoinHandle;
 use crate::transport::http2::{self, Cause, Reason};
 use crate::transport::inbox::Inbound;
 use crate::transport::metadata::HeaderLimit;

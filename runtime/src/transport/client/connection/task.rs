@@ -4,11 +4,10 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use tokio::time::sleep;
-
 use super::{Shared, liveness_check};
 use crate::BoxError;
 use crate::rt::atomic::{AtomicBool, Ordering};
+use crate::rt::sleep;
 use crate::transport::events::Events;
 use crate::transport::inbox::Collector;
 use crate::transport::outbox::{Liveness, Outbox};

@@ -7,7 +7,8 @@ use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use tokio::net::{UnixListener, UnixStream};
-use tokio::time::sleep;
+
+use crate::rt::sleep;
 
 /// Dropping this removes the file.
 pub(super) struct SocketFile {
