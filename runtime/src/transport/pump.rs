@@ -62,6 +62,8 @@ pub(super) enum Pumped {
     Failed(Status),
     /// The stream was reset, or its connection lost.
     Closed,
+    /// The same, found only as the body ended. The body must not be polled again.
+    ClosedAtEnd,
 }
 
 impl Pump {
@@ -131,7 +133,7 @@ impl Pump {
             Ok(None) if self.stream.send_data(Bytes::new().into(), true).is_ok() => {
                 Pumped::Everything
             }
-            Ok(None) => Pumped::Closed,
+            Ok(None) => Pumped::ClosedAtEnd,
             Err(status) => Pumped::Failed(status),
         }
     }
@@ -150,7 +152,7 @@ impl Pump {
     pub(super) fn end_upload(&mut self, pumped: Pumped) -> Result<(), Status> {
         match pumped {
             // The response says why a stream closed, and may be a good one.
-            Pumped::Everything | Pumped::Closed => {}
+            Pumped::Everything | Pumped::Closed | Pumped::ClosedAtEnd => {}
             Pumped::Trailers(trailers) => self.send_trailers(trailers),
             Pumped::Failed(status) => {
                 self.reset(Reason::CANCEL);

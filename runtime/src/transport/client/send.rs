@@ -297,8 +297,8 @@ impl Sent {
         }) else {
             return Ok(());
         };
-        let is_whole = !matches!(pumped, Pumped::Closed);
-        if is_whole {
+        let is_whole = !matches!(pumped, Pumped::Closed | Pumped::ClosedAtEnd);
+        if !matches!(pumped, Pumped::Closed) {
             // A resend must not read a finished stream again.
             body.end(Ok(None), &mut handle.0);
         }

@@ -197,7 +197,7 @@ fn poll_stalled(
 fn send_end<R>(peer: &Peer<R>, mut pump: Pump, pumped: Pumped) -> bool {
     let mut trailers = match pumped {
         Pumped::Everything => return true,
-        Pumped::Closed => return false,
+        Pumped::Closed | Pumped::ClosedAtEnd => return false,
         Pumped::Trailers(trailers) => trailers,
         Pumped::Failed(status) => status::to_trailers(Err(status)),
     };
