@@ -1,6 +1,7 @@
 //! The repository keeps its shape: its folders, its tools, and the direction of its imports.
 
 mod imports;
+mod primitives;
 mod rings;
 mod shape;
 
