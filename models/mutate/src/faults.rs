@@ -187,7 +187,7 @@ pub const FAULTS: &[Fault] = &[
     in_runtime(
         "a stop that is dropped ends there",
         "runtime/src/engine/shutdown.rs",
-        &[("self.runtime.spawn(&self.origin, rest);", "")],
+        &[("self.runtime.spawn(&self.fallback, rest);", "")],
         "a_stop_that_is_dropped",
     ),
     // Hedging.
