@@ -96,10 +96,11 @@ fn shed_at(call: &Call) -> Option<Duration> {
     why.contains("max_unread_bytes").then_some(*at)
 }
 
-/// A one-way call's sender never hears of it, so any that is lost then may have been shed.
+/// A one-way call's sender hears no status, so one that the greedy client loses may have been shed.
 fn shed_unseen_at(call: &Call, entries: &Entries) -> Option<Duration> {
     let is_lost = call.script.method == Method::Tell && call.runs.is_empty();
-    let was_short = entries.short_of_memory.as_ref().is_some_and(|it| it.contains(&call.started));
+    let (client, during) = entries.short_of_memory.as_ref()?;
+    let was_short = *client == call.client && during.contains(&call.started);
     (is_lost && was_short).then_some(call.started)
 }
 

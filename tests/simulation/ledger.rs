@@ -109,8 +109,8 @@ pub struct Entries {
     pub excuses: Vec<Excuse>,
     /// Servers, and when they were known to report NOT_SERVING.
     pub unwell: Vec<(usize, RangeInclusive<Duration>)>,
-    /// When unread uploads may have taken a server past a small `max_unread_bytes`.
-    pub short_of_memory: Option<RangeInclusive<Duration>>,
+    /// A client, and when its unread uploads may have taken a server past `max_unread_bytes`.
+    pub short_of_memory: Option<(usize, RangeInclusive<Duration>)>,
     story: Vec<(Duration, String)>,
     violations: Vec<(Duration, String)>,
     counts: BTreeMap<&'static str, usize>,

@@ -93,7 +93,7 @@ pub async fn crowds(fleet: &Fleet, mut rng: Rng) {
         // Each fits the smallest window, so only `max_unread_bytes` holds them back.
         5 if fleet.has_small_budget() && !fleet.limits_streams() => {
             let now = fleet.ledger.now();
-            fleet.ledger.entries().short_of_memory = Some(now..=now + LONGEST_TIMEOUT);
+            fleet.ledger.entries().short_of_memory = Some((client, now..=now + LONGEST_TIMEOUT));
             ("unread uploads", 150, Script { method: Upload, work: stay, bytes: 60_000, ..waiting })
         }
         _ => return,
