@@ -1,13 +1,15 @@
-//! Checks the checks: breaks core or the runtime in a temporary copy, one way at a time, and requires a model to
-//! fail each time.
+//! Checks the checks: breaks core or the runtime in a temporary copy, one way at a time, and
+//! requires a model or the simulation to fail each time.
 //!
 //! ```text
 //! cargo run -p retune-mutate [PART OF A MUTANT'S NAME]
+//! cargo run -p retune-mutate simulation      # each of its faults, with the first seed that fails
 //! ```
 
 mod faults;
 mod mutants;
 mod sandbox;
+mod simulation_faults;
 mod suite;
 
 use std::process::ExitCode;
@@ -26,9 +28,8 @@ fn main() -> ExitCode {
 
 fn run() -> Result<()> {
     let sandbox = Sandbox::new()?;
-    let (mut mutants, wanted) =
-        (mutants::all(&sandbox)?, std::env::args().nth(1).unwrap_or_default());
-    mutants.retain(|mutant| mutant.name.contains(&wanted));
+    let wanted = std::env::args().nth(1).unwrap_or_default();
+    let mutants = mutants::named(&sandbox, &wanted)?;
     if mutants.is_empty() {
         return Err(format!("no mutant's name contains {wanted:?}").into());
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::Result;
 use crate::faults::{FAULTS, Fault};
 use crate::sandbox::{Sandbox, files};
+use crate::simulation_faults::SIMULATION_FAULTS;
 use crate::suite::Target;
 
 /// One file with one fault in it.
@@ -25,7 +26,8 @@ const WEAKER: [(&str, &[&str]); 4] = [
     ("SeqCst", &["Relaxed"]),
 ];
 
-pub fn all(sandbox: &Sandbox) -> Result<Vec<Mutant>> {
+/// The mutants whose names contain `wanted`.
+pub fn named(sandbox: &Sandbox, wanted: &str) -> Result<Vec<Mutant>> {
     let mut mutants = Vec::new();
     for file in files(sandbox.root(), "core/src".as_ref())? {
         mutants.extend(weakened_orderings(&file, &sandbox.read(&file)?));
@@ -33,8 +35,14 @@ pub fn all(sandbox: &Sandbox) -> Result<Vec<Mutant>> {
     if mutants.is_empty() {
         return Err("found no orderings in core/src".into());
     }
-    for fault in FAULTS {
-        mutants.push(fault.apply(sandbox)?);
+    mutants.retain(|mutant| mutant.name.contains(wanted));
+    for (prefix, faults) in [("", FAULTS), ("simulation: ", SIMULATION_FAULTS)] {
+        for fault in faults {
+            let name = format!("{prefix}{}: {}", fault.file, fault.name);
+            if name.contains(wanted) {
+                mutants.push(Mutant { name, ..fault.apply(sandbox)? });
+            }
+        }
     }
     Ok(mutants)
 }
@@ -74,6 +82,6 @@ impl Fault {
             }
             source = source.replace(old, new);
         }
-        Ok(Mutant { name: format!("{file}: {name}"), file: file.into(), source, targets, hint })
+        Ok(Mutant { name: name.into(), file: file.into(), source, targets, hint })
     }
 }

@@ -20,17 +20,37 @@ pub enum Target {
     Loom,
     Shuttle,
     Engine,
+    /// The simulated fleet, whose one model is its run of 200 seeds.
+    Simulation,
 }
 
 impl Target {
-    pub const ALL: &[Self] = &[Self::Loom, Self::Shuttle, Self::Engine];
+    pub const ALL: &[Self] = &[Self::Loom, Self::Shuttle, Self::Engine, Self::Simulation];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Loom => "loom",
             Self::Shuttle => "shuttle",
             Self::Engine => "engine",
+            Self::Simulation => "simulation",
         }
+    }
+
+    /// The arguments with which cargo finds this target.
+    fn packages(self) -> &'static [&'static str] {
+        match self {
+            Self::Loom | Self::Shuttle | Self::Engine => &[
+                "--package=retune-models",
+                "--package=retune-engine-models",
+                "--no-default-features",
+                "--features=loom",
+            ],
+            Self::Simulation => &["--package=retune-tests"],
+        }
+    }
+
+    fn is_model(self, test: &str) -> bool {
+        self != Self::Simulation || test == "every_seed_keeps_the_invariants"
     }
 }
 
@@ -59,28 +79,9 @@ pub struct Suite {
 
 impl Suite {
     pub fn build(sandbox: &Sandbox, targets: &[Target]) -> Result<Self> {
-        let build = Command::new("cargo")
-            .args(["test", "--no-run", "--package=retune-models", "--package=retune-engine-models"])
-            .args(["--no-default-features", "--features=loom"])
-            .args(targets.iter().map(|target| format!("--test={}", target.name())))
-            .arg("--message-format=json-render-diagnostics")
-            .env("CARGO_TARGET_DIR", &sandbox.build_directory)
-            .env("RUSTFLAGS", "--cap-lints=allow")
-            .current_dir(sandbox.root())
-            .output()?;
-        if !build.status.success() {
-            let errors = String::from_utf8_lossy(&build.stderr);
-            return Err(format!("the models do not compile:\n{errors}").into());
-        }
-        let messages: Vec<Value> = serde_json::Deserializer::from_slice(&build.stdout)
-            .into_iter()
-            .collect::<serde_json::Result<_>>()?;
         let mut binaries = BTreeMap::new();
-        for &target in targets {
-            let mut artifacts = messages.iter().filter(|it| it["target"]["name"] == target.name());
-            let binary = artifacts.find_map(|artifact| artifact["executable"].as_str());
-            binaries
-                .insert(target, binary.ok_or(format!("cargo built no {}", target.name()))?.into());
+        for together in targets.chunk_by(|one, next| one.packages() == next.packages()) {
+            binaries.extend(compile(sandbox, together)?);
         }
         Ok(Self { binaries, log: sandbox.root().join("model.log") })
     }
@@ -90,6 +91,7 @@ impl Suite {
         for (&target, binary) in &self.binaries {
             let list = String::from_utf8(Command::new(binary).arg("--list").output()?.stdout)?;
             let names = list.lines().filter_map(|line| line.strip_suffix(": test"));
+            let names = names.filter(|name| target.is_model(name));
             models.extend(names.map(|name| Model { target, name: name.into() }));
         }
         Ok(models)
@@ -101,6 +103,8 @@ impl Suite {
         let mut child = Command::new(&self.binaries[&model.target])
             .args(["--exact", &model.name, "--nocapture", "--quiet"])
             .env("RUST_BACKTRACE", "0")
+            .env("RETUNE_FAIL_FAST", "1")
+            .env_remove("RETUNE_SEEDS")
             .stdout(log.try_clone()?)
             .stderr(log)
             .spawn()?;
@@ -118,9 +122,36 @@ impl Suite {
             let executions = counts.filter_map(|count| count.parse::<u64>().ok()).sum();
             return Ok(Verdict::Passed { executions });
         }
-        match log.lines().skip_while(|line| !line.contains(" panicked at ")).nth(1) {
+        let first_panic = || log.lines().skip_while(|line| !line.contains(" panicked at ")).nth(1);
+        match log.lines().find(|line| line.contains(" is the first to fail: ")).or_else(first_panic)
+        {
             Some(reason) => Ok(Verdict::Failed { reason: reason.into() }),
             None => Err(format!("{model} ended with {status} but did not panic:\n{log}").into()),
         }
     }
+}
+
+/// Builds targets that are in the same packages, and returns their binaries.
+fn compile(sandbox: &Sandbox, targets: &[Target]) -> Result<Vec<(Target, PathBuf)>> {
+    let build = Command::new("cargo")
+        .args(["test", "--no-run", "--message-format=json-render-diagnostics"])
+        .args(targets[0].packages())
+        .args(targets.iter().map(|target| format!("--test={}", target.name())))
+        .env("CARGO_TARGET_DIR", &sandbox.build_directory)
+        .env("RUSTFLAGS", "--cap-lints=allow")
+        .current_dir(sandbox.root())
+        .output()?;
+    if !build.status.success() {
+        let errors = String::from_utf8_lossy(&build.stderr);
+        return Err(format!("the models do not compile:\n{errors}").into());
+    }
+    let messages: Vec<Value> = serde_json::Deserializer::from_slice(&build.stdout)
+        .into_iter()
+        .collect::<serde_json::Result<_>>()?;
+    let binary_of = |&target: &Target| {
+        let mut artifacts = messages.iter().filter(|it| it["target"]["name"] == target.name());
+        let binary = artifacts.find_map(|artifact| artifact["executable"].as_str());
+        Ok((target, binary.ok_or(format!("cargo built no {}", target.name()))?.into()))
+    };
+    targets.iter().map(binary_of).collect()
 }
