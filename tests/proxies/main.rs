@@ -27,7 +27,7 @@ macro_rules! through_both {
             #[tokio::test(flavor = "multi_thread")]
             #[ignore = "needs nginx"]
             async fn nginx() {
-                super::$test(super::Program::Nginx { keeps_connections: true }).await;
+                super::$test(super::Program::Nginx).await;
             }
 
             #[tokio::test(flavor = "multi_thread")]
@@ -148,12 +148,4 @@ async fn fifty_graceful_stops_lose_no_call(program: Program) {
         runs += hits(&backends);
     }
     assert_eq!(load.finish().await, runs + hits(&backends), "each call ran once");
-}
-
-/// Every call then dials, so some dial as the listener closes.
-#[cfg(target_os = "linux")]
-#[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs nginx"]
-async fn fifty_graceful_stops_lose_no_call_if_nginx_keeps_no_connections() {
-    fifty_graceful_stops_lose_no_call(Program::Nginx { keeps_connections: false }).await;
 }

@@ -18,7 +18,7 @@ use crate::load::{Load, REVISION};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Program {
-    Nginx { keeps_connections: bool },
+    Nginx,
     Haproxy,
 }
 
@@ -64,7 +64,7 @@ impl Proxy {
         self.config.revision += 1;
         self.config.write();
         let signal = match self.config.program {
-            Program::Nginx { .. } => Signal::HUP,
+            Program::Nginx => Signal::HUP,
             Program::Haproxy => Signal::USR2,
         };
         let mut reloaded = pin!(load.until(|tally| tally.revision == self.config.revision));
@@ -103,7 +103,7 @@ impl Config {
 
     fn command(&self) -> Command {
         let (name, options) = match self.program {
-            Program::Nginx { .. } => ("nginx", ["-e", "stderr", "-p", ".", "-c"].as_slice()),
+            Program::Nginx => ("nginx", ["-e", "stderr", "-p", ".", "-c"].as_slice()),
             Program::Haproxy => ("haproxy", ["-W", "-db", "-q", "-f"].as_slice()),
         };
         // Debian installs both where only root's PATH looks.
@@ -116,12 +116,8 @@ impl Config {
     /// Each proxy tries the other backend if a dial fails, and never repeats a request that it sent.
     fn write(&self) {
         let Self { address, backends: [first, second], revision, .. } = self;
-        let keepalive = match self.program {
-            Program::Nginx { keeps_connections: true } => "keepalive 64;",
-            _ => "",
-        };
         let text = match self.program {
-            Program::Nginx { .. } => format!(
+            Program::Nginx => format!(
                 "daemon off;
                 pid nginx.pid;
                 error_log error.log;
@@ -137,7 +133,7 @@ impl Config {
                     upstream backends {{
                         server {first} max_fails=0;
                         server {second} max_fails=0;
-                        {keepalive}
+                        keepalive 64;
                     }}
                     server {{
                         listen {address} http2;

@@ -78,3 +78,26 @@ fn ignore_new_dials(listener: &TcpListener) {
 
 #[cfg(not(target_os = "linux"))]
 fn ignore_new_dials(_: &TcpListener) {}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::{Read, Write};
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn no_dial_succeeds_while_the_backlog_is_taken() -> io::Result<()> {
+        let acceptor = TcpAcceptor::bind("127.0.0.1:0").await?;
+        let address = acceptor.local_addr().unwrap();
+        let mut early = std::net::TcpStream::connect(address)?;
+        let mut backlog = acceptor.into_backlog(Tcp::default());
+
+        let late = std::net::TcpStream::connect_timeout(&address, Duration::from_millis(50));
+        assert_eq!(late.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        let mut accepted = backlog.next().unwrap().into_std()?;
+        accepted.set_nonblocking(false)?;
+        early.write_all(b"hello")?;
+        accepted.read_exact(&mut [0; 5])
+    }
+}
