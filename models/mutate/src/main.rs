@@ -4,6 +4,7 @@
 //! ```text
 //! cargo run -p retune-mutate [PART OF A MUTANT'S NAME]
 //! cargo run -p retune-mutate simulation      # each of its faults, with the first seed that fails
+//! cargo run -p retune-mutate switched        # the faults that share one build
 //! ```
 
 mod faults;
@@ -11,6 +12,8 @@ mod mutants;
 mod sandbox;
 mod simulation_faults;
 mod suite;
+mod switches;
+mod transport_faults;
 
 use std::process::ExitCode;
 
@@ -30,7 +33,10 @@ fn run() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let wanted = std::env::args().nth(1).unwrap_or_default();
     let mutants = mutants::named(&sandbox, &wanted)?;
-    if mutants.is_empty() {
+    let mut switched = Vec::from_iter(transport_faults::FAULTS);
+    switched.retain(|fault| fault.full_name().contains(&wanted));
+    let total = mutants.len() + switched.len();
+    if total == 0 {
         return Err(format!("no mutant's name contains {wanted:?}").into());
     }
     let is_needed = |target: &Target| mutants.iter().any(|mutant| mutant.targets.contains(target));
@@ -42,7 +48,8 @@ fn run() -> Result<()> {
         println!("\n{}", mutant.name);
         survivors += usize::from(!is_caught(&sandbox, mutant, &models)?);
     }
-    println!("\n{} of {} mutants caught", mutants.len() - survivors, mutants.len());
+    survivors += switches::survivors(&sandbox, &switched)?;
+    println!("\n{} of {total} mutants caught", total - survivors);
     if survivors > 0 {
         return Err("give each survivor a model, or make its ordering Relaxed".into());
     }

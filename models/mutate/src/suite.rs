@@ -20,18 +20,21 @@ pub enum Target {
     Loom,
     Shuttle,
     Engine,
+    Transport,
     /// The simulated fleet, whose one model is its run of 200 seeds.
     Simulation,
 }
 
 impl Target {
-    pub const ALL: &[Self] = &[Self::Loom, Self::Shuttle, Self::Engine, Self::Simulation];
+    pub const ALL: &[Self] =
+        &[Self::Loom, Self::Shuttle, Self::Engine, Self::Transport, Self::Simulation];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Loom => "loom",
             Self::Shuttle => "shuttle",
             Self::Engine => "engine",
+            Self::Transport => "transport_models",
             Self::Simulation => "simulation",
         }
     }
@@ -39,9 +42,10 @@ impl Target {
     /// The arguments with which cargo finds this target.
     fn packages(self) -> &'static [&'static str] {
         match self {
-            Self::Loom | Self::Shuttle | Self::Engine => &[
+            Self::Loom | Self::Shuttle | Self::Engine | Self::Transport => &[
                 "--package=retune-models",
                 "--package=retune-engine-models",
+                "--package=retune-transport-models",
                 "--no-default-features",
                 "--features=loom",
             ],
