@@ -16,7 +16,7 @@ use crate::peer::{Peer, stream_limit};
 use crate::policy::Balancer;
 use crate::rt::{self, JoinHandle, SyncRefCell};
 use crate::transport::BoxIo;
-use crate::transport::client::{Download, Sending, Settings, Transport};
+use crate::transport::client::{Download, Sending, Settings, Target, Transport};
 use crate::wire::{Buffered, status};
 
 /// A call's task. It returns the name of its status, and the bytes that it got.
@@ -47,7 +47,11 @@ impl Client {
 
     /// Each server begins with `greeting`. Calls go to the first endpoint that has a stream free,
     /// over one connection, unless `edit` changes that.
-    pub(crate) fn new(target: &str, greeting: Frame, edit: impl FnOnce(&mut Settings)) -> Self {
+    pub(crate) fn new(
+        target: impl Into<Target>,
+        greeting: Frame,
+        edit: impl FnOnce(&mut Settings),
+    ) -> Self {
         let (network, replay) = <(Arc<SyncRefCell<Network>>, Arc<ReplayBudget>)>::default();
         let shared = Arc::clone(&network);
         let mut settings = Settings {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use h2::frame::Frame;
 
 use crate::attempt::Attempt;
@@ -12,8 +13,9 @@ use crate::balance::health::WATCH_PATH;
 use crate::client::{Call, Client, empty_request, finish_call};
 use crate::explore::{finished, meanwhile, race, sample, settle};
 use crate::peer::{Peer, data, ok, response, stream_limit};
-use crate::policy::Steering;
-use crate::rt;
+use crate::policy::{Balancer, Steering};
+use crate::rt::{self, oneshot};
+use crate::transport::client::Target;
 
 const SERVING: u8 = 1;
 const NOT_SERVING: u8 = 2;
@@ -49,6 +51,7 @@ pub fn a_call_that_checks_health_never_goes_to_an_endpoint_that_said_not_serving
         meanwhile(move || endpoints.check_health(None));
         race();
         assert_eq!(sick.paths(), WATCH_PATH, "a call went to an endpoint that is not serving");
+        assert_eq!([sick, well].map(|peer| peer.stream(1).ending()), ["reset"; 2], "the watches");
         let (ending, _) = finished(call);
         client.finish();
         ending
@@ -135,5 +138,69 @@ pub fn a_call_has_a_failed_name_looked_up_before_its_timer() {
         assert_eq!(finished(call).0, "UNAVAILABLE");
         client.finish();
         lookups.load(Ordering::Relaxed) - before
+    });
+}
+
+/// The first connection is full. Two calls want a stream as its own comes free.
+pub fn a_full_endpoint_gets_a_further_connection_within_its_cap() {
+    sample(500, [1, 2], || {
+        let (client, first) = Client::new("a:1", stream_limit(1), |settings| {
+            settings.max_connections_per_endpoint = 2;
+        })
+        .connect();
+        let open = client.start("/a");
+        client.answer_on_new_connections();
+        first.answer_requests();
+        first.send([ok(1)]);
+        let calls = [open, client.call("/b"), client.call("/c")];
+        race();
+        assert!(calls.into_iter().all(|call| finished(call).0 == "OK"));
+        let paths: String = client.peers("a").iter().map(Peer::paths).collect();
+        assert!(paths == "/a/b/c" || paths == "/a/c/b", "each call is sent once: {paths}");
+        let dials = client.dials();
+        client.finish();
+        dials
+    });
+}
+
+/// Discovery replaces the only endpoint while a call is picking it.
+pub fn an_endpoint_that_leaves_the_target_finishes_its_call_and_closes() {
+    sample(500, ["", "/a"].map(String::from), || {
+        let (replace, replaced) = oneshot::channel();
+        let sets = stream::iter([Ok(["a:1"])]).chain(stream::once(replaced));
+        let client = Client::new(Target::stream("sets", sets), stream_limit(9), |_| {});
+        client.answer_on_new_connections();
+        let (client, old) = client.connect();
+        meanwhile(move || replace.send(["b:1"]).unwrap());
+        let call = client.call("/a");
+        race();
+        assert_eq!(finished(call).0, "OK");
+        assert!(old.is_closed(), "a removed endpoint keeps its connection");
+        client.finish();
+        old.paths()
+    });
+}
+
+/// The default balancer picks at random. The outcome is how many calls fail.
+pub fn calls_that_race_an_endpoints_death_go_elsewhere_or_fail() {
+    sample(500, [0, 1, 2], || {
+        let client = Client::new("a:1,b:1", stream_limit(9), |settings| {
+            settings.balancer = Balancer::LeastLoaded;
+        });
+        let (client, _) = client.connect();
+        let [dying, well] = ["a", "b"].map(|host| client.peers(host).remove(0));
+        client.set_down(&["a"]);
+        well.answer_requests();
+        dying.meanwhile(Peer::close);
+        let calls = ["/a", "/b"].map(|path| (path, client.call(path)));
+        race();
+        let mut failures = 0;
+        for (path, call) in calls {
+            let expected = if well.paths().contains(path) { "OK" } else { "UNAVAILABLE" };
+            assert_eq!(finished(call).0, expected);
+            failures += usize::from(expected != "OK");
+        }
+        client.finish();
+        failures
     });
 }
