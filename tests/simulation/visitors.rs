@@ -15,6 +15,7 @@ use crate::bare::{BareClient, Habit};
 use crate::caller;
 use crate::fleet::{Fleet, SMALL_BUDGET};
 use crate::ledger::{Excuse, VISITOR};
+use crate::link::{Link, Socket};
 use crate::script::Method::*;
 use crate::script::{Reception, Script};
 use crate::traffic::{LONGEST_TIMEOUT, burst, pause};
@@ -24,8 +25,9 @@ pub const GREEDY: &str = "visit: a greedy client";
 pub const NEVER_READS: &str = "visit: a client that never reads";
 pub const CANCELS_LATE: &str = "visit: a client that cancels after the handler has finished";
 pub const NEVER_RESENDS: &str = "visit: a client that never resends";
-pub const KINDS: [&str; 5] =
-    [HUNG_AMONG_SHEDDING, GREEDY, NEVER_READS, CANCELS_LATE, NEVER_RESENDS];
+pub const REFUSED: &str = "visit: a client whose other backends refuse every stream";
+pub const KINDS: [&str; 6] =
+    [HUNG_AMONG_SHEDDING, GREEDY, NEVER_READS, CANCELS_LATE, NEVER_RESENDS, REFUSED];
 
 pub async fn run(fleet: &Fleet, mut rng: Rng) {
     let (server, has_several) = (rng.usize(..fleet.hosts.len()), fleet.hosts.len() > 1);
@@ -50,6 +52,10 @@ pub async fn run(fleet: &Fleet, mut rng: Rng) {
         7 | 8 if has_several => {
             tell(NEVER_RESENDS);
             never_resends(fleet, &mut rng, server).await;
+        }
+        9 => {
+            tell(REFUSED);
+            refused(fleet, server).await;
         }
         _ => {}
     }
@@ -149,4 +155,37 @@ async fn never_resends(fleet: &Fleet, rng: &mut Rng, server: usize) {
     }
     join_all(calls).await;
     fleet.start_server(server);
+}
+
+/// Three of the visitor's four backends refuse every stream, as other servers do while they stop.
+/// A request that none of them took must be resent until it reaches `server`.
+async fn refused(fleet: &Fleet, server: usize) {
+    let network = fleet.network.clone();
+    let target = format!("refuses:1,refuses:2,refuses:3,{}", fleet.address(server));
+    let channel = Channel::builder(target).methods(methods()).connector(move |uri: http::Uri| {
+        let network = network.clone();
+        async move {
+            if uri.host() != Some("refuses") {
+                return network.dial(VISITOR, uri).await;
+            }
+            let (_, near, far) = Link::open(VISITOR, server, millis(1));
+            tokio::spawn(refuse_every_stream(far));
+            Ok(near)
+        }
+    });
+    let channel = channel.build().unwrap();
+    channel.connect().await.unwrap();
+    sleep(millis(50)).await;
+    for _ in 0..6 {
+        caller::start_on(&fleet.ledger, VISITOR, channel.clone(), Script::new(Put, secs(2)));
+    }
+    sleep(millis(1)).await;
+    channel.stop(LONGEST_TIMEOUT).await;
+}
+
+async fn refuse_every_stream(socket: Socket) {
+    let Ok(mut connection) = h2::server::handshake(socket).await else { return };
+    while let Some(Ok((_, mut respond))) = connection.accept().await {
+        respond.send_reset(h2::Reason::REFUSED_STREAM);
+    }
 }

@@ -26,6 +26,11 @@ pub const SIMULATION_FAULTS: &[Fault] = &[
         &[("until_busy().await;", "if until_busy().now_or_never().is_none() { continue; }")],
     ),
     fault(
+        "one resend for each call",
+        "runtime/src/transport/client/resend.rs",
+        &[("MAX_REFUSALS: u32 = 32;", "MAX_REFUSALS: u32 = 2;")],
+    ),
+    fault(
         "one error outweighs any number of unanswered calls",
         "runtime/src/balance/endpoint_stats.rs",
         &[(" || is_hung()", "")],
