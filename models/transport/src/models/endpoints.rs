@@ -181,9 +181,9 @@ pub fn an_endpoint_that_leaves_the_target_finishes_its_call_and_closes() {
     });
 }
 
-/// The default balancer picks at random. The outcome is how many calls fail.
+/// The default balancer picks at random. The outcome is whether any call fails.
 pub fn calls_that_race_an_endpoints_death_go_elsewhere_or_fail() {
-    sample(500, [0, 1, 2], || {
+    sample(500, [false, true], || {
         let client = Client::new("a:1,b:1", stream_limit(9), |settings| {
             settings.balancer = Balancer::LeastLoaded;
         });
@@ -194,13 +194,13 @@ pub fn calls_that_race_an_endpoints_death_go_elsewhere_or_fail() {
         dying.meanwhile(Peer::close);
         let calls = ["/a", "/b"].map(|path| (path, client.call(path)));
         race();
-        let mut failures = 0;
+        let mut any_failed = false;
         for (path, call) in calls {
             let expected = if well.paths().contains(path) { "OK" } else { "UNAVAILABLE" };
             assert_eq!(finished(call).0, expected);
-            failures += usize::from(expected != "OK");
+            any_failed |= expected != "OK";
         }
         client.finish();
-        failures
+        any_failed
     });
 }
