@@ -236,28 +236,42 @@ async fn the_recipe_for_a_hung_backend_suits_every_workload() {
     }
 }
 
+/// Offers a server of 100 calls a second twice that for 4 s, once `prepare` has had its control.
+/// Returns how many calls of the middle two seconds were served in time.
+async fn served_of_200(
+    (method, work): (Method, Work),
+    prepare: impl AsyncFn(&retune::ServerControl),
+) -> usize {
+    let cost = if work == Work::Computes { millis(10) } else { millis(200) };
+    let network = Network::default();
+    let host = Host::start(&network, "a", work, cost);
+    let channel = &network.connected(&["a"], |it| it.timeout(millis(500))).await;
+    prepare(&host.control).await;
+    let call = |number: u64| async move {
+        sleep(millis(5 * number)).await;
+        method.call(channel).await
+    };
+    let codes = join_all((0..800).map(call)).await;
+    codes[300..700].iter().filter(|code| **code == Code::Ok).count()
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_recipe_for_overload_suits_every_workload() {
-    for workload @ (method, work) in WORKLOADS {
-        // Either way, the server can serve 100 calls a second.
-        let cost = if work == Work::Computes { millis(10) } else { millis(200) };
-        let served_of_200 = async |has_recipe: bool| {
-            let network = Network::default();
-            let host = Host::start(&network, "a", work, cost);
-            let channel = &network.connected(&["a"], |it| it.timeout(millis(500))).await;
-            if has_recipe {
-                apply("Overload", &host.control).await;
-            }
-            // Offers twice the capacity for 4 s, and counts the calls of the middle two seconds.
-            let call = |number: u64| async move {
-                sleep(millis(5 * number)).await;
-                method.call(channel).await
-            };
-            let codes = join_all((0..800).map(call)).await;
-            codes[300..700].iter().filter(|code| **code == Code::Ok).count()
-        };
-        let (before, after) = (served_of_200(false).await, served_of_200(true).await);
+    for workload in WORKLOADS {
+        let before = served_of_200(workload, async |_| {}).await;
+        let after = served_of_200(workload, async |control| apply("Overload", control).await).await;
         assert!(before < 100 && after >= 180, "{workload:?}: {before}, then {after}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_bounds_the_calls_that_wait_for_a_core() {
+    let by_length = retune::Limits { concurrency: Some(2), queue: 18, ..Default::default() };
+    let by_time = retune::Limits { queue: 1000, queue_timeout: Some(millis(100)), ..by_length };
+    for limits in [by_length, by_time] {
+        let limit = async |control: &retune::ServerControl| _ = control.set_limits(limits).unwrap();
+        let served = served_of_200((Method::Put, Work::Computes), limit).await;
+        assert!(served >= 180, "{limits:?}: {served}");
     }
 }
 

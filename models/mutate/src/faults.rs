@@ -21,6 +21,16 @@ const fn in_chain(name: &'static str, file: &'static str, edits: &'static [(&str
     Fault { name, file, edits, targets: &[Target::Loom], hint: "chain" }
 }
 
+/// A read-modify-write that becomes a load and a store.
+const fn torn(
+    name: &'static str,
+    file: &'static str,
+    edits: &'static [(&str, &str)],
+    hint: &'static str,
+) -> Fault {
+    Fault { name, file, edits, targets: &[Target::Loom], hint }
+}
+
 const fn in_runtime(
     name: &'static str,
     file: &'static str,
@@ -203,6 +213,34 @@ pub const FAULTS: &[Fault] = &[
         &[("loser.lost_to_hedge.set();", "")],
         "a_later_one_beats",
     ),
+    // The limiter's and the balancer's words.
+    torn(
+        "a limit is set by a load and a store",
+        PERMITS,
+        &[(
+            "self.change(|word| Some(word & (TAKEN | QUEUED) | limit));",
+            "self.word.store(self.word.load(Ordering::Relaxed) & (TAKEN | QUEUED) | limit, Ordering::Relaxed);",
+        )],
+        "limiter",
+    ),
+    torn(
+        "a call is counted by a load and a store",
+        "runtime/src/balance/load.rs",
+        &[(
+            "self.calls.fetch_add(1, Relaxed)",
+            "{ let old = self.calls.load(Relaxed); self.calls.store(old + 1, Relaxed); old }",
+        )],
+        "balancer",
+    ),
+    torn(
+        "a breaker's trial is taken by a load and a store",
+        "runtime/src/balance/breaker.rs",
+        &[(
+            "self.state.fetch_update(Relaxed, Relaxed, take).is_ok()",
+            "take(self.state.load(Relaxed)).map(|new| self.state.store(new, Relaxed)).is_some()",
+        )],
+        "balancer",
+    ),
     // Limits.
     in_runtime(
         "one call is admitted above the limit",
@@ -222,7 +260,7 @@ pub const FAULTS: &[Fault] = &[
         &[(
             "self.word.fetch_or(QUEUED, Ordering::Relaxed);",
             "self.word.fetch_or(QUEUED, Ordering::Relaxed); drop(queue);
-        if true { return Some(Turn { permits: self, arrival: Some(arrival) }); }
+        if true { return Some(arrival); }
         let mut queue = lock(&self.queue);",
         )],
         "every_waiter",

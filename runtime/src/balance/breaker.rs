@@ -52,7 +52,8 @@ impl Breaker {
     pub(super) fn succeeded(&self) {
         if self.failures() != 0 || self.is_open() {
             self.failures.store(0, Relaxed);
-            self.state.store(CLOSED, Relaxed);
+            // A swap, since loom does not order a plain store against the exchanges above.
+            self.state.swap(CLOSED, Relaxed);
         }
     }
 

@@ -34,9 +34,9 @@ pub(super) fn drive(
         let all_stages = InnerChain::new(&chain, 0, interceptors);
 
         let queue_and_run = async {
-            if !driver.is_attempt && ticket.must_queue() {
+            if !driver.is_attempt && ticket.is_queued() {
                 // Boxed, so that calls which do not queue keep no room for it.
-                Box::pin(ticket.queue()).await?;
+                Box::pin(ticket.wait_for_permits()).await?;
             }
             all_stages.next().run(call).await
         };

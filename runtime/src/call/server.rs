@@ -47,7 +47,7 @@ impl Entrance {
         }
         let refusal = match self.plan(&mut ticket, request) {
             Ok(()) if ticket.deadline().has_passed() => Some(status::deadline_exceeded()),
-            Ok(()) => ticket.try_limits().err(),
+            Ok(()) => ticket.enter_limits().err(),
             Err(malformed) => Some(malformed),
         };
         Ok(Accepted { ticket, refusal })
@@ -66,7 +66,7 @@ impl Entrance {
             return self.refuse(ticket, &request, status);
         }
         let telemetry = self.start_telemetry(&ticket, &request);
-        if telemetry.is_none() && !ticket.plan().has_interceptors() && !ticket.must_queue() {
+        if telemetry.is_none() && !ticket.plan().has_interceptors() && !ticket.is_queued() {
             let reply = handlers.carry(request.map(RequestBody::direct), Attempt::default());
             return ResponseFuture::direct::<_, C>(reply, Some(ticket));
         }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tonic::Code;
 
+use super::limits::QueuePosition;
 use crate::rt::{self, Instant};
 
 /// What has happened to one call. Its ticket keeps it, whatever path the call takes.
@@ -31,7 +32,9 @@ pub(super) enum PermitState {
     /// It has no limits, or they have refused it.
     #[default]
     None,
-    /// It must wait for its permits.
+    /// It has joined a queue, and its driver has yet to wait there.
+    Queued(QueuePosition),
+    /// Its driver waits, and gives back what it has taken if it is dropped.
     Awaited,
     /// It holds a permit of each concurrency limit, until its ticket is dropped.
     Held,
@@ -79,8 +82,8 @@ impl CallRecord {
 
     pub(super) fn end(&mut self, code: Code) {
         self.code = Some(code);
-        if self.permits == PermitState::Awaited {
-            self.leave_queue(PermitState::None);
+        if matches!(self.permits, PermitState::Queued(_) | PermitState::Awaited) {
+            self.leave_queue(self.permits);
         }
     }
 

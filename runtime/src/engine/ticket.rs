@@ -132,26 +132,35 @@ impl Ticket {
 
 /// The limits.
 impl Ticket {
-    /// Takes the permits of the plan's limits if they are free. Fails if they are not, and the call
-    /// may not wait for them.
+    /// Takes the permits of the plan's limits, or joins a queue for them. Fails if it can do neither.
     #[inline]
-    pub(crate) fn try_limits(&self) -> Result<(), Status> {
-        if let Some(admission) = &self.plan().admission {
-            self.record.borrow().permits =
-                if admission.try_enter()? { PermitState::Held } else { PermitState::Awaited };
-        }
+    pub(crate) fn enter_limits(&self) -> Result<(), Status> {
+        let Some(admission) = &self.plan().admission else { return Ok(()) };
+        let record = &mut *self.record.borrow();
+        record.permits = match admission.enter()? {
+            Some(position) => {
+                record.started.get_or_insert_with(rt::now);
+                PermitState::Queued(position)
+            }
+            None => PermitState::Held,
+        };
         Ok(())
     }
 
     #[inline]
-    pub(crate) fn must_queue(&self) -> bool {
-        self.plan().admission.is_some() && self.record.borrow().permits == PermitState::Awaited
+    pub(crate) fn is_queued(&self) -> bool {
+        self.plan().admission.is_some()
+            && matches!(self.record.borrow().permits, PermitState::Queued(_))
     }
 
-    /// Waits for the permits that [`try_limits`](Self::try_limits) could not take.
-    pub(crate) async fn queue(&self) -> Result<(), Status> {
-        if let Some(admission) = &self.plan().admission {
-            admission.enter(self.runtime()).await?;
+    /// Waits for the permits that [`enter_limits`](Self::enter_limits) has queued for.
+    pub(crate) async fn wait_for_permits(&self) -> Result<(), Status> {
+        let CallRecord { permits, started, .. } = *self.record.borrow();
+        if let (Some(admission), PermitState::Queued(position), Some(since)) =
+            (&self.plan().admission, permits, started)
+        {
+            self.record.borrow().permits = PermitState::Awaited;
+            admission.wait(position, since, self.runtime()).await?;
             self.record.borrow().leave_queue(PermitState::Held);
         }
         Ok(())
@@ -232,10 +241,12 @@ impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
         self.finish(|| self.code_when_dropped());
-        if let Some(admission) = &self.plan().admission
-            && self.record.borrow().permits == PermitState::Held
-        {
-            admission.leave();
+        if let Some(admission) = &self.plan().admission {
+            match self.record.borrow().permits {
+                PermitState::Held => admission.leave(),
+                PermitState::Queued(position) => admission.give_up(position),
+                PermitState::None | PermitState::Awaited => {}
+            }
         }
     }
 }

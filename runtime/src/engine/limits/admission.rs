@@ -5,7 +5,7 @@ use tonic::Status;
 use super::ScopeLimit;
 use crate::engine::before;
 use crate::rt::atomic::Ordering;
-use crate::rt::{self, RuntimeHandle};
+use crate::rt::{self, Instant, RuntimeHandle};
 
 #[derive(Clone)]
 pub(crate) struct Admission {
@@ -20,34 +20,78 @@ struct Taken<'a> {
     permits_from: &'a [ScopeLimit],
 }
 
+/// Where a call waits. It has its tokens, and the permits of the limits before this one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(in crate::engine) struct QueuePosition {
+    limit: u8,
+    arrival: u64,
+}
+
 impl Admission {
-    /// The way in of a call that need not wait, with no lock and no allocation. After `true` the call
-    /// must [leave](Self::leave). After `false` it has taken nothing, and may [enter](Self::enter).
-    pub(in crate::engine) fn try_enter(&self) -> Result<bool, Status> {
+    /// Takes the call as far as it can go without waiting. If that is past every limit, it takes no
+    /// lock, and the call must [leave](Self::leave). Otherwise the call is in a queue, and must
+    /// [wait](Self::wait) or [give up](Self::give_up).
+    pub(in crate::engine) fn enter(&self) -> Result<Option<QueuePosition>, Status> {
         let mut taken = self.take_tokens()?;
-        for (at, limit) in self.limits.iter().enumerate() {
-            if !limit.try_acquire()? {
-                return Ok(false);
-            }
-            taken.permits_from = &self.limits[..=at];
-        }
+        let position = self.take_permits(&mut taken)?;
         taken.keep();
-        Ok(true)
+        Ok(position)
     }
 
-    /// Waits in each queue in turn. If it succeeds, the call must [leave](Self::leave).
-    pub(in crate::engine) async fn enter(&self, runtime: &RuntimeHandle) -> Result<(), Status> {
-        let mut taken = self.take_tokens()?;
-        for (at, limit) in self.limits.iter().enumerate() {
-            limit.acquire(runtime).await?;
+    /// Waits in the queue that the call joined `since` then, and in any after it. If it succeeds, the
+    /// call must [leave](Self::leave).
+    pub(in crate::engine) async fn wait(
+        &self,
+        mut position: QueuePosition,
+        mut since: Instant,
+        runtime: &RuntimeHandle,
+    ) -> Result<(), Status> {
+        let mut taken = self.taken_before(position);
+        loop {
+            let (at, limit) =
+                (usize::from(position.limit), &self.limits[usize::from(position.limit)]);
+            let timeout = limit.settings.queue_timeout;
+            let give_up_at = timeout.and_then(|timeout| since.checked_add(timeout));
+            let permit = limit.limiter.permits.wait(position.arrival);
+            // A call that has its permit may still have waited too long for a thread.
+            let is_late = give_up_at.is_some_and(|at| rt::now() > at);
+            if is_late || before(give_up_at, runtime, permit).await.is_none() {
+                let waited = timeout.unwrap_or_default();
+                let why = format_args!("had no room within its `queue_timeout` of {waited:?}");
+                return Err(limit.refuse(why));
+            }
             taken.permits_from = &self.limits[..=at];
+            let Some(next) = self.take_permits(&mut taken)? else { break };
+            (position, since) = (next, rt::now());
         }
         taken.keep();
         Ok(())
     }
 
+    /// For a call that has ended before it could wait.
+    pub(in crate::engine) fn give_up(&self, position: QueuePosition) {
+        let _taken = self.taken_before(position);
+        drop(self.limits[usize::from(position.limit)].limiter.permits.wait(position.arrival));
+    }
+
     pub(in crate::engine) fn leave(&self) {
         drop(Taken { tokens_from: &[], permits_from: &self.limits });
+    }
+
+    fn taken_before(&self, position: QueuePosition) -> Taken<'_> {
+        Taken { tokens_from: &self.limits, permits_from: &self.limits[..position.limit.into()] }
+    }
+
+    /// Takes the permits that follow those in `taken`, as far as the first queue.
+    #[inline]
+    fn take_permits<'a>(&'a self, taken: &mut Taken<'a>) -> Result<Option<QueuePosition>, Status> {
+        for (at, limit) in self.limits.iter().enumerate().skip(taken.permits_from.len()) {
+            if let Some(arrival) = limit.take_or_join()? {
+                return Ok(Some(QueuePosition { limit: at as u8, arrival }));
+            }
+            taken.permits_from = &self.limits[..=at];
+        }
+        Ok(None)
     }
 
     fn take_tokens(&self) -> Result<Taken<'_>, Status> {
@@ -67,32 +111,20 @@ impl Admission {
 }
 
 impl ScopeLimit {
-    /// Takes a permit, if this scope has a concurrency limit. Returns `false` if the call must queue.
+    /// Takes a permit, if this scope has a concurrency limit, or else joins its queue.
     #[inline]
-    fn try_acquire(&self) -> Result<bool, Status> {
-        match self.settings.concurrency.filter(|_| !self.limiter.permits.try_take()) {
-            Some(limit) if self.settings.queue == 0 => {
-                Err(self.refuse(format_args!("is at its `concurrency` limit of {limit}")))
-            }
-            full => Ok(full.is_none()),
+    fn take_or_join(&self) -> Result<Option<u64>, Status> {
+        let (permits, queue) = (&self.limiter.permits, self.settings.queue);
+        let Some(limit) = self.settings.concurrency.filter(|_| !permits.try_take()) else {
+            return Ok(None);
+        };
+        if queue == 0 {
+            return Err(self.refuse(format_args!("is at its `concurrency` limit of {limit}")));
         }
-    }
-
-    async fn acquire(&self, runtime: &RuntimeHandle) -> Result<(), Status> {
-        if self.try_acquire()? {
-            return Ok(());
-        }
-        let (limit, queue) = (self.settings.concurrency.unwrap_or_default(), self.settings.queue);
-        let permit = self.limiter.permits.wait(queue).ok_or_else(|| {
+        permits.join(queue).map(Some).ok_or_else(|| {
             self.refuse(format_args!(
                 "is at its `concurrency` limit of {limit}, and its `queue` of {queue} is full"
             ))
-        })?;
-        let timeout = self.settings.queue_timeout;
-        let give_up_at = timeout.and_then(|timeout| rt::now().checked_add(timeout));
-        before(give_up_at, runtime, permit).await.ok_or_else(|| {
-            let waited = timeout.unwrap_or_default();
-            self.refuse(format_args!("had no room within its `queue_timeout` of {waited:?}"))
         })
     }
 

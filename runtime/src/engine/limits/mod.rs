@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
-pub(super) use self::admission::Admission;
+pub(super) use self::admission::{Admission, QueuePosition};
 use self::permits::Permits;
 use self::rate::{Earnings, Spending};
 use super::report::LimitReport;

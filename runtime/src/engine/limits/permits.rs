@@ -49,8 +49,9 @@ impl Permits {
         }
     }
 
-    /// Joins the queue, unless that would leave more than `bound` waiting.
-    pub(super) fn wait(&self, bound: u32) -> Option<Acquire<'_>> {
+    /// Joins the queue, unless that would leave more than `bound` waiting. The number that it returns
+    /// must be given to [`Self::wait`], once.
+    pub(super) fn join(&self, bound: u32) -> Option<u64> {
         let mut queue = lock(&self.queue);
         queue.arrivals += 1;
         let arrival = queue.arrivals;
@@ -61,7 +62,12 @@ impl Permits {
         let is_over =
             queue.waiters.len() > bound as usize && queue.waiters.remove(&arrival).is_some();
         self.unlock(queue, admitted);
-        (!is_over).then(|| Acquire { permits: self, arrival: Some(arrival) })
+        (!is_over).then_some(arrival)
+    }
+
+    /// Dropping the future leaves the queue.
+    pub(super) fn wait(&self, arrival: u64) -> Acquire<'_> {
+        Acquire { permits: self, arrival: Some(arrival) }
     }
 
     pub(super) fn admit_waiters(&self) {
