@@ -208,3 +208,28 @@ async fn a_request_that_hyper_gives_up_unsent_is_unavailable() {
         assert_eq!(status.code(), Code::Unavailable, "{status:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_layers_stop_ends_health_watches_at_once() {
+    use tonic_health::pb::HealthCheckRequest;
+    use tonic_health::pb::health_check_response::ServingStatus::{NotServing, Serving};
+    use tonic_health::pb::health_client::HealthClient;
+
+    for names in ["", "A"] {
+        let journal = retune_tests::Journal::default();
+        let layer =
+            retune::ServerLayer::builder().interceptors(journal.chain(names)).build().unwrap();
+        let (_reporter, health) = tonic_health::server::health_reporter();
+        let mut client = HealthClient::new(tower::Layer::layer(&layer, health));
+        let mut watch = client.watch(HealthCheckRequest::default()).await.unwrap().into_inner();
+        assert_eq!(watch.message().await.unwrap().unwrap().status(), Serving);
+
+        let start = tokio::time::Instant::now();
+        let rest = async { (watch.message().await, watch.message().await) };
+        let ((), (last, end)) = tokio::join!(layer.stop(retune_tests::secs(30)), rest);
+        assert_eq!(last.unwrap().unwrap().status(), NotServing);
+        assert_eq!(end.unwrap_err().code(), tonic::Code::Unavailable);
+        assert!(start.elapsed().is_zero());
+        assert_eq!(journal.take(), if names.is_empty() { "" } else { "A A:Unavailable" });
+    }
+}

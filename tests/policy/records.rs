@@ -299,3 +299,12 @@ async fn an_odd_response_under_a_layer_has_the_same_record_on_each_path() {
         assert_eq!(served.take().await, [(code, 0, 0, vec![])], "{odd:?} {chain:?} {is_slow}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_the_transport_refuses_has_a_record() {
+    let rig = Rig::with(|server| server.max_open_calls(1), |channel| channel);
+    let _holder = rig.hold(Shape::Unary).await;
+    let records = Records::of(&rig, Side::Server);
+    rig.get().await.unwrap_err();
+    assert_eq!(records.take().await, [(Code::ResourceExhausted, 0, 0, vec![])]);
+}

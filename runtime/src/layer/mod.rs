@@ -6,6 +6,7 @@
 
 mod client;
 pub(crate) mod handlers;
+pub(crate) mod health;
 pub(crate) mod ready;
 mod remote;
 mod server;

@@ -1,23 +1,25 @@
 //! A server's policy under another transport.
 
 use std::convert::Infallible;
-use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
+use std::{fmt, mem};
 
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body::{Body, Frame};
 use pin_project_lite::pin_project;
+use sync_wrapper::SyncWrapper;
 use tonic::Status;
 use tonic::server::NamedService;
 use tower::{Layer, Service};
 
 use super::handlers::{Handlers, Handling};
+use super::health::{WATCH, WatchEnd};
 use super::{RequestBody, ResponseBody, ResponseFuture};
-use crate::call::Entrance;
+use crate::call::{Entrance, Interrupt};
 use crate::contain::Contained;
 use crate::engine::CarrierFacts;
 use crate::interceptor::Side;
@@ -121,11 +123,20 @@ where
     }
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
+        let watch = (request.uri().path() == WATCH).then(|| {
+            let control = ServerControl::new(&self.entrance.engine);
+            let mut generations = control.subscribe();
+            SyncWrapper::new(Box::new(WatchEnd::at(async move {
+                while generations.next().await.is_some() {}
+                // Kept until here, since the subscription would also end with the last handle.
+                drop(control);
+            })))
+        });
         let response = match self.entrance.accept(&request) {
             Ok(accepted) => self.entrance.serve(accepted, &mut self.handlers, request),
             Err(stopped) => ResponseFuture::failed(stopped),
         };
-        ServerFuture { response }
+        ServerFuture { response, watch }
     }
 }
 
@@ -139,12 +150,15 @@ impl<S: fmt::Debug> fmt::Debug for ServerService<S> {
     }
 }
 
+/// The end of a call to the health service's `Watch`. Other calls have none.
+type Watch = Option<SyncWrapper<Box<WatchEnd>>>;
+
 pin_project! {
     /// A [`ServerService`]'s response. A failed call is a trailers-only response.
-    #[derive(Debug)]
     pub struct ServerFuture<F> {
         #[pin]
         response: ResponseFuture<F>,
+        watch: Watch,
     }
 }
 
@@ -153,14 +167,19 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Se
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let failed = |status| status::trailers_only(Err(status), ResponseBody::default());
-        let mut response = ready!(self.project().response.poll(cx)).unwrap_or_else(failed);
+        let this = self.project();
+        let mut response = ready!(this.response.poll(cx)).unwrap_or_else(failed);
         drop_http_framing(response.headers_mut());
-        Poll::Ready(Ok(response.map(ServerBody)))
+        let watch = this.watch.take().filter(|_| !response.body().is_end_stream());
+        Poll::Ready(Ok(response.map(|body| ServerBody { body, watch })))
     }
 }
 
 /// A [`ServerService`]'s messages and trailers. The call ends when this does, or is dropped.
-pub struct ServerBody<B>(ResponseBody<B>);
+pub struct ServerBody<B> {
+    body: ResponseBody<B>,
+    watch: Watch,
+}
 
 impl<B: Messages> Body for ServerBody<B> {
     type Data = Bytes;
@@ -171,7 +190,13 @@ impl<B: Messages> Body for ServerBody<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        Pin::new(&mut self.0).poll_frame(cx).map_ok(|mut frame| {
+        let Self { body, watch } = &mut *self;
+        let end = |body: &mut ResponseBody<B>| mem::take(body).interrupt(&status::stopped());
+        let frame = match watch {
+            Some(watch) => watch.get_mut().poll_frame(body, end, cx),
+            None => Pin::new(body).poll_frame(cx),
+        };
+        frame.map_ok(|mut frame| {
             // hyper would reset the stream over them.
             if let Some(trailers) = frame.trailers_mut() {
                 drop_http_framing(trailers);
@@ -181,14 +206,20 @@ impl<B: Messages> Body for ServerBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.0.is_end_stream()
+        self.watch.is_none() && self.body.is_end_stream()
     }
 }
 
 impl<B> Default for ServerBody<B> {
     /// An empty body.
     fn default() -> Self {
-        Self(ResponseBody::default())
+        Self { body: ResponseBody::default(), watch: None }
+    }
+}
+
+impl<F> fmt::Debug for ServerFuture<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServerFuture").finish_non_exhaustive()
     }
 }
 

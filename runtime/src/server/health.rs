@@ -1,25 +1,19 @@
-//! Ends the health service's watches when the server stops. A watch has no end of its own, so it
-//! would hold the stop for its whole grace.
+//! Puts an end on the health service's watches, inside a server's interceptors.
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use futures_util::TryFutureExt;
-use futures_util::future::BoxFuture;
 use http_body::Frame;
 use tonic::Status;
 use tonic::body::Body;
 
 use super::Route;
+use crate::layer::health::{WATCH, WatchEnd};
 use crate::transport::server::Transport;
-use crate::wire::{Buffered, Frames, Framing, status};
-
-const WATCH: &str = "/grpc.health.v1.Health/Watch";
-
-/// An uncompressed `HealthCheckResponse` whose status is NOT_SERVING, with its length prefix.
-const NOT_SERVING: &[u8] = &[0, 0, 0, 0, 2, 8, 2];
+use crate::wire::status;
 
 /// Wraps a route that may serve the health service.
 pub(super) fn end_watches_at_stop(route: Route, transport: &Arc<Transport>) -> Route {
@@ -33,18 +27,15 @@ pub(super) fn end_watches_at_stop(route: Route, transport: &Arc<Transport>) -> R
             if status::code(response.headers()).is_some() {
                 return response;
             }
-            let stop: BoxFuture<'_, ()> = Box::pin(async move { transport.draining().await });
-            let framing = Framing::default();
-            response.map(|replies| Body::new(Watch { replies, framing, stop: Some(stop) }))
+            let end = WatchEnd::at(async move { transport.draining().await });
+            response.map(|replies| Body::new(Watch { replies, end }))
         }))
     }))
 }
 
 struct Watch {
     replies: Body,
-    framing: Framing,
-    /// `None` once the stop has replaced `replies`.
-    stop: Option<BoxFuture<'static, ()>>,
+    end: WatchEnd,
 }
 
 impl http_body::Body for Watch {
@@ -55,16 +46,7 @@ impl http_body::Body for Watch {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { replies, framing, stop } = &mut *self;
-        if framing.at_boundary() && stop.take_if(|it| it.as_mut().poll(cx).is_ready()).is_some() {
-            let last = Frames::one(Bytes::from_static(NOT_SERVING));
-            let trailers = status::to_trailers(Err(status::stopped()));
-            *replies = Body::new(Buffered::<Body>::ended(last, Ok(Some(trailers))));
-        }
-        let frame = ready!(Pin::new(replies).poll_frame(cx));
-        if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
-            _ = framing.feed(data);
-        }
-        Poll::Ready(frame)
+        let Self { replies, end } = &mut *self;
+        end.poll_frame(replies, |replies| *replies = Body::empty(), cx)
     }
 }

@@ -173,6 +173,10 @@ impl Responder for Services {
         self.entrance.accept(request).ok()
     }
 
+    fn refused(&self, code: tonic::Code) {
+        self.entrance.engine.record_refusal(code);
+    }
+
     fn deadline(accepted: &Accepted) -> Option<Instant> {
         accepted.deadline()
     }

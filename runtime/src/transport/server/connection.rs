@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use http::Request;
 use tokio::io::{AsyncWriteExt, copy, sink};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use super::call_limit::ConnectionCalls;
 use super::handshake::{Established, HURRIED_TIMEOUT, establish};
@@ -219,11 +219,17 @@ impl<'a, R: Responder> Task<'a, R> {
             (!calls.try_begin()).then(|| status::trailers_only(Err(calls.refusal()), ()))
         });
         if let Some(refusal) = refusal {
+            responder.refused(status::code(refusal.headers()).unwrap_or(Code::Unknown));
             _ = respond.send_response(refusal, true);
             return calls.note_reset();
         }
-        let accepted = (self.phase != Phase::Refusing).then(|| responder.accept(&request));
-        let Some(accepted) = accepted.flatten() else {
+        let accepted = if self.phase == Phase::Refusing {
+            responder.refused(Code::Unavailable);
+            None
+        } else {
+            responder.accept(&request)
+        };
+        let Some(accepted) = accepted else {
             // GOAWAY goes first, or the client could resend the request on this connection.
             self.go_away_soon(cx);
             respond.send_reset(Reason::REFUSED_STREAM);

@@ -41,6 +41,9 @@ pub(crate) trait Responder: Send + Sync + 'static {
     /// The connection's task calls this as it reads the request, so it must run no user's code.
     fn accept<B>(&self, request: &Request<B>) -> Option<Self::Accepted>;
 
+    /// The transport has turned a request away by itself, with this code.
+    fn refused(&self, _code: tonic::Code) {}
+
     /// When the whole call's time runs out.
     fn deadline(accepted: &Self::Accepted) -> Option<Instant>;
 

@@ -1,20 +1,20 @@
 //! One request on a connection, and the task that answers it.
 
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{Extensions, Request, Response};
 use http_body::{Body, Frame};
+use pin_project_lite::pin_project;
 use tonic::Status;
 
 use super::Responder;
 use super::call_limit::ConnectionCalls;
-use super::unsent::{Backlog, ConnectionReplies};
+use super::unsent::{Backlog, ConnectionReplies, Unsent};
 use crate::call::Interrupt;
 use crate::rt::{Instant, Mutex, RuntimeHandle, SetOnce, TaskTrackerToken, Timer, lock};
 use crate::transport::frame_observer::PeerInfo;
@@ -86,94 +86,148 @@ impl Body for Incoming {
 }
 
 /// The task of a call that `peer.calls` has counted.
+#[inline(always)]
 pub(super) fn serve<R: Responder>(
     peer: Arc<Peer<R>>,
     accepted: R::Accepted,
-    mut request: Request<Inbound>,
+    request: Request<Inbound>,
     respond: SendResponse,
 ) -> impl Future<Output = ()> {
-    // This is made outside the future, which a runtime that is ending drops unpolled.
-    let mut call = OpenCall { peer, respond: Some(respond) };
-    async move {
-        let call = &mut call;
-        let (peer, respond) =
-            (&*call.peer, call.respond.as_mut().expect("the call has just begun"));
-        request.extensions_mut().clone_from(&peer.extensions);
-        let (deadline, inbox) = (R::deadline(&accepted), request.body().watch());
-        let has_request_ended = || inbox.as_ref().is_none_or(InboxWatch::has_ended);
-        let mut cut = pin!(peer.cut.wait());
-        let mut poll_interrupted = |cx: &mut Context<'_>| match cut.as_mut().poll(cx) {
-            Poll::Ready(status) => Poll::Ready(status.clone()),
-            Poll::Pending => inbox.as_ref().map_or(Poll::Pending, |inbox| inbox.poll_shed(cx)),
-        };
+    let (deadline, inbox) = (R::deadline(&accepted), request.body().watch());
+    let cut_peer = Arc::clone(&peer);
+    CallTask {
+        phase: Phase::Accepted { start: Some((accepted, request)) },
+        cut: async move { cut_peer.cut.wait().await.clone() },
+        call: OpenCall { peer, respond: Some(respond) },
+        deadline,
+        inbox,
+    }
+}
 
-        let response = {
-            let mut reply = pin!(peer.responder.answer(accepted, request.map(Incoming)));
-            poll_fn(|cx| {
-                // The reset is checked first, so that a cancelled call does no more work.
-                if respond.poll_reset(cx).is_ready() {
-                    return Poll::Ready(None);
-                }
-                match reply.as_mut().poll(cx) {
-                    Poll::Pending => poll_interrupted(cx).map(|status| {
-                        reply.interrupt(&status);
-                        Some(Err(status))
-                    }),
-                    ready => ready.map(Some),
-                }
-            })
-            .await
-        };
+pin_project! {
+    /// tokio copies a future several times to spawn it. As an `async` block this would be twice as
+    /// large, since it would keep room for all its phases at once.
+    struct CallTask<R: Responder, C> {
+        #[pin]
+        phase: Phase<R>,
+        // Ready once every call on the connection must end, with the status for that.
+        #[pin]
+        cut: C,
+        call: OpenCall<R>,
+        deadline: Option<Instant>,
+        // `None` if the request came whole.
+        inbox: Option<InboxWatch>,
+    }
+}
 
-        let mut reset = None;
-        if let Some((mut pump, mut body)) = response.and_then(|it| send_head(peer, respond, it)) {
-            let mut unsent = peer.replies.begin(has_request_ended());
-            let mut timer = pin!(Timer::default());
-            let mut poll_stalled = |backlog: &Backlog, cx: &mut Context<'_>| {
-                poll_stalled(backlog, deadline, timer.as_mut(), &peer.runtime, cx)
-            };
-            let pumped = poll_fn(|cx| {
-                let pumped = pump.poll_chunks(cx, &mut body, |data| unsent.track(data));
-                if pumped.is_ready() {
-                    return pumped;
-                }
-                if let Some(Poll::Ready((reason, status))) =
-                    unsent.backlog().map(|backlog| poll_stalled(backlog, cx))
-                {
-                    body.interrupt(&status);
-                    reset = Some(reason);
-                    return Poll::Ready(Pumped::Closed);
-                }
-                poll_interrupted(cx).map(|status| {
-                    body.interrupt(&status);
-                    Pumped::Failed(status)
-                })
-            })
-            .await;
-            let is_open = send_end(peer, pump, pumped);
-            // This ends the call, so a slow reader holds no limit's permit during the wait below.
-            drop(body);
+pin_project! {
+    #[project = PhaseProjection]
+    enum Phase<R: Responder> {
+        Accepted { start: Option<(R::Accepted, Request<Inbound>)> },
+        // It waits for the response's headers.
+        Answering { #[pin] reply: R::Future },
+        // `body` is `None` once h2 has been given all of it.
+        Sending { body: Option<(Pump, R::Body)>, unsent: Unsent, #[pin] timer: Timer },
+    }
+}
 
-            // The stream is kept until its data has left, so that it can still be reset. Also, if a
-            // stream is dropped with data queued and its request open, h2 leaks it on a cancel.
-            if let Some(backlog) = unsent.backlog().filter(|_| is_open) {
-                reset = poll_fn(|cx| {
-                    if backlog.poll_empty(cx).is_ready() || respond.poll_reset(cx).is_ready() {
-                        return Poll::Ready(None);
-                    }
-                    poll_stalled(backlog, cx).map(|(reason, _)| Some(reason))
-                })
-                .await;
-            }
-        }
+impl<R: Responder, C: Future<Output = Status>> Future for CallTask<R, C> {
+    type Output = ();
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let reset = ready!(self.as_mut().poll_phases(cx));
+        let task = self.project();
+        let mut respond = task.call.respond.take().expect("polled after it was ready");
         if let Some(reason) = reset {
             respond.send_reset(reason);
         }
-        if reset.is_some() || !has_request_ended() {
-            peer.calls.note_reset();
+        if reset.is_some() || !has_request_ended(task.inbox) {
+            task.call.peer.calls.note_reset();
         }
-        call.respond = None;
+        Poll::Ready(())
     }
+}
+
+impl<R: Responder, C: Future<Output = Status>> CallTask<R, C> {
+    /// Ready once the stream can be let go, with the reason to reset it first if there is one.
+    #[inline(always)]
+    fn poll_phases(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Reason>> {
+        let mut task = self.project();
+        let (peer, deadline, inbox) = (&*task.call.peer, *task.deadline, &*task.inbox);
+        let respond = task.call.respond.as_mut().expect("polled after it was ready");
+        let mut poll_interrupted = |cx: &mut Context<'_>| match task.cut.as_mut().poll(cx) {
+            Poll::Pending => inbox.as_ref().map_or(Poll::Pending, |inbox| inbox.poll_shed(cx)),
+            cut => cut,
+        };
+
+        if let PhaseProjection::Accepted { start } = task.phase.as_mut().project() {
+            let (accepted, mut request) = start.take().expect("a call starts once");
+            request.extensions_mut().clone_from(&peer.extensions);
+            let reply = peer.responder.answer(accepted, request.map(Incoming));
+            task.phase.set(Phase::Answering { reply });
+        }
+
+        if let PhaseProjection::Answering { mut reply } = task.phase.as_mut().project() {
+            // The reset is checked first, so that a cancelled call does no more work.
+            if respond.poll_reset(cx).is_ready() {
+                return Poll::Ready(None);
+            }
+            let response = match reply.as_mut().poll(cx) {
+                Poll::Ready(response) => response,
+                Poll::Pending => {
+                    Err(ready!(poll_interrupted(cx))).inspect_err(|it| reply.interrupt(it))
+                }
+            };
+            let body @ Some(_) = send_head(peer, respond, response) else {
+                return Poll::Ready(None);
+            };
+            let unsent = Unsent::new(has_request_ended(inbox));
+            task.phase.set(Phase::Sending { body, unsent, timer: Timer::default() });
+        }
+
+        let PhaseProjection::Sending { body: sending, unsent, mut timer } = task.phase.project()
+        else {
+            unreachable!("the earlier phases have returned or moved on");
+        };
+        let mut poll_stalled = |backlog: &Backlog, cx: &mut Context<'_>| {
+            poll_stalled(backlog, deadline, timer.as_mut(), &peer.runtime, cx)
+        };
+        if let Some((pump, body)) = sending {
+            let pumped = match pump.poll_chunks(cx, body, |data| unsent.track(&peer.replies, data))
+            {
+                Poll::Ready(pumped) => pumped,
+                Poll::Pending => {
+                    let stalled = unsent.backlog().map(|backlog| poll_stalled(backlog, cx));
+                    if let Some(Poll::Ready((reason, status))) = stalled {
+                        body.interrupt(&status);
+                        return Poll::Ready(Some(reason));
+                    }
+                    let status = ready!(poll_interrupted(cx));
+                    body.interrupt(&status);
+                    Pumped::Failed(status)
+                }
+            };
+            let is_open = send_end(peer, pump, pumped);
+            // This ends the call, so a slow reader holds no limit's permit during the wait below.
+            *sending = None;
+            if !is_open {
+                return Poll::Ready(None);
+            }
+        }
+
+        // The stream is kept until its data has left, so that it can still be reset. Also, if a
+        // stream is dropped with data queued and its request open, h2 leaks it on a cancel.
+        let Some(backlog) = unsent.backlog() else { return Poll::Ready(None) };
+        if backlog.poll_empty(cx).is_ready() || respond.poll_reset(cx).is_ready() {
+            return Poll::Ready(None);
+        }
+        poll_stalled(backlog, cx).map(|(reason, _)| Some(reason))
+    }
+}
+
+#[inline]
+fn has_request_ended(inbox: &Option<InboxWatch>) -> bool {
+    inbox.as_ref().is_none_or(InboxWatch::has_ended)
 }
 
 /// Ready once a reply that is not leaving has to be given up, with the reason for its RST_STREAM
@@ -194,7 +248,7 @@ fn poll_stalled(
 
 /// Sends the trailers, if there are any. Returns whether the reply may still have data queued.
 #[inline]
-fn send_end<R>(peer: &Peer<R>, mut pump: Pump, pumped: Pumped) -> bool {
+fn send_end<R>(peer: &Peer<R>, pump: &mut Pump, pumped: Pumped) -> bool {
     let mut trailers = match pumped {
         Pumped::Everything => return true,
         Pumped::Closed | Pumped::ClosedAtEnd => return false,
@@ -207,6 +261,7 @@ fn send_end<R>(peer: &Peer<R>, mut pump: Pump, pumped: Pumped) -> bool {
 }
 
 /// Sends the response's headers, and returns what is left to send, if anything.
+#[inline(always)]
 fn send_head<R: Responder>(
     peer: &Peer<R>,
     respond: &mut SendResponse,

@@ -55,27 +55,26 @@ impl ConnectionReplies {
     pub(super) fn new(budget: &Arc<UnsentBudget>, connection: u64) -> Self {
         Self { budget: Arc::clone(budget), connection, small: Arc::default() }
     }
-
-    /// A reply whose request is still open always gets a backlog, since its call has to learn when
-    /// the last chunk has left.
-    #[inline]
-    pub(super) fn begin(&self, has_request_ended: bool) -> Unsent<'_> {
-        Unsent { replies: self, may_be_small: has_request_ended, backlog: None }
-    }
 }
 
 /// The unsent part of one reply.
-pub(super) struct Unsent<'a> {
-    replies: &'a ConnectionReplies,
+pub(super) struct Unsent {
     may_be_small: bool,
     backlog: Option<Arc<Backlog>>,
 }
 
-impl Unsent<'_> {
+impl Unsent {
+    /// A reply whose request is still open always gets a backlog, since its call has to learn when
+    /// the last chunk has left.
+    #[inline]
+    pub(super) fn new(has_request_ended: bool) -> Self {
+        Self { may_be_small: has_request_ended, backlog: None }
+    }
+
     /// Counts `data` until h2 has finished with it. That may shed this reply, or others.
     #[inline]
-    pub(super) fn track(&mut self, data: Bytes) -> Chunk {
-        let ConnectionReplies { budget, connection, small } = self.replies;
+    pub(super) fn track(&mut self, replies: &ConnectionReplies, data: Bytes) -> Chunk {
+        let ConnectionReplies { budget, connection, small } = replies;
         if std::mem::take(&mut self.may_be_small) && data.len() <= SMALL_REPLY && small.try_add() {
             return Chunk::owned_by(Arc::<SmallReplies>::clone(small), data);
         }
@@ -92,7 +91,7 @@ impl Unsent<'_> {
     }
 }
 
-impl Drop for Unsent<'_> {
+impl Drop for Unsent {
     #[inline]
     fn drop(&mut self) {
         if let Some(backlog) = &self.backlog {
