@@ -339,3 +339,28 @@ async fn a_client_closes_once_its_sender_and_its_last_stream_are_dropped() {
     drop(stream);
     assert_eq!(kinds().await, [RST_STREAM, GOAWAY]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_connections_wakers_are_registered_before_a_request_is_yielded() {
+    #[derive(Default)]
+    struct Count(AtomicUsize);
+
+    impl Wake for Count {
+        fn wake(self: Arc<Self>) {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    let (mut served, wakes) = (Served::plain().await, Arc::new(Count::default()));
+    served.client.write_all(&on_stream(1, HEADERS, 4, &[0x83, 0x86, 0x84])).await.unwrap();
+    let waker = Waker::from(Arc::clone(&wakes));
+    let accepted = served.server.poll_accept(&mut Context::from_waker(&waker));
+    let std::task::Poll::Ready(Some(Ok((_request, mut respond)))) = accepted else {
+        panic!("it was not accepted");
+    };
+    assert_eq!(wakes.0.load(Ordering::Relaxed), 0);
+    respond.send_response(http::Response::new(()), true).unwrap();
+    assert_eq!(wakes.0.load(Ordering::Relaxed), 1, "for what it has to write");
+    served.client.write_all(&frame(PING, &[0; 8])).await.unwrap();
+    assert_eq!(wakes.0.load(Ordering::Relaxed), 2, "for what it has to read");
+}

@@ -35,24 +35,33 @@ pub enum Halt {
 pub struct Stages<'a> {
     completion: &'a Completion,
     entered: usize,
-    /// A bit for each running stage.
-    running: u128,
-    /// A bit for each halted stage that `next.run` has polled since its owner last asked.
-    polled: u128,
+    states: [State; MAX_STAGES + 1],
     /// This stage and those inside it were abandoned, before any interruption.
     abandoned_from: usize,
     is_overdue: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    /// It has yet to enter, or has exited.
+    Idle,
+    Running,
+    /// It is halted, and `next.run` has polled it since its owner last asked.
+    Unwinding,
+}
+
+/// 64 interceptors, and the call itself.
+const MAX_STAGES: usize = 65;
+
 impl<'a> Stages<'a> {
     /// The most stages that one call can have.
-    pub const MAX: usize = u128::BITS as usize - 1;
+    pub const MAX: usize = MAX_STAGES;
 
     /// No stage has entered. An interruption of `completion` halts them all.
     #[inline]
     pub fn new(completion: &'a Completion) -> Self {
-        let abandoned_from = Self::MAX;
-        Self { completion, entered: 0, running: 0, polled: 0, abandoned_from, is_overdue: false }
+        let (states, abandoned_from) = ([State::Idle; _], usize::MAX);
+        Self { completion, entered: 0, states, abandoned_from, is_overdue: false }
     }
 
     /// Starts the next stage inwards, and returns its number.
@@ -63,18 +72,17 @@ impl<'a> Stages<'a> {
     #[inline]
     pub fn enter(&mut self) -> usize {
         let stage = self.entered;
-        assert!(stage < Self::MAX, "a call has too many stages");
+        self.states[..Self::MAX][stage] = State::Running;
         self.entered += 1;
-        self.running |= 1 << stage;
         stage
     }
 
     /// Ends a running stage, and abandons any that still run inside it. Returns why it was halted.
     #[inline]
     pub fn exit(&mut self, stage: usize) -> Option<Halt> {
-        debug_assert!(self.running & 1 << stage != 0, "a stage exits once");
-        self.running &= !(1 << stage);
-        if self.running >> stage != 0 {
+        debug_assert_ne!(self.states[stage], State::Idle, "a stage exits once");
+        self.states[stage] = State::Idle;
+        if self.states[stage + 1] != State::Idle {
             self.abandon(stage + 1);
         }
         self.halt(stage)
@@ -86,21 +94,23 @@ impl<'a> Stages<'a> {
             self.abandoned_from = self.abandoned_from.min(stage);
         }
         // The waker of that last poll may be gone, so the owner must poll the stage again.
-        self.polled &= !(1 << stage);
+        if self.states[stage] == State::Unwinding {
+            self.states[stage] = State::Running;
+        }
     }
 
     /// Asked before each poll of a stage. A halted stage that has not called `next` has nothing to
     /// unwind, and is dropped. The innermost never calls it.
     #[inline]
     pub fn must_drop(&self, stage: usize) -> Option<Halt> {
-        self.halt(stage).filter(|_| self.entered <= stage + 1)
+        if self.entered > stage + 1 { None } else { self.halt(stage) }
     }
 
-    /// `next.run` is about to poll `stage`.
+    /// `next.run` is about to poll `stage`, which is running.
     #[inline]
     pub fn polled_by_next(&mut self, stage: usize) {
         if self.halt(stage).is_some() {
-            self.polled |= 1 << stage;
+            self.states[stage] = State::Unwinding;
         }
     }
 
@@ -109,14 +119,12 @@ impl<'a> Stages<'a> {
     #[inline]
     pub fn to_unwind(&mut self, stage: usize) -> Option<usize> {
         // Whatever halts a stage halts those inside it, so this covers them all.
-        self.halt(Self::MAX - 1)?;
-        let running = self.running >> stage;
-        let outermost = (running != 0).then(|| stage + running.trailing_zeros() as usize)?;
+        self.halt(Self::MAX)?;
+        let outermost = (stage..self.entered).find(|at| self.states[*at] != State::Idle)?;
         self.halt(outermost)?;
         // Polling it again would double the polls at each interceptor.
-        let was_polled = outermost == stage && self.polled & 1 << stage != 0;
-        self.polled &= !(1 << stage);
-        (!was_polled).then_some(outermost)
+        let state = std::mem::replace(&mut self.states[outermost], State::Running);
+        (state == State::Running).then_some(outermost)
     }
 
     /// The time for unwinding is up.
@@ -134,7 +142,7 @@ impl<'a> Stages<'a> {
     /// Whether any stage is running.
     #[inline]
     pub fn is_running(&self) -> bool {
-        self.running != 0
+        self.states[..self.entered].iter().any(|state| *state != State::Idle)
     }
 
     #[inline]

@@ -95,7 +95,7 @@ pub const FAULTS: &[Fault] = &[
     in_chain(
         "a stage that has called `next` is dropped",
         STAGES,
-        &[("self.entered <= stage + 1", "true")],
+        &[("self.entered > stage + 1", "false")],
     ),
     in_chain("a stage that exits abandons nothing", STAGES, &[("self.abandon(stage + 1);", "")]),
     in_chain(
@@ -106,17 +106,17 @@ pub const FAULTS: &[Fault] = &[
     in_chain(
         "a stage that is left unwinding is forgotten",
         STAGES,
-        &[("(!was_polled).then_some", "(!was_polled && outermost == stage).then_some")],
+        &[("(stage..self.entered)", "(stage..=stage)")],
     ),
     in_chain(
         "each interceptor polls a halted stage again",
         STAGES,
-        &[("self.polled |= 1 << stage;", "")],
+        &[("self.states[stage] = State::Unwinding;", "")],
     ),
     in_chain(
         "a poll by a `next.run` that is then dropped still counts",
         STAGES,
-        &[("poll the stage again.\n        self.polled &= !(1 << stage);", "")],
+        &[("if self.states[stage] == State::Unwinding {", "if false {")],
     ),
     in_chain("a stuck stage is never dropped", STAGES, &[("self.is_overdue = true;", "")]),
     // Each wake of a call.

@@ -24,13 +24,14 @@ impl Entrance {
         carrier: &mut C,
         request: Request<Body>,
     ) -> ResponseFuture<C::Future> {
-        match self.engine.admit() {
-            Ok(ticket) if self.needs_no_plan(&ticket, &request) => {
-                send_direct(carrier, request, ticket)
-            }
-            Ok(ticket) => self.send_by_plan(carrier, request, ticket),
-            Err(stopped) => ResponseFuture::failed(stopped),
+        let ticket = match self.engine.admit() {
+            Ok(ticket) => ticket,
+            Err(stopped) => return ResponseFuture::failed(stopped),
+        };
+        if self.needs_no_plan(&ticket, &request) {
+            return send_direct(carrier, request, ticket);
         }
+        self.send_by_plan(carrier, request, ticket)
     }
 
     fn send_by_plan<C: Carrier<Outgoing>>(

@@ -24,7 +24,7 @@ impl DirectBody {
     }
 
     /// Follows what the body yields. Anything but data is its end.
-    #[inline]
+    #[inline(always)]
     pub(super) fn observe(&mut self, frame: Option<&Result<Frame<Bytes>, Status>>) {
         if !self.ticket.is_recorded() {
             return;

@@ -52,7 +52,7 @@ pin_project! {
 
 impl<F> ResponseFuture<F> {
     /// `reply` comes from the carrier `C`. Only the benchmarks' reference has no ticket.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn direct<B, C: Carrier<B, Future = F>>(reply: F, ticket: Option<Ticket>) -> Self {
         let (timer, why_waiting, endpoint) = (Timer::default(), C::why_waiting, C::endpoint);
         Self { path: Path::Direct { reply, timer, why_waiting, endpoint, ticket } }

@@ -39,7 +39,7 @@ impl Entrance {
     /// The first step of a server's call, which fails only once stop has begun. It runs no user's
     /// code, so a transport takes it as it reads the request. The time that the call then waits for
     /// a thread counts against its deadline and its limits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn accept<B>(&self, request: &Request<B>) -> Result<Accepted, Status> {
         let mut ticket = self.engine.admit()?;
         if self.needs_no_plan(&ticket, request) {
@@ -53,7 +53,7 @@ impl Entrance {
         Ok(Accepted { ticket, refusal })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn serve<B: Received, C: Carrier<RequestBody<B>>>(
         &self,
         Accepted { ticket, refusal }: Accepted,

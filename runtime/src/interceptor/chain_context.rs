@@ -42,7 +42,7 @@ impl<'a> ChainContext<'a> {
     }
 
     /// Ends a stage. If it was halted, its outer neighbour learns that, whatever it returned.
-    #[inline]
+    #[inline(always)]
     pub(super) fn exit(&self, stage: usize, returned: Outcome) -> Outcome {
         let halt = self.stages.borrow().exit(stage);
         halt.map_or(returned, |halt| Err(self.status_of(halt)))

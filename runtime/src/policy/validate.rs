@@ -7,7 +7,7 @@ use crate::error::{Error, positive, require};
 use crate::interceptor::Chain;
 
 /// Each interceptor adds to the depth of the stack.
-pub(crate) const MAX_INTERCEPTORS: usize = 64;
+pub(crate) const MAX_INTERCEPTORS: usize = retune_core::chain::Stages::MAX - 1;
 
 /// A policy that has passed every check. Nothing else can be published.
 pub(crate) struct Valid(Policy);

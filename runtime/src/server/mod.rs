@@ -168,7 +168,7 @@ impl Responder for Services {
     type Body = ResponseBody<Contained<Body>>;
     type Future = ResponseFuture<Handling<route::Routed, Body>>;
 
-    #[inline]
+    #[inline(always)]
     fn accept<B>(&self, request: &Request<B>) -> Option<Accepted> {
         self.entrance.accept(request).ok()
     }
@@ -181,7 +181,7 @@ impl Responder for Services {
         accepted.deadline()
     }
 
-    #[inline]
+    #[inline(always)]
     fn answer(&self, accepted: Accepted, request: Request<Incoming>) -> Self::Future {
         self.entrance.serve(accepted, &mut self.handlers.clone(), request)
     }

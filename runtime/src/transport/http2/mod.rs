@@ -26,6 +26,7 @@
 //! | Stays ready after refusing a request's metadata | Telling a bad request from a retired connection |
 //! | Sends SETTINGS even for a window of the current size | A channel's probe of a silent connection |
 //! | Cancels a client's dropped stream, and closes once the sender is dropped too | Cancellation, and the end of a retired connection |
+//! | Registers the connection's wakers before it yields a request | Not asking again after the last request |
 
 mod chunk;
 pub(super) mod client;

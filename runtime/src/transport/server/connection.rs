@@ -181,6 +181,10 @@ impl<'a, R: Responder> Task<'a, R> {
             self.requests += 1;
             self.grow_table(cx)?;
             self.start_call(request, respond, cx);
+            // With no request left, asking again would only poll the whole connection once more.
+            if self.requests == self.peer.peer_info.streams_opened() {
+                break;
+            }
         }
         let unseen = self.peer.peer_info.streams_opened().saturating_sub(self.requests) as usize;
         if unseen > self.table.unseen {
