@@ -58,6 +58,9 @@ pub fn hold(costs: &Costs, over_limit: &[String]) -> bool {
     }
     gates.more_allocations("failure_empty", "failure_reference", 0.0);
     gates.more_allocations("stream_empty", "stream_reference", 0.0);
+    for kind in ["failure", "stream"] {
+        gates.instruction_ratio(&format!("{kind}_empty"), &format!("{kind}_reference"), 1.01);
+    }
     gates.more_allocations("replaced", "empty", 0.0);
     gates.instruction_ratio("replaced", "empty", 1.005);
     gates.more_allocations("client_timeout", "own_deadline", 0.0);

@@ -106,7 +106,8 @@ impl<'a> Stages<'a> {
         if self.entered > stage + 1 { None } else { self.halt(stage) }
     }
 
-    /// `next.run` is about to poll `stage`, which is running.
+    /// `next.run` is about to poll `stage` again. A stage that is halted as it enters is dropped in
+    /// its first poll, so that one need not be reported.
     #[inline]
     pub fn polled_by_next(&mut self, stage: usize) {
         if self.halt(stage).is_some() {

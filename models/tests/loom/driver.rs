@@ -103,8 +103,9 @@ impl Driver {
         if self.entered() == stage {
             assert_eq!(self.state.enter(), stage);
             self.stages.push(Stage::default());
+        } else {
+            self.state.polled_by_next(stage);
         }
-        self.state.polled_by_next(stage);
         self.poll_stage(stage, events)
     }
 

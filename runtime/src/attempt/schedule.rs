@@ -40,7 +40,7 @@ pub(crate) fn run<C: Carrier<Outgoing>>(
         let first = pin!(Some({
             let mut request = call.into_request(Buffered::new);
             schedule.enable_retries(&mut request);
-            let attempt = schedule.begin(schedule.start).ok_or_else(status::deadline_exceeded)?;
+            let attempt = schedule.begin(Duration::ZERO).ok_or_else(status::deadline_exceeded)?;
             running = schedule.start_telemetry(&attempt, &mut request);
             schedule.carrier.carry(request, Attempt { written, ..attempt })
         }));
@@ -101,10 +101,13 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
 
     /// Takes an attempt from the budget, if that has one.
     #[inline(always)]
-    fn begin(&mut self, now: Instant) -> Option<Attempt> {
-        let elapsed = now - self.start;
+    fn begin(&mut self, elapsed: Duration) -> Option<Attempt> {
         let (number, whole) = (self.budget.begin_attempt(elapsed)?, self.call.deadline().whole);
-        let timeout = self.retry.bounds().attempt_timeout.and_then(|it| now.checked_add(it));
+        let timeout = self
+            .retry
+            .bounds()
+            .attempt_timeout
+            .and_then(|it| (self.start + elapsed).checked_add(it));
         let timeout = timeout.filter(|timeout| whole.is_none_or(|whole| *timeout < whole));
         Some(Attempt {
             number,
@@ -224,7 +227,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         if now < due {
             return false;
         }
-        let Some((attempt, replay)) = self.begin(now).zip(self.replay.as_ref()) else {
+        let Some((attempt, replay)) = self.begin(now - self.start).zip(self.replay.as_ref()) else {
             // A hedge that was denied can be asked for again only while there is something to hedge.
             if attempts.is_empty() {
                 self.budget.give_up();

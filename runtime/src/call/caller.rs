@@ -62,7 +62,7 @@ impl Caller {
         let runtime = Arc::clone(&parts.ticket.lane().runtime);
         runtime.0.adopt_current();
         let cell = TaskCell::new(|exchange| drive(DriverState::new(parts, exchange)));
-        let driver = DriverHandle { cell, runtime };
+        let driver = DriverHandle { cell, runtime, is_finished: false };
         Self { driver, reading, unwinds_in_a_task, has_ended: false }
     }
 
@@ -100,15 +100,18 @@ impl Caller {
     }
 
     /// The next message frame, or else the final status as trailers or an error.
-    pub(super) fn poll_frame(&self, cx: &mut Context<'_>) -> Poll<Result<Frame<Bytes>, Status>> {
-        let (driver, exchange) = (&self.driver, &*self.driver.cell);
-        match exchange.poll_data(cx) {
+    pub(super) fn poll_frame(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Frame<Bytes>, Status>> {
+        let driver = &mut self.driver;
+        match driver.cell.poll_data(cx) {
             Poll::Ready(Some(data)) => return Poll::Ready(Ok(Frame::data(data))),
             Poll::Ready(None) => {
                 driver.wake_terminal(cx.waker());
                 match self.reading {
                     Reading::ToTheEnd => driver.poll(cx),
-                    Reading::ToTheEndIfUnary if exchange.framing().messages() <= 1 => {
+                    Reading::ToTheEndIfUnary if driver.cell.framing().messages() <= 1 => {
                         driver.poll(cx)
                     }
                     _ => driver.park(),
@@ -118,12 +121,12 @@ impl Caller {
             Poll::Pending => {}
         }
         // This registers the caller's waker first, so a task that is lost after the check wakes it.
-        let mut outcome = exchange.poll_outcome(cx);
-        if outcome.is_pending() && exchange.take_lost_task() {
+        let mut outcome = driver.cell.poll_outcome(cx);
+        if outcome.is_pending() && driver.cell.take_lost_task() {
             driver.park();
-            outcome = exchange.poll_outcome(cx);
+            outcome = driver.cell.poll_outcome(cx);
         }
-        let end = last_frame(ready!(outcome), &exchange.framing());
+        let end = last_frame(ready!(outcome), &driver.cell.framing());
         Poll::Ready(end.map(|trailers| Frame::trailers(trailers.unwrap_or_default())))
     }
 }

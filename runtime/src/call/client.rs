@@ -24,11 +24,12 @@ impl Entrance {
         carrier: &mut C,
         request: Request<Body>,
     ) -> ResponseFuture<C::Future> {
+        let is_plain = self.is_plain(&request);
         let ticket = match self.engine.admit() {
             Ok(ticket) => ticket,
             Err(stopped) => return ResponseFuture::failed(stopped),
         };
-        if self.needs_no_plan(&ticket, &request) {
+        if is_plain && ticket.has_empty_policy() {
             return send_direct(carrier, request, ticket);
         }
         self.send_by_plan(carrier, request, ticket)

@@ -30,11 +30,11 @@ impl Entrance {
         Arc::new(Self { engine, telemetry, one_way })
     }
 
-    /// Whether the call is direct and has no deadline, whatever its method.
+    /// Whether the empty policy would make the call direct and give it no deadline, whatever its
+    /// method.
     #[inline]
-    pub(super) fn needs_no_plan<B>(&self, ticket: &Ticket, request: &Request<B>) -> bool {
-        ticket.has_empty_policy()
-            && self.telemetry.is_none()
+    pub(super) fn is_plain<B>(&self, request: &Request<B>) -> bool {
+        self.telemetry.is_none()
             && self.one_way.is_none()
             && timeout::find(request.headers()).is_none()
     }

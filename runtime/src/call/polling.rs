@@ -16,26 +16,25 @@ pub(super) struct DriverHandle {
     /// The driver, which dereferences to its exchange.
     pub(super) cell: TaskCell<Exchange>,
     pub(super) runtime: Arc<LaneRuntime>,
+    /// One of the caller's own polls has run the driver to its end.
+    pub(super) is_finished: bool,
 }
 
 impl DriverHandle {
     /// Polls the driver for a caller that will go on polling, unless a task has it.
     #[inline]
-    pub(super) fn poll(&self, cx: &mut Context<'_>) {
-        if self.cell.poller.reclaim() {
-            _ = self.cell.poll(cx);
-        }
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) {
+        self.is_finished = self.cell.poller.reclaim() && self.cell.poll(cx).is_ready();
     }
 
     /// Polls the driver for a caller that may never come back. Its next wake spawns a task.
-    pub(super) fn park(&self) {
+    pub(super) fn park(&mut self) {
         if self.cell.poller.reclaim() {
             let fallback = FallbackRuntime::here();
             let spawner = Arc::new(SpawnOnWake { driver: self.clone(), fallback });
             let waker = Waker::from(Arc::clone(&spawner));
-            if self.cell.poll(&mut Context::from_waker(&waker)).is_pending()
-                && self.cell.poller.park()
-            {
+            self.is_finished = self.cell.poll(&mut Context::from_waker(&waker)).is_ready();
+            if !self.is_finished && self.cell.poller.park() {
                 spawner.spawn();
             }
         }
@@ -53,11 +52,11 @@ impl DriverHandle {
     #[inline]
     pub(super) fn release(&self, in_place: bool) {
         let cell = &self.cell;
+        if self.is_finished {
+            return;
+        }
         if !cell.poller.reclaim() {
             return cell.cancel();
-        }
-        if cell.is_finished() {
-            return;
         }
         cell.completion.settle(Ending::Cancelled);
         if !in_place || cell.poll(&mut Context::from_waker(Waker::noop())).is_pending() {

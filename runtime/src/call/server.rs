@@ -24,8 +24,14 @@ use crate::wire::{reply, status};
 /// A request that has passed the stop gate, and has its generation and its deadline.
 pub(crate) struct Accepted {
     ticket: Ticket,
-    /// Why it will not be served.
-    refusal: Option<Status>,
+    next: NextStep,
+}
+
+enum NextStep {
+    /// Nothing applies to the call, so it goes straight to its handler.
+    Handler,
+    FollowPlan,
+    Refuse(Status),
 }
 
 impl Accepted {
@@ -41,34 +47,47 @@ impl Entrance {
     /// a thread counts against its deadline and its limits.
     #[inline(always)]
     pub(crate) fn accept<B>(&self, request: &Request<B>) -> Result<Accepted, Status> {
+        let is_plain = self.is_plain(request);
         let mut ticket = self.engine.admit()?;
-        if self.needs_no_plan(&ticket, request) {
-            return Ok(Accepted { ticket, refusal: None });
+        if is_plain && ticket.has_empty_policy() {
+            return Ok(Accepted { ticket, next: NextStep::Handler });
         }
         let refusal = match self.plan(&mut ticket, request) {
             Ok(()) if ticket.deadline().has_passed() => Some(status::deadline_exceeded()),
             Ok(()) => ticket.enter_limits().err(),
             Err(malformed) => Some(malformed),
         };
-        Ok(Accepted { ticket, refusal })
+        Ok(Accepted { ticket, next: refusal.map_or(NextStep::FollowPlan, NextStep::Refuse) })
     }
 
     #[inline(always)]
     pub(crate) fn serve<B: Received, C: Carrier<RequestBody<B>>>(
         &self,
-        Accepted { ticket, refusal }: Accepted,
+        Accepted { ticket, next }: Accepted,
         handlers: &mut C,
         request: Request<B>,
     ) -> ResponseFuture<C::Future> {
+        match next {
+            NextStep::Handler => serve_direct(handlers, request, ticket),
+            NextStep::FollowPlan => self.serve_by_plan(handlers, request, ticket),
+            NextStep::Refuse(status) => self.refuse(ticket, &request, status),
+        }
+    }
+
+    #[inline(always)]
+    fn serve_by_plan<B: Received, C: Carrier<RequestBody<B>>>(
+        &self,
+        handlers: &mut C,
+        request: Request<B>,
+        ticket: Ticket,
+    ) -> ResponseFuture<C::Future> {
         let deadline = ticket.deadline();
-        let too_late = || deadline.has_passed().then(status::deadline_exceeded);
-        if let Some(status) = refusal.or_else(too_late) {
-            return self.refuse(ticket, &request, status);
+        if deadline.has_passed() {
+            return self.refuse(ticket, &request, status::deadline_exceeded());
         }
         let telemetry = self.start_telemetry(&ticket, &request);
         if telemetry.is_none() && !ticket.plan().has_interceptors() && !ticket.is_queued() {
-            let reply = handlers.carry(request.map(RequestBody::direct), Attempt::default());
-            return ResponseFuture::direct::<_, C>(reply, Some(ticket));
+            return serve_direct(handlers, request, ticket);
         }
         let (info, ticket) = (ticket.info(0, deadline), TicketRef::Owned(ticket));
         let parts = DriverParts { ticket, telemetry, deadline, is_attempt: false };
@@ -77,6 +96,16 @@ impl Entrance {
             drive(driver, Call::new(request, info), Handler(handlers.clone(), PhantomData::<fn(B)>))
         }))
     }
+}
+
+#[inline(always)]
+fn serve_direct<B, C: Carrier<RequestBody<B>>>(
+    handlers: &mut C,
+    request: Request<B>,
+    ticket: Ticket,
+) -> ResponseFuture<C::Future> {
+    let reply = handlers.carry(request.map(RequestBody::direct), Attempt::default());
+    ResponseFuture::direct::<_, C>(reply, Some(ticket))
 }
 
 /// A server's invoker, for requests whose body is a `B`.

@@ -50,7 +50,7 @@ impl<'a, 'slot, I, F, M> CallTerminal<'a, 'slot, I, F, M> {
     }
 
     /// The carrier has let go of the call, and only interceptors are left.
-    #[inline]
+    #[inline(always)]
     fn note_end(&self, code: Code) {
         let progress = &mut *self.driver.call.progress.borrow();
         progress.waits_on_carrier = false;
@@ -129,7 +129,7 @@ pub(super) fn invoke<I: Invoker>(
     }
 }
 
-#[inline]
+#[inline(always)]
 fn count_messages(driver: &DriverState, call: &mut Call) {
     let counters = driver.call.telemetry.as_ref().and_then(|it| it.message_counters());
     if let Some((requests, responses)) = counters {
@@ -140,15 +140,15 @@ fn count_messages(driver: &DriverState, call: &mut Call) {
 
 /// Offers a response to the caller, and waits until the caller has read it to its end. If the method
 /// `has_one_reply`, a reply that is whole is withheld until the chain has unwound.
-#[inline]
+#[inline(always)]
 pub(super) async fn deliver(
     driver: &DriverState,
     mut head: PooledBox<Head>,
     has_one_reply: bool,
 ) -> Outcome {
-    if let Some(trailers) = head.trailers_only() {
+    if head.trailers_only().is_some() {
         driver.exchange.offer(Offer::TrailersOnly, Framing::default(), None);
-        return status::from_end(Ok(Some(trailers.clone()))).map(Completed::new);
+        return status::from_end(Ok(Some(mem::take(&mut head.parts.headers)))).map(Completed::new);
     }
     let hooks = accept_headers(driver, &mut head.parts.headers)?;
     let mut framing = head.body.frames.framing();

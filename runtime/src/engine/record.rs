@@ -73,6 +73,11 @@ impl CallRecord {
 }
 
 impl CallRecord {
+    #[inline]
+    pub(super) fn new(started: Option<Instant>) -> Self {
+        Self { started, ..Self::default() }
+    }
+
     /// Notes where attempt `number`, from 1, has been sent.
     pub(super) fn note_attempt(&mut self, number: u32, endpoint: Option<Arc<str>>) {
         let count = self.endpoints.len().max(number as usize);

@@ -39,20 +39,23 @@ impl Engine {
             self.record_refusal(Code::Unavailable);
             return Err(status::stopped());
         };
-        let (generation, (traits, deadline, record)) = (self.cell.capture(), Default::default());
-        let mut ticket =
-            Ticket { generation, pass, plan: 0, traits, deadline, is_recorded: false, record };
-        if self.shared.record_reader.get().is_some() {
-            ticket.enable_record();
-        }
-        Ok(ticket)
+        let is_recorded = self.shared.record_reader.get().is_some();
+        Ok(Ticket {
+            generation: self.cell.capture(),
+            pass,
+            plan: 0,
+            traits: Traits::default(),
+            deadline: Deadline::default(),
+            is_recorded,
+            record: SyncRefCell::new(CallRecord::new(is_recorded.then(rt::now))),
+        })
     }
 
     /// Shows the engine's reader the record of a call that was refused before it had a ticket.
     #[cold]
     pub(crate) fn record_refusal(&self, code: Code) {
         if let Some(read) = self.shared.record_reader.get() {
-            let mut record = CallRecord::default();
+            let mut record = CallRecord::new(None);
             record.end(code);
             read(&record);
         }

@@ -41,10 +41,13 @@ impl<'a> ChainContext<'a> {
         }
     }
 
-    /// Ends a stage. If it was halted, its outer neighbour learns that, whatever it returned.
+    /// Ends a stage. Returns its outcome, which is the reason if it was halted, and any halted stage
+    /// inside it that must be polled now.
     #[inline(always)]
-    pub(super) fn exit(&self, stage: usize, returned: Outcome) -> Outcome {
-        let halt = self.stages.borrow().exit(stage);
-        halt.map_or(returned, |halt| Err(self.status_of(halt)))
+    pub(super) fn exit(&self, stage: usize, returned: Outcome) -> (Outcome, Option<usize>) {
+        let mut stages = self.stages.borrow();
+        let (halt, halted_inside) = (stages.exit(stage), stages.to_unwind(stage + 1));
+        drop(stages);
+        (halt.map_or(returned, |halt| Err(self.status_of(halt))), halted_inside)
     }
 }

@@ -77,8 +77,8 @@ impl fmt::Debug for Next<'_> {
 
 /// What is inside an interceptor. As a trait object it has no lifetime for `Next` to name.
 pub(super) trait Continuation: Sync {
-    fn start(&self, call: Call);
-    fn poll(&self, cx: &mut Context<'_>) -> Poll<Outcome>;
+    /// The first poll brings the call.
+    fn poll(&self, call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome>;
     /// `next.run` was dropped before it had its outcome.
     fn abandon(&self);
     fn runtime(&self) -> &RuntimeHandle;
@@ -98,10 +98,7 @@ impl Future for Run<'_> {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let inner = self.inner.expect("polled after it was ready");
-        if let Some(call) = self.call.take() {
-            inner.start(call);
-        }
-        let outcome = ready!(inner.poll(cx));
+        let outcome = ready!(inner.poll(self.call.take(), cx));
         self.inner = None;
         Poll::Ready(outcome)
     }

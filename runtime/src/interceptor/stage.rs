@@ -20,14 +20,21 @@ const PANIC_SOURCE: &str = "an interceptor";
 
 /// [`Interceptor`] as a trait object.
 pub(crate) trait DynInterceptor: Send + Sync {
-    /// Makes the stage around `inner`. That is all that an interceptor allocates for a call.
-    fn start<'a>(&'a self, call: Call, inner: InnerChain<'a>) -> Stage<'a>;
+    /// Makes stage number `stage`, around `inner`. That is all that an interceptor allocates for a call.
+    fn start<'a>(
+        &'a self,
+        call: Call,
+        chain: &'a ChainContext<'a>,
+        stage: usize,
+        inner: Interceptors<'a>,
+    ) -> Stage<'a>;
     fn label(&self) -> &str;
     /// `intercept`, for another interceptor that wraps this one.
     #[cfg(feature = "config")]
     fn delegate<'a>(&'a self, call: Call, next: Next<'a>) -> BoxFuture<'a, Outcome>;
 }
 
+type Interceptors<'a> = &'a [Arc<dyn DynInterceptor>];
 type Stage<'a> = BoxFuture<'a, Exited<'a>>;
 
 pub(crate) struct Exited<'a> {
@@ -37,9 +44,15 @@ pub(crate) struct Exited<'a> {
 }
 
 impl<I: Interceptor> DynInterceptor for I {
-    fn start<'a>(&'a self, call: Call, inner: InnerChain<'a>) -> Stage<'a> {
+    fn start<'a>(
+        &'a self,
+        call: Call,
+        chain: &'a ChainContext<'a>,
+        stage: usize,
+        inner: Interceptors<'a>,
+    ) -> Stage<'a> {
         Box::pin(async move {
-            let inner = &inner;
+            let inner = &InnerChain::new(chain, stage + 1, inner);
             // In a block, so that a panic before `intercept` has made its future is contained too.
             let intercept = pin!(Some(async move { self.intercept(call, inner.next()).await }));
             RunningStage { interceptor: self, intercept, inner }.await
@@ -86,10 +99,13 @@ impl<'a, F: Future<Output = Outcome>> Future for RunningStage<'_, 'a, F> {
             break Err(chain.status_of(halt));
         };
         _ = contain(PANIC_SOURCE, || self.intercept.set(None));
-        let outcome = chain.exit(stage, returned);
+        let (outcome, halted_inside) = chain.exit(stage, returned);
         // Inner stages that can unwind at once do so before the outer ones.
-        _ = inner.poll_unwind(cx);
-        Poll::Ready(Exited { outcome, still_unwinding: inner.slot.borrow().stage.take() })
+        let still_unwinding = halted_inside.and_then(|halted| {
+            _ = inner.poll_halted(halted, cx);
+            inner.slot.borrow().stage.take()
+        });
+        Poll::Ready(Exited { outcome, still_unwinding })
     }
 }
 
@@ -102,7 +118,7 @@ pub(crate) struct InnerChain<'a> {
     chain: &'a ChainContext<'a>,
     /// The number of its outermost stage.
     first: usize,
-    interceptors: &'a [Arc<dyn DynInterceptor>],
+    interceptors: Interceptors<'a>,
     slot: SyncRefCell<Slot<'a>>,
 }
 
@@ -121,7 +137,7 @@ impl<'a> InnerChain<'a> {
     pub(crate) fn new(
         chain: &'a ChainContext<'a>,
         first: usize,
-        interceptors: &'a [Arc<dyn DynInterceptor>],
+        interceptors: Interceptors<'a>,
     ) -> Self {
         Self { chain, first, interceptors, slot: SyncRefCell::default() }
     }
@@ -129,6 +145,23 @@ impl<'a> InnerChain<'a> {
     #[inline]
     pub(crate) fn next(&self) -> Next<'_> {
         Next(self)
+    }
+
+    /// Enters the first stage. Returns its future, unless it is the terminal.
+    #[inline(always)]
+    fn start(&self, mut call: Call) -> Option<Stage<'a>> {
+        let Self { chain, interceptors, .. } = *self;
+        if call.has_changes() {
+            chain.terminal.apply_changes(&mut call);
+        }
+        let stage = chain.stages.borrow().enter();
+        // A call that `next.reply` has answered skips the inner interceptors.
+        let Some((first, rest)) = interceptors.split_first().filter(|_| call.reply().is_none())
+        else {
+            chain.terminal.start(call);
+            return None;
+        };
+        Some(first.start(call, chain, stage, rest))
     }
 
     /// Polls halted stages that `next.run` has not. Ready if that gives `next.run` its outcome.
@@ -168,33 +201,20 @@ impl<'a> InnerChain<'a> {
             Some(halt) => Err(chain.status_of(halt)).inspect_err(|it| chain.terminal.abort(it)),
             None => ready!(chain.terminal.poll(cx)),
         };
-        Poll::Ready(chain.exit(stage, returned))
+        Poll::Ready(chain.exit(stage, returned).0)
     }
 }
 
 impl Continuation for InnerChain<'_> {
-    fn start(&self, mut call: Call) {
-        let Self { chain, interceptors, slot, .. } = self;
-        if call.has_changes() {
-            chain.terminal.apply_changes(&mut call);
-        }
-        let stage = chain.stages.borrow().enter();
-        // A call that `next.reply` has answered skips the inner interceptors.
-        match interceptors.split_first().filter(|_| call.reply().is_none()) {
-            Some((interceptor, rest)) => {
-                let inner = InnerChain::new(chain, stage + 1, rest);
-                slot.borrow().stage = Some(interceptor.start(call, inner));
-            }
-            None => chain.terminal.start(call),
-        }
-    }
-
-    fn poll(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
+    fn poll(&self, call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome> {
         let slot = &mut *self.slot.borrow();
-        if let Some(outcome) = slot.outcome.take() {
+        if let Some(call) = call {
+            slot.stage = self.start(call);
+        } else if let Some(outcome) = slot.outcome.take() {
             return Poll::Ready(outcome);
+        } else {
+            self.chain.stages.borrow().polled_by_next(self.first);
         }
-        self.chain.stages.borrow().polled_by_next(self.first);
         let progress = self.poll_outermost(slot, cx);
         if progress.is_pending() {
             slot.waker = Some(cx.waker().clone());

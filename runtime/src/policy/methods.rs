@@ -232,7 +232,9 @@ fn find_empty_types(scope: &str, messages: &[DescriptorProto], found: &mut FxHas
 
 /// Splits `/package.Service/Method` into its service and method.
 pub(crate) fn split_path(path: &str) -> Option<(&str, &str)> {
-    path.strip_prefix('/')?.split_once('/')
+    let path = path.strip_prefix('/')?;
+    let slash = path.bytes().position(|byte| byte == b'/')?;
+    Some((&path[..slash], &path[slash + 1..]))
 }
 
 /// Returns the service of a well-formed path.

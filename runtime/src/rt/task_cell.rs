@@ -26,7 +26,6 @@ pin_project! {
 trait Slot: Send + Sync {
     /// Polls the future if there is a context, and drops it if there is none or it is ready.
     fn advance(self: Pin<&Self>, cx: Option<&mut Context<'_>>) -> Poll<()>;
-    fn is_empty(self: Pin<&Self>) -> bool;
 }
 
 impl<T: Default + 'static> TaskCell<T> {
@@ -47,10 +46,6 @@ impl<T: Default + 'static> TaskCell<T> {
         _ = self.slot().advance(None);
     }
 
-    pub(crate) fn is_finished(&self) -> bool {
-        self.slot().is_empty()
-    }
-
     fn slot(&self) -> Pin<&dyn Slot> {
         self.0.as_ref().project_ref().future
     }
@@ -69,10 +64,6 @@ impl<F: Future + Send> Slot for PinnedMutex<Option<F>> {
         });
         drop(future);
         progress.unwrap_or_else(|panic| resume_unwind(panic))
-    }
-
-    fn is_empty(self: Pin<&Self>) -> bool {
-        self.lock().is_none()
     }
 }
 

@@ -22,10 +22,6 @@ impl<T: Default + 'static> TaskCell<T> {
         self.exclusively(shipped::TaskCell::drop_future);
     }
 
-    pub(crate) fn is_finished(&self) -> bool {
-        self.exclusively(shipped::TaskCell::is_finished).unwrap_or(true)
-    }
-
     fn exclusively<R>(
         &self,
         work: impl FnOnce(&shipped::TaskCell<(T, AtomicBool)>) -> R,

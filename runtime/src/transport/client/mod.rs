@@ -96,7 +96,7 @@ impl Carrier<Buffered<Body>> for Transport {
     type Body = Download;
     type Future = Sending;
 
-    #[inline]
+    #[inline(always)]
     fn carry(&mut self, request: Request<Buffered<Body>>, attempt: Attempt) -> Sending {
         Sending::new(self.clone(), request, attempt)
     }

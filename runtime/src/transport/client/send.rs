@@ -69,7 +69,7 @@ struct Sent {
 }
 
 impl Sending {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(
         transport: Transport,
         request: Request<Buffered<Body>>,

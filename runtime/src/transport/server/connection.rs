@@ -240,7 +240,8 @@ impl<'a, R: Responder> Task<'a, R> {
             self.peer.calls.note_reset();
             return self.peer.calls.end();
         };
-        let request = request.map(|stream| Inbound::new(stream, self.collector.inboxes()));
+        let request =
+            request.map(|stream| stream::Incoming(Inbound::new(stream, self.collector.inboxes())));
         rt::spawn(stream::serve(Arc::clone(self.peer), accepted, request, respond));
     }
 

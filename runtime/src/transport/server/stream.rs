@@ -66,7 +66,7 @@ impl<R> Drop for OpenCall<R> {
 }
 
 /// A request's messages. A reset or a lost connection is CANCELLED.
-pub(crate) struct Incoming(Inbound);
+pub(crate) struct Incoming(pub(super) Inbound);
 
 impl Body for Incoming {
     type Data = Bytes;
@@ -90,13 +90,13 @@ impl Body for Incoming {
 pub(super) fn serve<R: Responder>(
     peer: Arc<Peer<R>>,
     accepted: R::Accepted,
-    request: Request<Inbound>,
+    request: Request<Incoming>,
     respond: SendResponse,
 ) -> impl Future<Output = ()> {
-    let (deadline, inbox) = (R::deadline(&accepted), request.body().watch());
+    let (deadline, inbox) = (R::deadline(&accepted), request.body().0.watch());
     let cut_peer = Arc::clone(&peer);
     CallTask {
-        phase: Phase::Accepted { start: Some((accepted, request)) },
+        phase: Phase::Accepted { accepted: Some(accepted), request: Some(request) },
         cut: async move { cut_peer.cut.wait().await.clone() },
         call: OpenCall { peer, respond: Some(respond) },
         deadline,
@@ -123,11 +123,11 @@ pin_project! {
 pin_project! {
     #[project = PhaseProjection]
     enum Phase<R: Responder> {
-        Accepted { start: Option<(R::Accepted, Request<Inbound>)> },
+        Accepted { accepted: Option<R::Accepted>, request: Option<Request<Incoming>> },
         // It waits for the response's headers.
         Answering { #[pin] reply: R::Future },
         // `body` is `None` once h2 has been given all of it.
-        Sending { body: Option<(Pump, R::Body)>, unsent: Unsent, #[pin] timer: Timer },
+        Sending { body: Option<(Pump, R::Body)>, unsent: Unsent, timer: Option<Pin<Box<Timer>>> },
     }
 }
 
@@ -160,10 +160,11 @@ impl<R: Responder, C: Future<Output = Status>> CallTask<R, C> {
             cut => cut,
         };
 
-        if let PhaseProjection::Accepted { start } = task.phase.as_mut().project() {
-            let (accepted, mut request) = start.take().expect("a call starts once");
-            request.extensions_mut().clone_from(&peer.extensions);
-            let reply = peer.responder.answer(accepted, request.map(Incoming));
+        if let PhaseProjection::Accepted { accepted, request } = task.phase.as_mut().project() {
+            const ONCE: &str = "a call starts once";
+            request.as_mut().expect(ONCE).extensions_mut().clone_from(&peer.extensions);
+            let reply =
+                peer.responder.answer(accepted.take().expect(ONCE), request.take().expect(ONCE));
             task.phase.set(Phase::Answering { reply });
         }
 
@@ -182,15 +183,14 @@ impl<R: Responder, C: Future<Output = Status>> CallTask<R, C> {
                 return Poll::Ready(None);
             };
             let unsent = Unsent::new(has_request_ended(inbox));
-            task.phase.set(Phase::Sending { body, unsent, timer: Timer::default() });
+            task.phase.set(Phase::Sending { body, unsent, timer: None });
         }
 
-        let PhaseProjection::Sending { body: sending, unsent, mut timer } = task.phase.project()
-        else {
+        let PhaseProjection::Sending { body: sending, unsent, timer } = task.phase.project() else {
             unreachable!("the earlier phases have returned or moved on");
         };
         let mut poll_stalled = |backlog: &Backlog, cx: &mut Context<'_>| {
-            poll_stalled(backlog, deadline, timer.as_mut(), &peer.runtime, cx)
+            poll_stalled(backlog, deadline, timer, &peer.runtime, cx)
         };
         if let Some((pump, body)) = sending {
             let pumped = match pump.poll_chunks(cx, body, |data| unsent.track(&peer.replies, data))
@@ -235,12 +235,13 @@ fn has_request_ended(inbox: &Option<InboxWatch>) -> bool {
 fn poll_stalled(
     backlog: &Backlog,
     deadline: Option<Instant>,
-    timer: Pin<&mut Timer>,
+    timer: &mut Option<Pin<Box<Timer>>>,
     runtime: &RuntimeHandle,
     cx: &mut Context<'_>,
 ) -> Poll<(Reason, Status)> {
     let give_up_at = deadline.and_then(|deadline| deadline.checked_add(DEADLINE_GRACE));
-    if give_up_at.is_some_and(|at| timer.poll(at, runtime, cx)) && !backlog.is_empty() {
+    let has_come = |at| timer.get_or_insert_default().as_mut().poll(at, runtime, cx);
+    if give_up_at.is_some_and(has_come) && !backlog.is_empty() {
         return Poll::Ready((Reason::CANCEL, status::deadline_exceeded()));
     }
     backlog.poll_shed(cx).map(|status| (Reason::ENHANCE_YOUR_CALM, status))
