@@ -105,7 +105,7 @@ fn shed_unseen_at(call: &Call, entries: &Entries) -> Option<Duration> {
 }
 
 /// The open calls must have had more than the budget to send, and this call's client a large part
-/// of that. A seed has at most three clients.
+/// of that. A seed has at most four clients.
 fn is_shed_for_cause(call: &Call, at: Duration, entries: &Entries) -> Verdict {
     let size = |it: &Call| it.script.bytes * it.script.messages as usize;
     let recent =

@@ -29,6 +29,9 @@ pub const REFUSED: &str = "visit: a client whose other backends refuse every str
 pub const KINDS: [&str; 6] =
     [HUNG_AMONG_SHEDDING, GREEDY, NEVER_READS, CANCELS_LATE, NEVER_RESENDS, REFUSED];
 
+/// The number of the ordinary client that calls the same server as the greedy one.
+const NEIGHBOUR: usize = VISITOR - 1;
+
 pub async fn run(fleet: &Fleet, mut rng: Rng) {
     let (server, has_several) = (rng.usize(..fleet.hosts.len()), fleet.hosts.len() > 1);
     let tell = |kind| fleet.ledger.tell(kind, format_args!("server {server}"));
@@ -93,20 +96,26 @@ async fn hung_among_shedding(fleet: &Fleet, rng: &mut Rng, hung: usize) {
 }
 
 /// The visitor's uploads are unread, and more than the server's budget. Each is smaller than the
-/// requests that the other clients send meanwhile.
+/// requests that its neighbour sends meanwhile.
 async fn greedy(fleet: &Fleet, rng: &mut Rng, server: usize) {
     let client = BareClient::connect(fleet, server).await;
     let (work, patience) = (secs(3), Some(secs(2)));
     let upload = Script { bytes: 60_000, work, patience, ..Script::new(Upload, secs(4)) };
     let uploads = (0..SMALL_BUDGET / upload.bytes + 10).map(|_| client.start(upload, Habit::Reads));
     let uploads: Vec<_> = uploads.flatten().collect();
+    // The fleet's own channels may pick other servers, so this one has no other.
+    let network = fleet.network.clone();
+    let neighbour = Channel::builder(fleet.address(server)).methods(methods());
+    let neighbour = neighbour.connector(move |uri| network.clone().dial(NEIGHBOUR, uri));
+    let neighbour = neighbour.build().unwrap();
     sleep(millis(400)).await;
     for _ in 0..8 {
         let script = Script { bytes: 100_000, ..Script::new(Put, secs(2)) };
-        caller::start(fleet, fleet.any_client(rng), script);
+        caller::start_on(&fleet.ledger, NEIGHBOUR, neighbour.clone(), script);
         pause(rng, 60..150).await;
     }
     join_all(uploads).await;
+    neighbour.stop(LONGEST_TIMEOUT).await;
 }
 
 /// Each reply is more than the visitor's window. The server must reset the stream at its deadline,
