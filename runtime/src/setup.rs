@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::call::Entrance;
-use crate::engine::{CarrierFacts, Engine};
+use crate::call::Dispatcher;
+use crate::engine::{CarrierInfo, Engine};
 use crate::interceptor::Side;
 use crate::{Error, Methods, Policy, Telemetry};
 
@@ -18,12 +18,12 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn build(self, side: Side, carrier: CarrierFacts) -> Result<Arc<Entrance>, Error> {
+    pub(crate) fn build(self, side: Side, carrier: CarrierInfo) -> Result<Arc<Dispatcher>, Error> {
         let engine = Engine::new(side, self.policy, self.methods, carrier)?;
         if let Some(telemetry) = &self.telemetry {
             telemetry.observe(&engine);
         }
-        Ok(Entrance::new(engine, self.telemetry, self.one_way_calls))
+        Ok(Dispatcher::new(engine, self.telemetry, self.one_way_calls))
     }
 }
 

@@ -23,7 +23,9 @@ impl Gates<'_> {
 
     fn more_allocations(&mut self, path: &str, than: &str, limit: f64) {
         let more = self.costs[path].allocations - self.costs[than].allocations;
-        self.at_most(&format!("{path}: allocations over {than}"), more, limit);
+        // h2 renews its read buffer once in about a hundred calls, which may fall inside one path's
+        // measurement and outside another's.
+        self.at_most(&format!("{path}: allocations over {than}"), more, limit + 0.01);
     }
 
     fn instruction_ratio(&mut self, path: &str, to: &str, limit: f64) {

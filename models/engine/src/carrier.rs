@@ -80,33 +80,38 @@ impl Scripted {
     }
 
     pub fn attempts(&self) -> usize {
-        self.attempts.borrow().0.len()
+        self.attempts.borrow_mut().0.len()
     }
 
     /// The attempts that have not been dropped.
     pub fn open(&self) -> usize {
-        self.attempts.borrow().0.iter().filter(|line| Arc::strong_count(&line.holders) > 1).count()
+        self.attempts
+            .borrow_mut()
+            .0
+            .iter()
+            .filter(|line| Arc::strong_count(&line.holders) > 1)
+            .count()
     }
 
     /// The most attempts that have been open at once.
     pub fn most_open(&self) -> usize {
-        *self.most_open.borrow()
+        *self.most_open.borrow_mut()
     }
 
     /// Whether each attempt counted against its endpoint.
     pub fn lost_to_hedge(&self) -> Vec<bool> {
-        self.attempts.borrow().0.iter().map(|line| *line.had_lost.borrow()).collect()
+        self.attempts.borrow_mut().0.iter().map(|line| *line.had_lost.borrow_mut()).collect()
     }
 
     /// Adds a step to the first attempt's answer.
     pub fn send(&self, step: Step) {
-        let line = Arc::clone(&self.attempts.borrow().0[0]);
+        let line = Arc::clone(&self.attempts.borrow_mut().0[0]);
         line.send(step);
     }
 
     /// Fails every attempt, now and to come, as a transport does when it is cut or lost.
     pub fn die(&self) {
-        let mut attempts = self.attempts.borrow();
+        let mut attempts = self.attempts.borrow_mut();
         attempts.1 = true;
         let lines = attempts.0.clone();
         drop(attempts);
@@ -129,16 +134,16 @@ impl<B: Body<Data = Bytes, Error = Status> + Send + 'static> Carrier<B> for Scri
     fn carry(&mut self, request: Request<B>, attempt: Attempt) -> Answer {
         let line = Arc::new(Line { lost_to_hedge: attempt.lost_to_hedge, ..Line::default() });
         let answer = Answer::of(&line);
-        let mut attempts = self.attempts.borrow();
+        let mut attempts = self.attempts.borrow_mut();
         let script = self.scripts[attempts.0.len().min(self.scripts.len() - 1)];
         let script = if attempts.1 { UNAVAILABLE } else { script };
         attempts.0.push(Arc::clone(&line));
         drop(attempts);
         let most_open = self.most_open().max(self.open());
-        *self.most_open.borrow() = most_open;
+        *self.most_open.borrow_mut() = most_open;
 
         let request = tonic::body::Body::new(request.into_body());
-        self.requests.borrow().push(request);
+        self.requests.borrow_mut().push(request);
         attempt.written.into_iter().for_each(|written| _ = written.send(()));
         self.first_arrival.set();
         self.peers.spawn(&FallbackRuntime, async move {
@@ -177,7 +182,7 @@ impl Drop for Answer {
     fn drop(&mut self) {
         // Once a model has failed, shuttle drops its tasks wherever they are.
         let has_lost = !std::thread::panicking() && self.line.lost_to_hedge.is_set();
-        *self.line.had_lost.borrow() = has_lost;
+        *self.line.had_lost.borrow_mut() = has_lost;
     }
 }
 

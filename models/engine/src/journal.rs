@@ -46,12 +46,12 @@ impl Journal {
 
     /// The generation that the call ran under, if it reached an interceptor.
     pub fn generation(&self) -> Option<u64> {
-        self.entries.borrow().first().map(|entry| entry.generation)
+        self.entries.borrow_mut().first().map(|entry| entry.generation)
     }
 
     /// What the call's outermost interceptor got.
     pub fn outermost(&self) -> Option<Code> {
-        self.entries.borrow().iter().find_map(|entry| match entry {
+        self.entries.borrow_mut().iter().find_map(|entry| match entry {
             Entry { attempt: 0, position: 0, event: Event::Unwound(code), .. } => Some(*code),
             _ => None,
         })
@@ -59,7 +59,7 @@ impl Journal {
 
     /// Whoever called `next` unwound once, innermost first, and all on one generation.
     pub fn check_one_call(&self) {
-        let entries = self.entries.borrow().clone();
+        let entries = self.entries.borrow_mut().clone();
         assert!(entries.iter().all(|it| it.generation == entries[0].generation), "{entries:?}");
         for attempt in 0..=entries.iter().map(|entry| entry.attempt).max().unwrap_or(0) {
             let own = entries.iter().filter(|entry| entry.attempt == attempt);
@@ -75,8 +75,9 @@ impl Interceptor for Recorder {
     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
         let Self { ref journal, generation, position } = *self;
         let attempt = call.attempt();
-        let write =
-            |event| journal.entries.borrow().push(Entry { attempt, generation, position, event });
+        let write = |event| {
+            journal.entries.borrow_mut().push(Entry { attempt, generation, position, event })
+        };
         assert_eq!(call.generation(), generation, "an interceptor of another generation");
         if let Some(deadline) = call.deadline().filter(|_| attempt == 0) {
             // Each generation has its own timeout, and the clock moves by less than they differ.

@@ -13,9 +13,9 @@ use shuttle::rand::{Rng, thread_rng};
 use tonic::body::Body;
 use tonic::{Code, Status};
 
-use crate::call::{Entrance, ResponseBody, ResponseFuture};
+use crate::call::{Dispatcher, ResponseBody, ResponseFuture};
 use crate::carrier::{Answer, Scripted, Step};
-use crate::engine::{CarrierFacts, Control, Engine};
+use crate::engine::{CarrierInfo, Control, Engine};
 use crate::interceptor::{Shape, Side};
 use crate::journal::Journal;
 use crate::policy::{Methods, Policy};
@@ -49,7 +49,7 @@ impl Setting {
 
 pub struct Scene {
     pub setting: Setting,
-    pub entrance: Arc<Entrance>,
+    pub dispatcher: Arc<Dispatcher>,
     /// Both sides store a `Policy`, so this one control edits either.
     pub control: Control,
     pub carrier: Scripted,
@@ -77,17 +77,17 @@ impl Scene {
         let (journal, mut policy) = (Arc::new(Journal::default()), Policy::default());
         install(&mut policy, &journal, 1);
         edit(&mut policy, &journal);
-        let info = CarrierFacts { is_own: setting.is_own, ..CarrierFacts::default() };
+        let info = CarrierInfo { is_own: setting.is_own, ..CarrierInfo::default() };
         let engine = Engine::new(setting.side, policy, methods, info).unwrap();
         let one_way_calls = (setting.side == Side::Client && setting.is_own).then_some(1);
-        let (control, entrance) =
-            (Control::new(&engine), Entrance::new(engine, None, one_way_calls));
+        let (control, dispatcher) =
+            (Control::new(&engine), Dispatcher::new(engine, None, one_way_calls));
         let (carrier, (cancel, cut, actors)) = (Scripted::new(scripts), Default::default());
-        Arc::new(Self { setting, entrance, control, carrier, journal, cancel, cut, actors })
+        Arc::new(Self { setting, dispatcher, control, carrier, journal, cancel, cut, actors })
     }
 
     pub fn runtime(&self) -> &RuntimeHandle {
-        &self.entrance.engine.shared.carrier.runtime
+        &self.dispatcher.engine.shared.carrier.runtime
     }
 
     /// Does something on a task of its own.
@@ -123,9 +123,9 @@ impl Scene {
         let (request, carrier) =
             (Request::post(PATH).body(body).unwrap(), &mut self.carrier.clone());
         match self.setting.side {
-            Side::Client => self.entrance.send(carrier, request),
-            Side::Server => match self.entrance.accept(&request) {
-                Ok(accepted) => self.entrance.serve(accepted, carrier, request),
+            Side::Client => self.dispatcher.send(carrier, request),
+            Side::Server => match self.dispatcher.accept(&request) {
+                Ok(accepted) => self.dispatcher.serve(accepted, carrier, request),
                 Err(stopped) => ResponseFuture::failed(stopped),
             },
         }
@@ -155,7 +155,7 @@ impl Scene {
     }
 
     pub fn stop(&self, grace: Duration) -> impl Future<Output = ()> + Send + use<> {
-        let (engine, setting) = (Arc::clone(&self.entrance.engine), self.setting);
+        let (engine, setting) = (Arc::clone(&self.dispatcher.engine), self.setting);
         let (carrier, cut) = (self.carrier.clone(), Arc::clone(&self.cut));
         let cut = async move {
             match setting {
@@ -176,7 +176,7 @@ impl Scene {
         while std::mem::replace(&mut tasks, (self.carrier.peers.join(), self.runtime().join()))
             != tasks
         {}
-        self.carrier.requests.borrow().clear();
+        self.carrier.requests.borrow_mut().clear();
 
         let report = self.control.report();
         assert_eq!((report.in_flight, report.retired), (0, vec![]), "calls, and generations held");
@@ -185,7 +185,7 @@ impl Scene {
             "{:?}",
             report.limits
         );
-        let replay = &self.entrance.engine.shared.carrier.replay;
+        let replay = &self.dispatcher.engine.shared.carrier.replay;
         assert_eq!(replay.held(), 0, "bytes are still held for a retry");
         assert_eq!(self.carrier.open(), 0, "an attempt is still running");
         let policy = self.control.current().policy;

@@ -43,7 +43,7 @@ impl Feed {
 
     fn push(&self, item: Item) {
         step();
-        let mut queue = self.0.borrow();
+        let mut queue = self.0.borrow_mut();
         queue.items.push_back(item);
         let reader = queue.reader.take();
         drop(queue);
@@ -65,7 +65,7 @@ impl Body for Feed {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         step();
-        let Queue { items, reader, has_ended } = &mut *self.0.borrow();
+        let Queue { items, reader, has_ended } = &mut *self.0.borrow_mut();
         assert!(!*has_ended, "a body is polled after its end");
         *has_ended = matches!(items.front(), Some(Item::End(_)));
         match items.pop_front() {

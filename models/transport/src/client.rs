@@ -74,26 +74,26 @@ impl Client {
         let transport = self.transport.clone();
         rt::spawn(async move { transport.connect().await.unwrap() });
         settle();
-        let peer = self.network.borrow().peers[0].1.clone();
+        let peer = self.network.borrow_mut().peers[0].1.clone();
         (self, peer)
     }
 
     /// Every connection that has been made to `host`.
     pub(crate) fn peers(&self, host: &str) -> Vec<Peer> {
-        let network = self.network.borrow();
+        let network = self.network.borrow_mut();
         network.peers.iter().filter(|(to, _)| to == host).map(|(_, peer)| peer.clone()).collect()
     }
 
     pub(crate) fn dials(&self) -> usize {
-        self.network.borrow().dials
+        self.network.borrow_mut().dials
     }
 
     pub(crate) fn set_down(&self, hosts: &[&'static str]) {
-        self.network.borrow().down = hosts.to_vec();
+        self.network.borrow_mut().down = hosts.to_vec();
     }
 
     pub(crate) fn answer_on_new_connections(&self) {
-        self.network.borrow().answers = true;
+        self.network.borrow_mut().answers = true;
     }
 
     pub(crate) fn endpoints(&self) -> Arc<dyn Endpoints> {
@@ -130,7 +130,7 @@ impl Client {
         assert_eq!(self.replay.held(), 0, "bytes are still held for a resend");
         drop(self.transport);
         settle();
-        let peers = self.network.borrow().peers.clone();
+        let peers = self.network.borrow_mut().peers.clone();
         assert!(
             peers.iter().all(|(_, peer)| peer.is_closed()),
             "a connection outlives its channel"
@@ -141,7 +141,7 @@ impl Client {
 fn dial(network: &SyncRefCell<Network>, host: &str, greeting: Frame) -> io::Result<BoxIo> {
     let (peer, socket) = Peer::server(greeting);
     let answers = {
-        let mut network = network.borrow();
+        let mut network = network.borrow_mut();
         network.dials += 1;
         let is_up = !network.down.contains(&host);
         network.peers.extend(is_up.then(|| (host.to_owned(), peer.clone())));

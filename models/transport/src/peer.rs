@@ -118,13 +118,13 @@ impl Peer {
     /// Every frame so far.
     pub(crate) fn frames(&self) -> Vec<Frame> {
         self.read(None);
-        self.received.borrow().clone()
+        self.received.borrow_mut().clone()
     }
 
     /// Returns whether the connection has closed.
     fn read(&self, waker: Option<&Waker>) -> bool {
         self.link.with(|pipes| {
-            let (pipe, mut received) = (&mut pipes.to_peer, self.received.borrow());
+            let (pipe, mut received) = (&mut pipes.to_peer, self.received.borrow_mut());
             if pipe.bytes.starts_with(PREFACE) {
                 pipe.bytes.advance(PREFACE.len());
             }
@@ -140,7 +140,7 @@ impl Peer {
         let (peer, mut seen) = (self.clone(), self.frames().len());
         rt::spawn(poll_fn(move |cx| {
             let is_closed = peer.read(Some(cx.waker()));
-            let new = peer.received.borrow()[seen..].to_vec();
+            let new = peer.received.borrow_mut()[seen..].to_vec();
             seen += new.len();
             new.iter().filter_map(&mut answer).for_each(|frame| peer.send([frame]));
             if !is_closed {

@@ -47,7 +47,7 @@ impl Server {
     /// Adds a client to the listener's backlog. It gives each stream this window.
     pub(crate) fn dial(&self, window: u32) -> Peer {
         let (peer, socket) = Peer::client(window);
-        self.peers.borrow().push(peer.clone());
+        self.peers.borrow_mut().push(peer.clone());
         assert!(self.backlog.send(Ok(socket)).is_ok(), "the listener is open");
         peer
     }
@@ -79,7 +79,7 @@ impl Server {
     pub(crate) fn finish(self) {
         settle();
         assert_eq!(counts(&self.transport), (0, 0, 0), "open calls, unread and unsent bytes");
-        let peers = self.peers.borrow().clone();
+        let peers = self.peers.borrow_mut().clone();
         peers.iter().for_each(Peer::close);
         self.transport.drain();
         let finish = self.await_finish();
@@ -117,26 +117,26 @@ struct State {
 
 impl Handlers {
     pub(crate) fn started(&self) -> usize {
-        self.0.borrow().started
+        self.0.borrow_mut().started
     }
 
     pub(crate) fn running(&self) -> usize {
-        self.0.borrow().running
+        self.0.borrow_mut().running
     }
 
     pub(crate) fn most_running(&self) -> usize {
-        self.0.borrow().most_running
+        self.0.borrow_mut().most_running
     }
 
     /// The body with which the next `/feed` replies.
     pub(crate) fn next_reply(&self) -> Feed {
         let reply = Feed::default();
-        self.0.borrow().replies.insert(0, reply.clone());
+        self.0.borrow_mut().replies.insert(0, reply.clone());
         reply
     }
 
     pub(crate) fn take_detached(&self) -> Incoming {
-        self.0.borrow().detached.take().unwrap()
+        self.0.borrow_mut().detached.take().unwrap()
     }
 
     async fn handle(self, request: Request<Incoming>) -> Result<Feed, Status> {
@@ -145,9 +145,9 @@ impl Handlers {
                 let (bytes, end) = read_to_end(request.into_body()).await;
                 end.map(|_| Feed::of([bytes], ok_trailers()))
             }
-            "/feed" => Ok(self.0.borrow().replies.pop().unwrap()),
+            "/feed" => Ok(self.0.borrow_mut().replies.pop().unwrap()),
             "/detach" => {
-                self.0.borrow().detached = Some(request.into_body());
+                self.0.borrow_mut().detached = Some(request.into_body());
                 pending().await
             }
             _ => pending().await,
@@ -169,7 +169,7 @@ impl Responder for Handlers {
     }
 
     fn answer(&self, (): (), request: Request<Incoming>) -> Handler {
-        let state = &mut *self.0.borrow();
+        let state = &mut *self.0.borrow_mut();
         (state.started, state.running) = (state.started + 1, state.running + 1);
         state.most_running = state.most_running.max(state.running);
         Handler(self.clone().handle(request).boxed(), self.clone())
@@ -192,6 +192,6 @@ impl Interrupt for Handler {
 
 impl Drop for Handler {
     fn drop(&mut self) {
-        self.1.0.borrow().running -= 1;
+        self.1.0.borrow_mut().running -= 1;
     }
 }

@@ -37,7 +37,7 @@ pub(crate) struct Link(Arc<SyncRefCell<Pipes>>);
 impl Link {
     pub(crate) fn with<R>(&self, work: impl FnOnce(&mut Pipes) -> R) -> R {
         step();
-        work(&mut self.0.borrow())
+        work(&mut self.0.borrow_mut())
     }
 }
 

@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use tonic::Status;
 
-use super::HoldUp;
+use super::WaitReason;
 use crate::engine::Ticket;
 use crate::interceptor::Deadline;
 use crate::rt::{Instant, SyncRefCell};
@@ -29,19 +29,19 @@ pub(crate) struct CallProgress {
     /// The latest failure that another attempt was to follow.
     pub(crate) last_failure: Option<Status>,
     /// What the latest attempt is waiting for, if it has no connection.
-    pub(crate) waiting_for: Option<HoldUp>,
+    pub(crate) waiting_for: Option<WaitReason>,
 }
 
 impl CallState {
     #[inline]
     pub(crate) fn deadline(&self) -> Deadline {
-        self.progress.borrow().deadline
+        self.progress.borrow_mut().deadline
     }
 
     /// Notes that the call is pending on its carrier, and why if that is known.
     #[inline]
-    pub(crate) fn wait_on_carrier<T>(&self, waiting_for: Option<HoldUp>) -> Poll<T> {
-        let progress = &mut *self.progress.borrow();
+    pub(crate) fn wait_on_carrier<T>(&self, waiting_for: Option<WaitReason>) -> Poll<T> {
+        let progress = &mut *self.progress.borrow_mut();
         (progress.waits_on_carrier, progress.waiting_for) = (true, waiting_for);
         Poll::Pending
     }

@@ -11,7 +11,7 @@ use tonic::body::Body;
 use super::{History, LostToHedge};
 use crate::engine::Ticket;
 use crate::interceptor::Deadline;
-use crate::policy::Steering;
+use crate::policy::PickOptions;
 use crate::rt::{Instant, oneshot};
 use crate::wire::{Buffered, Messages};
 
@@ -20,7 +20,7 @@ pub(crate) type Outgoing = Buffered<Body>;
 
 /// What an attempt is waiting for, as of whenever it is displayed. The attempt is not woken when
 /// that changes.
-pub type HoldUp = Arc<dyn Display + Send + Sync>;
+pub type WaitReason = Arc<dyn Display + Send + Sync>;
 
 /// Carries one attempt to a server, or one request to its handler. It is always ready.
 pub trait Carrier<B>: Clone + Send + 'static {
@@ -36,7 +36,7 @@ pub trait Carrier<B>: Clone + Send + 'static {
     }
 
     /// What an attempt is waiting for, if its request has not left yet.
-    fn why_waiting(_attempt: &Self::Future) -> Option<HoldUp> {
+    fn why_waiting(_attempt: &Self::Future) -> Option<WaitReason> {
         None
     }
 
@@ -46,7 +46,7 @@ pub trait Carrier<B>: Clone + Send + 'static {
     }
 
     /// Copies the extensions that a later attempt needs.
-    fn keep(extensions: &Extensions) -> Extensions {
+    fn clone_extensions(extensions: &Extensions) -> Extensions {
         extensions.clone()
     }
 }
@@ -59,17 +59,17 @@ pub struct Attempt {
     /// The time left to this is sent as `grpc-timeout`.
     pub(crate) deadline: Option<Instant>,
     /// `deadline` is its own `attempt_timeout`, so reaching it counts against the endpoint.
-    pub(crate) is_timed: bool,
+    pub(crate) has_attempt_timeout: bool,
     /// When the attempt must have its response's headers, if that is before `deadline`.
     pub(crate) headers_deadline: Option<Instant>,
     /// The earlier of those two is the policy's timeout, and not the caller's own.
     pub(crate) is_policy_timeout: bool,
-    pub(crate) steering: Steering,
+    pub(crate) pick_options: PickOptions,
     /// The call's record will be read, so [`Carrier::endpoint`] will be asked.
     pub(crate) reports_endpoint: bool,
     pub(crate) history: History,
     /// The request already counts against the replay budget.
-    pub(crate) prepaid: bool,
+    pub(crate) is_replayable: bool,
     pub(crate) lost_to_hedge: LostToHedge,
     /// Told when the whole request is on a connection.
     pub(crate) written: Option<oneshot::Sender<()>>,
@@ -83,7 +83,7 @@ impl Attempt {
             deadline: deadline.whole,
             headers_deadline: deadline.current.filter(|_| deadline.current != deadline.whole),
             is_policy_timeout: deadline.is_from_policy,
-            steering: ticket.plan().steering,
+            pick_options: ticket.plan().pick_options,
             reports_endpoint: ticket.is_recorded(),
             ..Self::default()
         }

@@ -11,7 +11,7 @@ mod running;
 mod schedule;
 
 pub(crate) use self::call_state::{CallProgress, CallState, TicketRef};
-pub(crate) use self::carrier::{Attempt, Carrier, HoldUp, Outgoing};
+pub(crate) use self::carrier::{Attempt, Carrier, Outgoing, WaitReason};
 pub(crate) use self::head::{Head, HeadResult};
 pub(crate) use self::history::History;
 pub(crate) use self::lost_to_hedge::LostToHedge;

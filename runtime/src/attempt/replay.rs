@@ -9,7 +9,7 @@ use super::{Carrier, Outgoing};
 use crate::engine::{Charge, ReplayBudget};
 use crate::rt;
 use crate::wire::headers::SavedHeaders;
-use crate::wire::{Buffered, Frames, Framing, Handle, Rest, pushback};
+use crate::wire::{Buffered, CancelHandle, Frames, Framing, Rest, pushback};
 
 /// tonic encodes into a buffer of this size, and the smallest frame keeps all of it alive.
 const ENCODE_BUFFER: usize = 8 << 10;
@@ -22,7 +22,7 @@ pub(super) struct Replay {
     pub(super) headers: SavedHeaders,
     pub(super) extensions: Extensions,
     frames: Frames,
-    pub(super) handle: Handle,
+    pub(super) handle: CancelHandle,
     _charge: Charge,
 }
 
@@ -48,8 +48,8 @@ impl Replay {
         if framing.messages() != 1 || !matches!(body.rest, Rest::Ended(Ok(None))) {
             return false;
         }
-        handle.if_of_stub(request.extensions());
-        let kept = C::keep(request.extensions());
+        handle.drop_unless_from_stub(request.extensions());
+        let kept = C::clone_extensions(request.extensions());
         *slot = Some(Self {
             method: request.method().clone(),
             uri: request.uri().clone(),
@@ -70,7 +70,8 @@ impl Replay {
         let (mut parts, ()) = Request::new(()).into_parts();
         (parts.method, parts.uri, parts.version) =
             (self.method.clone(), self.uri.clone(), self.version);
-        (parts.headers, parts.extensions) = (self.headers.restore(), C::keep(&self.extensions));
+        (parts.headers, parts.extensions) =
+            (self.headers.restore(), C::clone_extensions(&self.extensions));
         parts.headers.insert(&pushback::PREVIOUS_ATTEMPTS, previous_attempts.into());
         Request::from_parts(parts, Buffered::ended(self.frames.clone(), Ok(None)))
     }

@@ -69,9 +69,10 @@ pub(super) type Progress = Poll<Result<PooledBox<Head>, Failed>>;
 impl Running {
     #[inline(always)]
     pub(super) fn of(attempt: &Attempt) -> Self {
-        let (number, timeout) = (attempt.number, attempt.deadline.filter(|_| attempt.is_timed));
+        let (number, timeout) =
+            (attempt.number, attempt.deadline.filter(|_| attempt.has_attempt_timeout));
         let (lost_to_hedge, awaits_message) =
-            (attempt.lost_to_hedge.clone(), attempt.prepaid || attempt.is_timed);
+            (attempt.lost_to_hedge.clone(), attempt.is_replayable || attempt.has_attempt_timeout);
         Self { number, timeout, lost_to_hedge, awaits_message, response: None, partial: None }
     }
 
@@ -89,7 +90,7 @@ impl Running {
         let is_late = match &progress {
             Poll::Pending => timeout.has_passed(),
             // The server was told of the timeout, and may notice it first.
-            Poll::Ready(ended) => ended.as_ref().is_err_and(|it| timeout.explains(&it.status)),
+            Poll::Ready(ended) => ended.as_ref().is_err_and(|it| timeout.is_cause_of(&it.status)),
         };
         if !is_late {
             return progress;
@@ -129,7 +130,7 @@ impl Running {
             return Poll::Ready(Err(Failed { response: self.response.take(), ..status.into() }));
         }
         if self.timeout.is_some() && !response.body.has_ended() {
-            call.progress.borrow().attempt_deadline = self.timeout;
+            call.progress.borrow_mut().attempt_deadline = self.timeout;
         }
         self.response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }

@@ -112,9 +112,9 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         Some(Attempt {
             number,
             deadline: timeout.or(whole),
-            is_timed: timeout.is_some(),
+            has_attempt_timeout: timeout.is_some(),
             history: self.history,
-            prepaid: self.replay.is_some(),
+            is_replayable: self.replay.is_some(),
             lost_to_hedge: LostToHedge::new(matches!(self.retry, Retry::Hedged(_))),
             ..Attempt::of(self.ticket, self.call.deadline())
         })
@@ -187,7 +187,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         number: u32,
         failed: Failed,
     ) -> Result<(), Failed> {
-        let is_deadline = !failed.is_timeout && self.call.deadline().explains(&failed.status);
+        let is_deadline = !failed.is_timeout && self.call.deadline().is_cause_of(&failed.status);
         let is_last = is_deadline || self.is_draining() && attempts.is_empty();
         let Some(replay) = self.replay.as_ref().filter(|_| !is_last) else { return Err(failed) };
         let elapsed = rt::now() - self.start;
@@ -202,7 +202,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         if attempts.is_empty() && self.due().is_some() {
             self.call.telemetry.iter().for_each(|telemetry| telemetry.backs_off());
         }
-        self.call.progress.borrow().last_failure = Some(failed.status.clone());
+        self.call.progress.borrow_mut().last_failure = Some(failed.status.clone());
         self.last_failure = Some(failed);
         Ok(())
     }

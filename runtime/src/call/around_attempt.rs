@@ -16,7 +16,7 @@ use super::driver::drive;
 use super::driver_state::DriverParts;
 use super::terminal::Invoker;
 use crate::attempt::{
-    Attempt, CallState, Carrier, Head, HeadResult, History, HoldUp, Outgoing, TicketRef,
+    Attempt, CallState, Carrier, Head, HeadResult, History, Outgoing, TicketRef, WaitReason,
 };
 use crate::engine::Ticket;
 use crate::interceptor::{Call, Deadline};
@@ -35,7 +35,7 @@ pub(super) struct Intercepted<C> {
 #[derive(Default)]
 struct Reports {
     history: History,
-    waiting_for: Option<HoldUp>,
+    waiting_for: Option<WaitReason>,
     /// By the attempt's number.
     endpoints: Vec<(u32, Arc<str>)>,
 }
@@ -71,7 +71,7 @@ impl<C: Carrier<Outgoing>> Carrier<Outgoing> for Intercepted<C> {
         lock(&attempt.reports).history
     }
 
-    fn why_waiting(attempt: &InterceptedFuture) -> Option<HoldUp> {
+    fn why_waiting(attempt: &InterceptedFuture) -> Option<WaitReason> {
         lock(&attempt.reports).waiting_for.clone()
     }
 

@@ -11,13 +11,13 @@ use super::driver::drive;
 use super::driver_state::DriverParts;
 use super::one_way::OneWay;
 use super::terminal::Invoker;
-use super::{Entrance, ResponseFuture, one_way};
+use super::{Dispatcher, ResponseFuture, one_way};
 use crate::attempt::{self, Attempt, CallState, Carrier, HeadResult, Outgoing, TicketRef};
 use crate::engine::Ticket;
 use crate::interceptor::{Call, Shape};
 use crate::wire::{Buffered, timeout};
 
-impl Entrance {
+impl Dispatcher {
     #[inline]
     pub(crate) fn send<C: Carrier<Outgoing>>(
         &self,

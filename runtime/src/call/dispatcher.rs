@@ -12,14 +12,14 @@ use crate::telemetry::{CallTelemetry, Telemetry};
 use crate::wire::timeout;
 
 /// Starts the calls of one channel, server or layer.
-pub(crate) struct Entrance {
+pub(crate) struct Dispatcher {
     pub(crate) engine: Arc<Engine>,
     telemetry: Option<Telemetry>,
     /// A permit for each one-way call that may be outstanding, if there can be any.
     pub(super) one_way: Option<Arc<Semaphore>>,
 }
 
-impl Entrance {
+impl Dispatcher {
     pub(crate) fn new(
         engine: Arc<Engine>,
         telemetry: Option<Telemetry>,

@@ -41,7 +41,7 @@ pub(super) fn drive(
             all_stages.next().run(call).await
         };
         run_to_status(driver, pin!(queue_and_run)).await;
-        if chain.stages.borrow().is_running() {
+        if chain.stages.borrow_mut().is_running() {
             unwind(driver, &chain, &all_stages).await;
         }
     }
@@ -92,7 +92,7 @@ fn poll_interruption(
     cut: Pin<&mut impl Future>,
     cx: &mut Context<'_>,
 ) -> Poll<()> {
-    let (ticket, mut progress) = (&*call.ticket, call.progress.borrow());
+    let (ticket, mut progress) = (&*call.ticket, call.progress.borrow_mut());
     // Waiting for the cut takes a lock that calls share. A call that waits on our own transport need
     // not, since at the cut that fails every call that it has.
     let is_woken_anyway =
@@ -115,13 +115,13 @@ async fn unwind(driver: &DriverState, chain: &ChainContext<'_>, all_stages: &Inn
         let _traced = driver.enter_trace();
         loop {
             _ = all_stages.poll_unwind(cx);
-            if !chain.stages.borrow().is_running() {
+            if !chain.stages.borrow_mut().is_running() {
                 return Poll::Ready(());
             }
             if !timer.as_mut().poll(unwind_by, ticket.runtime(), cx) {
                 return Poll::Pending;
             }
-            chain.stages.borrow().expire();
+            chain.stages.borrow_mut().expire();
         }
     })
     .await;

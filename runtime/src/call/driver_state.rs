@@ -72,7 +72,7 @@ impl DriverState {
     #[cold]
     pub(super) fn status_for_failure(&self, failure: Status) -> Status {
         self.check_cut_and_deadline();
-        self.interruption().unwrap_or_else(|| self.call.deadline().explain(failure))
+        self.interruption().unwrap_or_else(|| self.call.deadline().cancel_as_deadline(failure))
     }
 
     fn interruption(&self) -> Option<Status> {
@@ -83,7 +83,7 @@ impl DriverState {
     /// The status of a call that something other than its reply has ended.
     #[cold]
     pub(super) fn status_of(&self, ending: Ending) -> Status {
-        let progress = self.call.progress.borrow();
+        let progress = self.call.progress.borrow_mut();
         let explain = || match (ending, &progress.last_failure, self.exchange.refusal()) {
             (Ending::Deadline, ..) if progress.attempt_deadline.is_some() => {
                 Status::deadline_exceeded("the reply outlasted its `attempt_timeout`")
@@ -95,23 +95,23 @@ impl DriverState {
             (Ending::Cancelled, _, Some(refusal)) => refusal,
             // A server's transport cuts a call by dropping it.
             (Ending::Cancelled, _, None) if !self.call.ticket.is_cut() => {
-                progress.deadline.explain(Status::cancelled("the call was cancelled"))
+                progress.deadline.cancel_as_deadline(Status::cancelled("the call was cancelled"))
             }
             _ => status::stopped(),
         };
-        self.ending.borrow().interruption.get_or_insert_with(explain).clone()
+        self.ending.borrow_mut().interruption.get_or_insert_with(explain).clone()
     }
 
     /// Gives the call's final status to its record, its telemetry and its caller. `current` is the
     /// waker of this poll, which needs no wake.
     #[inline]
     pub(super) fn conclude(&self, mut outcome: Outcome, current: &Waker) {
-        let was_concluded = std::mem::replace(&mut self.ending.borrow().is_concluded, true);
+        let was_concluded = std::mem::replace(&mut self.ending.borrow_mut().is_concluded, true);
         debug_assert!(!was_concluded, "a call ends once");
         if outcome.as_ref().is_err_and(|status| status.code() == Code::Ok) {
             outcome = Err(Status::internal("the call was rejected with the status OK"));
         }
-        if let Some(mut hooks) = self.hooks.borrow().take() {
+        if let Some(mut hooks) = self.hooks.borrow_mut().take() {
             // There were no headers, so the status's metadata goes in their place.
             let metadata =
                 outcome.as_mut().map_or_else(Status::metadata_mut, Completed::trailers_mut);
@@ -145,7 +145,7 @@ impl Drop for DriverState {
     #[inline]
     fn drop(&mut self) {
         // A runtime that shuts down drops the driver unfinished. The caller must still get a status.
-        if !self.ending.borrow().is_concluded {
+        if !self.ending.borrow_mut().is_concluded {
             self.conclude_interrupted(Waker::noop());
         }
     }

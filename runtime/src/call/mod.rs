@@ -30,7 +30,7 @@ mod response;
 mod server;
 mod terminal;
 
-pub(crate) use self::dispatcher::Entrance;
+pub(crate) use self::dispatcher::Dispatcher;
 pub use self::request::RequestBody;
 pub(crate) use self::response::Interrupt;
 pub use self::response::{ResponseBody, ResponseFuture};

@@ -47,9 +47,9 @@ async fn unless_cancelled<T>(call: &mut Call, work: impl Future<Output = T>) -> 
     if let Rest::Ended(Err(status)) = body.rest {
         return Err(status);
     }
-    handle.if_of_stub(call.extensions());
+    handle.drop_unless_from_stub(call.extensions());
     let output = poll_fn(|cx| handle.check(cx).map(|()| work.as_mut().poll(cx))?.map(Ok)).await;
-    *call.body_mut() = handle.around(body);
+    *call.body_mut() = handle.attach_to(body);
     output
 }
 

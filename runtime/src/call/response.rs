@@ -17,7 +17,7 @@ use super::caller::{Caller, Reading};
 use super::direct_body::{DirectBody, finish_if_whole};
 use super::driver::drive_response;
 use super::driver_state::DriverParts;
-use crate::attempt::{Carrier, Head, HeadResult, HoldUp, TicketRef};
+use crate::attempt::{Carrier, Head, HeadResult, TicketRef, WaitReason};
 use crate::engine::Ticket;
 use crate::interceptor::{Deadline, Side, exceeded_while};
 use crate::rt::Timer;
@@ -40,7 +40,7 @@ pin_project! {
             #[pin]
             timer: Timer,
             // These two are the carrier's, whose type the future does not have.
-            why_waiting: fn(&F) -> Option<HoldUp>,
+            why_waiting: fn(&F) -> Option<WaitReason>,
             endpoint: fn(&F) -> Option<Arc<str>>,
             ticket: Option<Ticket>,
         },
@@ -105,7 +105,7 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                     }
                     // A layer's transport knows nothing of stop, so its calls end at their next poll.
                     _ if slot.as_ref().is_some_and(Ticket::is_cut) => status::stopped(),
-                    Poll::Ready(Err(status)) => deadline.explain(status),
+                    Poll::Ready(Err(status)) => deadline.cancel_as_deadline(status),
                     Poll::Pending => match deadline.current.zip(slot.as_ref()) {
                         Some((at, ticket)) if timer.poll(at, ticket.runtime(), cx) => {
                             exceeded_while(why_waiting(&reply).as_deref())
@@ -134,8 +134,8 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
 fn outlasts_headers(deadline: Deadline, response: &Response<Buffered<impl Messages>>) -> bool {
     match status::code(response.headers()) {
         _ if deadline.whole.is_none() => false,
-        Some(code) => code == Code::Cancelled && deadline.is_due(),
-        None => !response.body().has_ended() || deadline.is_due(),
+        Some(code) => code == Code::Cancelled && deadline.has_nearly_passed(),
+        None => !response.body().has_ended() || deadline.has_nearly_passed(),
     }
 }
 

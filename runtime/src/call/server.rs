@@ -14,7 +14,7 @@ use super::driver::drive;
 use super::driver_state::DriverParts;
 use super::request::Received;
 use super::terminal::Invoker;
-use super::{Entrance, RequestBody, ResponseFuture};
+use super::{Dispatcher, RequestBody, ResponseFuture};
 use crate::attempt::{Attempt, CallState, Carrier, Head, HeadResult, TicketRef};
 use crate::engine::Ticket;
 use crate::interceptor::Call;
@@ -41,7 +41,7 @@ impl Accepted {
     }
 }
 
-impl Entrance {
+impl Dispatcher {
     /// The first step of a server's call, which fails only once stop has begun. It runs no user's
     /// code, so a transport takes it as it reads the request. The time that the call then waits for
     /// a thread counts against its deadline and its limits.

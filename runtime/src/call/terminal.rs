@@ -52,7 +52,7 @@ impl<'a, 'slot, I, F, M> CallTerminal<'a, 'slot, I, F, M> {
     /// The carrier has let go of the call, and only interceptors are left.
     #[inline(always)]
     fn note_end(&self, code: Code) {
-        let progress = &mut *self.driver.call.progress.borrow();
+        let progress = &mut *self.driver.call.progress.borrow_mut();
         progress.waits_on_carrier = false;
         if progress.attempt_deadline.take().is_some() {
             progress.deadline.current = progress.deadline.whole;
@@ -72,17 +72,17 @@ where
     fn apply_changes(&self, call: &mut Call) {
         let (driver, changes) = (self.driver, call.take_changes());
         check_request(call, changes.checks, changes.request_observers, &driver.exchange);
-        driver.call.progress.borrow().deadline.shorten(changes.deadline);
-        driver.hooks.borrow().get_or_insert_default().nest(changes.response);
+        driver.call.progress.borrow_mut().deadline.shorten(changes.deadline);
+        driver.hooks.borrow_mut().get_or_insert_default().nest(changes.response);
     }
 
     fn start(&self, call: Call) {
-        let invoker = self.invoker.borrow().take().expect("`next` runs once");
-        self.invocation.borrow().set(Some((self.invoke)(self.driver, invoker, call)));
+        let invoker = self.invoker.borrow_mut().take().expect("`next` runs once");
+        self.invocation.borrow_mut().set(Some((self.invoke)(self.driver, invoker, call)));
     }
 
     fn poll(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let mut invocation = self.invocation.borrow();
+        let mut invocation = self.invocation.borrow_mut();
         let future = invocation.as_mut().as_pin_mut().expect("it is polled only while it runs");
         let polled = contain(PANIC_SOURCE, || future.poll(cx));
         let outcome = ready!(polled.unwrap_or_else(|panic| Poll::Ready(Err(panic))));
@@ -93,7 +93,7 @@ where
 
     fn abort(&self, status: &Status) {
         self.driver.close();
-        _ = contain(PANIC_SOURCE, || self.invocation.borrow().set(None));
+        _ = contain(PANIC_SOURCE, || self.invocation.borrow_mut().set(None));
         self.note_end(status.code());
     }
 
@@ -134,7 +134,7 @@ fn count_messages(driver: &DriverState, call: &mut Call) {
     let counters = driver.call.telemetry.as_ref().and_then(|it| it.message_counters());
     if let Some((requests, responses)) = counters {
         check_request(call, Default::default(), requests, &driver.exchange);
-        driver.hooks.borrow().get_or_insert_default().nest(responses);
+        driver.hooks.borrow_mut().get_or_insert_default().nest(responses);
     }
 }
 
@@ -167,7 +167,7 @@ pub(super) async fn deliver(
     }
     poll_fn(|cx| {
         // The caller of a single reply goes on reading it from the carrier, and polls the driver.
-        driver.call.progress.borrow().waits_on_carrier = has_one_reply;
+        driver.call.progress.borrow_mut().waits_on_carrier = has_one_reply;
         driver.exchange.poll_end(cx)
     })
     .await
@@ -177,9 +177,9 @@ pub(super) async fn deliver(
 /// hooks for the messages.
 #[inline(always)]
 fn accept_headers(driver: &DriverState, headers: &mut HeaderMap) -> Result<MessageHooks, Status> {
-    let progress = &mut *driver.call.progress.borrow();
+    let progress = &mut *driver.call.progress.borrow_mut();
     progress.deadline.current = progress.attempt_deadline.or(progress.deadline.whole);
-    let Some(mut hooks) = driver.hooks.borrow().take() else { return Ok(None) };
+    let Some(mut hooks) = driver.hooks.borrow_mut().take() else { return Ok(None) };
     let decoding = Decoding::new(headers, hooks.limit);
     hooks.edit(headers)?;
     Ok(Some((hooks, decoding)))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Channel;
 use crate::Target;
-use crate::engine::CarrierFacts;
+use crate::engine::CarrierInfo;
 use crate::error::{Error, positive};
 use crate::interceptor::Side;
 use crate::setup::{Setup, policy_setters};
@@ -43,11 +43,12 @@ impl ChannelBuilder {
         self.parse_options()?;
         self.setup.one_way_calls = Some(self.max_one_way_calls as usize);
         let target = self.target.canonical_name();
-        let mut facts = CarrierFacts { is_own: true, target, ..CarrierFacts::default() };
-        let (replay, runtime) = (Arc::clone(&facts.replay), Arc::clone(&facts.runtime));
+        let mut carrier_info = CarrierInfo { is_own: true, target, ..CarrierInfo::default() };
+        let (replay, runtime) =
+            (Arc::clone(&carrier_info.replay), Arc::clone(&carrier_info.runtime));
         let transport = Transport::new(self.target, self.settings, replay, runtime)?;
-        facts.endpoints = Some(transport.endpoints());
-        Ok(Channel { entrance: self.setup.build(Side::Client, facts)?, transport })
+        carrier_info.endpoints = Some(transport.endpoints());
+        Ok(Channel { dispatcher: self.setup.build(Side::Client, carrier_info)?, transport })
     }
 }
 

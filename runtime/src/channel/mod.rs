@@ -14,7 +14,7 @@ use tonic::body::Body;
 use tower::Service;
 
 pub use self::builder::ChannelBuilder;
-use crate::call::{Entrance, ResponseBody, ResponseFuture};
+use crate::call::{Dispatcher, ResponseBody, ResponseFuture};
 use crate::transport::client::{Download, Sending, Transport};
 use crate::{Control, Target};
 
@@ -33,7 +33,7 @@ use crate::{Control, Target};
 /// ```
 #[derive(Clone)]
 pub struct Channel {
-    entrance: Arc<Entrance>,
+    dispatcher: Arc<Dispatcher>,
     pub(crate) transport: Transport,
 }
 
@@ -45,7 +45,7 @@ impl Channel {
 
     /// The handle that changes this channel's policy.
     pub fn control(&self) -> Control {
-        Control::new(&self.entrance.engine)
+        Control::new(&self.dispatcher.engine)
     }
 
     /// Connects now rather than on first use, and fails as a call would.
@@ -59,7 +59,7 @@ impl Channel {
     /// Once polled, a stop runs to its end even if this future is dropped.
     pub async fn stop(&self, grace: Duration) {
         let transport = self.transport.clone();
-        self.entrance.engine.stop(grace, async {}, async move { transport.cut().await }).await;
+        self.dispatcher.engine.stop(grace, async {}, async move { transport.cut().await }).await;
     }
 }
 
@@ -75,14 +75,14 @@ impl Service<Request<Body>> for Channel {
 
     #[inline]
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        self.entrance.send(&mut self.transport, request)
+        self.dispatcher.send(&mut self.transport, request)
     }
 }
 
 impl fmt::Debug for Channel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Channel")
-            .field("target", &self.entrance.engine.shared.carrier.target)
+            .field("target", &self.dispatcher.engine.shared.carrier.target)
             .finish_non_exhaustive()
     }
 }

@@ -56,7 +56,7 @@ pub(crate) struct Engine {
 pub(crate) struct Shared {
     pub(crate) side: Side,
     pub(crate) methods: Methods,
-    pub(crate) carrier: CarrierFacts,
+    pub(crate) carrier: CarrierInfo,
     pub(crate) retry_tokens: Tokens,
     pub(crate) hedge_tokens: HedgeTokens,
     /// Counts the calls that have a driver, which stop waits for even after the cut.
@@ -72,7 +72,7 @@ pub(crate) struct Shared {
 }
 
 /// What an engine shares with its carrier. The default is for someone else's transport.
-pub(crate) struct CarrierFacts {
+pub(crate) struct CarrierInfo {
     pub(crate) runtime: Arc<RuntimeHandle>,
     /// It is our own transport, which fails every call that it has when stop cuts it.
     pub(crate) is_own: bool,
@@ -85,7 +85,7 @@ pub(crate) struct CarrierFacts {
     pub(crate) report: Option<Box<dyn Fn() -> TransportReport + Send + Sync>>,
 }
 
-impl Default for CarrierFacts {
+impl Default for CarrierInfo {
     fn default() -> Self {
         let (is_own, replay, target, endpoints, report) = Default::default();
         Self { runtime: Arc::new(RuntimeHandle::here()), is_own, replay, target, endpoints, report }
@@ -114,7 +114,7 @@ impl Engine {
         side: Side,
         policy: Policy,
         methods: Methods,
-        carrier: CarrierFacts,
+        carrier: CarrierInfo,
     ) -> Result<Arc<Self>, Error> {
         let policy = policy.validate_for(&methods)?;
         let lanes = Lanes::at_least(rt::lanes());

@@ -9,7 +9,7 @@ use super::limits::{Admission, Limiters, ScopeLimit, TOP};
 use super::timeouts::{Timeout, Timeouts};
 use crate::interceptor::DynInterceptor;
 use crate::policy::{
-    HEALTH_SERVICE, Pattern, Policy, Retry, Rule, Steering, service_pattern, split_path,
+    HEALTH_SERVICE, Pattern, PickOptions, Policy, Retry, Rule, service_pattern, split_path,
 };
 
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub(crate) struct Plan {
     pub(super) retry: Retry,
     pub(crate) headers_commit_calls: bool,
     pub(super) timeouts: Timeouts,
-    pub(crate) steering: Steering,
+    pub(crate) pick_options: PickOptions,
 }
 
 pub(super) static EMPTY: Plan = Plan {
@@ -34,7 +34,7 @@ pub(super) static EMPTY: Plan = Plan {
     retry: Retry::Disabled,
     headers_commit_calls: false,
     timeouts: Timeouts { default: None, max: None },
-    steering: Steering {
+    pick_options: PickOptions {
         balancer: None,
         breaker: None,
         wait_for_ready: None,
@@ -61,7 +61,7 @@ impl Plan {
                 default: Timeout::new(default, false),
                 max: Timeout::new(max, policy.max_timeout_covers_streams),
             },
-            steering: Steering {
+            pick_options: PickOptions {
                 balancer: policy.balancer,
                 breaker: policy.breaker,
                 wait_for_ready: policy.wait_for_ready,
@@ -84,7 +84,7 @@ impl Plan {
             self.timeouts.max =
                 Timeout::new(max, names_the_method || rule.max_timeout_covers_streams);
         }
-        self.steering.wait_for_ready = rule.wait_for_ready.or(self.steering.wait_for_ready);
+        self.pick_options.wait_for_ready = rule.wait_for_ready.or(self.pick_options.wait_for_ready);
     }
 
     fn limited(mut self, limits: Vec<ScopeLimit>) -> Self {

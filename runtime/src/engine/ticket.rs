@@ -11,7 +11,7 @@ use tonic::{Code, Status};
 use super::plan::{self, Plan};
 use super::record::{CallRecord, PermitState};
 use super::{Engine, Generation, Lane, Phase, Shared};
-use crate::interceptor::{CallInfo, Deadline, Side, Traits};
+use crate::interceptor::{CallInfo, Deadline, MethodInfo, Side};
 use crate::policy::Retry;
 use crate::rt::{self, RuntimeHandle, SyncRefCell};
 use crate::wire::{status, timeout};
@@ -22,7 +22,7 @@ pub(crate) struct Ticket {
     generation: Capture<Generation>,
     pass: Pass<Lane>,
     plan: u32,
-    pub(crate) traits: Traits,
+    pub(crate) traits: MethodInfo,
     deadline: Deadline,
     /// Something will read the record.
     is_recorded: bool,
@@ -44,7 +44,7 @@ impl Engine {
             generation: self.cell.capture(),
             pass,
             plan: 0,
-            traits: Traits::default(),
+            traits: MethodInfo::default(),
             deadline: Deadline::default(),
             is_recorded,
             record: SyncRefCell::new(CallRecord::new(is_recorded.then(rt::now))),
@@ -139,7 +139,7 @@ impl Ticket {
     #[inline]
     pub(crate) fn enter_limits(&self) -> Result<(), Status> {
         let Some(admission) = &self.plan().admission else { return Ok(()) };
-        let record = &mut *self.record.borrow();
+        let record = &mut *self.record.borrow_mut();
         record.permits = match admission.enter()? {
             Some(position) => {
                 record.started.get_or_insert_with(rt::now);
@@ -153,18 +153,18 @@ impl Ticket {
     #[inline]
     pub(crate) fn is_queued(&self) -> bool {
         self.plan().admission.is_some()
-            && matches!(self.record.borrow().permits, PermitState::Queued(_))
+            && matches!(self.record.borrow_mut().permits, PermitState::Queued(_))
     }
 
     /// Waits for the permits that [`enter_limits`](Self::enter_limits) has queued for.
     pub(crate) async fn wait_for_permits(&self) -> Result<(), Status> {
-        let CallRecord { permits, started, .. } = *self.record.borrow();
+        let CallRecord { permits, started, .. } = *self.record.borrow_mut();
         if let (Some(admission), PermitState::Queued(position), Some(since)) =
             (&self.plan().admission, permits, started)
         {
-            self.record.borrow().permits = PermitState::Awaited;
+            self.record.borrow_mut().permits = PermitState::Awaited;
             admission.wait(position, since, self.runtime()).await?;
-            self.record.borrow().leave_queue(PermitState::Held);
+            self.record.borrow_mut().leave_queue(PermitState::Held);
         }
         Ok(())
     }
@@ -175,7 +175,7 @@ impl Ticket {
     /// Has the record filled in, with its times.
     pub(crate) fn enable_record(&mut self) {
         self.is_recorded = true;
-        self.record.borrow().started.get_or_insert_with(rt::now);
+        self.record.borrow_mut().started.get_or_insert_with(rt::now);
     }
 
     #[inline]
@@ -187,7 +187,7 @@ impl Ticket {
     #[inline]
     pub(crate) fn note_attempt(&self, number: u32, endpoint: impl FnOnce() -> Option<Arc<str>>) {
         if self.is_recorded && self.shared().side == Side::Client {
-            self.record.borrow().note_attempt(number, endpoint());
+            self.record.borrow_mut().note_attempt(number, endpoint());
         }
     }
 
@@ -195,7 +195,7 @@ impl Ticket {
     #[inline]
     pub(crate) fn note_attempts_ended(&self, code: Code) {
         if self.is_recorded {
-            self.record.borrow().attempts_code = Some(code);
+            self.record.borrow_mut().attempts_code = Some(code);
         }
     }
 
@@ -203,7 +203,7 @@ impl Ticket {
     #[inline]
     pub(crate) fn finish(&self, code: impl FnOnce() -> Code) {
         if self.is_recorded {
-            let record = &mut *self.record.borrow();
+            let record = &mut *self.record.borrow_mut();
             if record.code.is_none() {
                 record.end(code());
                 self.notify_readers(record);
@@ -212,7 +212,7 @@ impl Ticket {
     }
 
     pub(crate) fn record(&self) -> impl Deref<Target = CallRecord> {
-        self.record.borrow()
+        self.record.borrow_mut()
     }
 
     fn notify_readers(&self, record: &CallRecord) {
@@ -232,7 +232,7 @@ impl Ticket {
     fn code_when_dropped(&self) -> Code {
         if self.is_cut() {
             Code::Unavailable
-        } else if self.deadline.is_due() {
+        } else if self.deadline.has_nearly_passed() {
             Code::DeadlineExceeded
         } else {
             Code::Cancelled
@@ -245,7 +245,7 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         self.finish(|| self.code_when_dropped());
         if let Some(admission) = &self.plan().admission {
-            match self.record.borrow().permits {
+            match self.record.borrow_mut().permits {
                 PermitState::Held => admission.leave(),
                 PermitState::Queued(position) => admission.give_up(position),
                 PermitState::None | PermitState::Awaited => {}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::HeaderValue;
 use tonic::Status;
 
-use crate::interceptor::{Deadline, Shape, Traits, earlier};
+use crate::interceptor::{Deadline, MethodInfo, Shape, earlier};
 use crate::rt;
 use crate::wire::timeout;
 
@@ -33,7 +33,7 @@ impl Timeouts {
     pub(super) fn deadline(
         self,
         own: Option<&HeaderValue>,
-        method: Traits,
+        method: MethodInfo,
     ) -> Result<Deadline, Status> {
         if own.is_none() && self.default.is_none() && self.max.is_none() {
             return Ok(Deadline::default());

@@ -12,9 +12,9 @@ use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::transport::server::TcpConnectInfo;
 
-use super::{Checks, Deadline, Method, Observers, ResponseHooks, Side, Traits};
+use super::{Checks, Deadline, Method, MethodInfo, Observers, ResponseHooks, Side};
 use crate::rt::{Instant, PooledBox, Spare};
-use crate::wire::{Buffered, DEFAULT_LIMIT, Handle};
+use crate::wire::{Buffered, CancelHandle, DEFAULT_LIMIT};
 
 /// A call on its way in. Pass it to [`Next`](crate::Next) to let it continue.
 ///
@@ -46,7 +46,7 @@ pub(super) struct Contents {
 /// What the engine knows of a call, besides its request.
 #[derive(Clone, Copy)]
 pub(crate) struct CallInfo {
-    pub(crate) traits: Traits,
+    pub(crate) traits: MethodInfo,
     pub(crate) side: Side,
     pub(crate) generation: u64,
     pub(crate) attempt: u32,
@@ -60,7 +60,7 @@ thread_local!(static SPARE: Spare<Contents> = const { Cell::new(None) });
 pub(crate) struct Changes {
     /// The request's body, once it has been read from or replaced. Only a stub's body has a
     /// cancellation handle.
-    pub(super) read: Option<SyncWrapper<(Buffered<Body>, Handle)>>,
+    pub(super) read: Option<SyncWrapper<(Buffered<Body>, CancelHandle)>>,
     pub(crate) checks: Checks,
     pub(crate) request_observers: Observers,
     pub(crate) response: ResponseHooks,
@@ -110,8 +110,8 @@ impl Call {
     pub(crate) fn take_changes(&mut self) -> Changes {
         let mut changes = *self.0.changes.take().unwrap_or_default();
         if let Some((read, mut handle)) = changes.read.take().map(SyncWrapper::into_inner) {
-            handle.if_of_stub(self.extensions());
-            *self.body_mut() = handle.around(read);
+            handle.drop_unless_from_stub(self.extensions());
+            *self.body_mut() = handle.attach_to(read);
         }
         if let Some(reply) = changes.reply.take() {
             self.changes().reply = Some(reply);

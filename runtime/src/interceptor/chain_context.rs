@@ -45,7 +45,7 @@ impl<'a> ChainContext<'a> {
     /// inside it that must be polled now.
     #[inline(always)]
     pub(super) fn exit(&self, stage: usize, returned: Outcome) -> (Outcome, Option<usize>) {
-        let mut stages = self.stages.borrow();
+        let mut stages = self.stages.borrow_mut();
         let (halt, halted_inside) = (stages.exit(stage), stages.to_unwind(stage + 1));
         drop(stages);
         (halt.map_or(returned, |halt| Err(self.status_of(halt))), halted_inside)

@@ -38,21 +38,22 @@ impl Deadline {
     }
 
     /// Whether a cancellation now is more likely caused by the deadline than by the caller.
-    pub(crate) fn is_due(&self) -> bool {
+    pub(crate) fn has_nearly_passed(&self) -> bool {
         self.whole.is_some_and(|deadline| rt::now() + CLOCK_SLACK >= deadline)
     }
 
     /// Reports a cancellation that coincides with the deadline as the deadline.
-    pub(crate) fn explain(&self, status: Status) -> Status {
-        if status.code() == Code::Cancelled && self.is_due() {
+    pub(crate) fn cancel_as_deadline(&self, status: Status) -> Status {
+        if status.code() == Code::Cancelled && self.has_nearly_passed() {
             return status::deadline_exceeded();
         }
         status
     }
 
     /// Whether `status` is what a peer says when the deadline passes, and it just has.
-    pub(crate) fn explains(&self, status: &Status) -> bool {
-        matches!(status.code(), Code::DeadlineExceeded | Code::Cancelled) && self.is_due()
+    pub(crate) fn is_cause_of(&self, status: &Status) -> bool {
+        matches!(status.code(), Code::DeadlineExceeded | Code::Cancelled)
+            && self.has_nearly_passed()
     }
 }
 

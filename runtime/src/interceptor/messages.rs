@@ -9,7 +9,7 @@ use tonic::body::Body;
 
 use super::{Call, Shape};
 use crate::wire::framing::{self, Message, Reassembler};
-use crate::wire::{Buffered, Decoding, Frames, Handle, Rest};
+use crate::wire::{Buffered, CancelHandle, Decoding, Frames, Rest};
 
 impl Call {
     /// Waits for the whole request of a method that has one, and decodes it. The request still goes
@@ -114,11 +114,11 @@ impl Call {
 
     /// What has been read of the request. It is kept on the call, so that nothing is lost if a
     /// future that reads it is dropped.
-    fn read(&mut self) -> &mut (Buffered<Body>, Handle) {
+    fn read(&mut self) -> &mut (Buffered<Body>, CancelHandle) {
         let body = mem::take(self.body_mut());
         self.changes()
             .read
-            .get_or_insert_with(|| (Buffered::new(body), Handle::default()).into())
+            .get_or_insert_with(|| (Buffered::new(body), CancelHandle::default()).into())
             .get_mut()
     }
 

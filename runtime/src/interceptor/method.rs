@@ -19,7 +19,7 @@ pub enum Shape {
 #[derive(Clone, Copy, Debug)]
 pub struct Method<'a> {
     path: &'a str,
-    traits: Traits,
+    traits: MethodInfo,
 }
 
 impl<'a> Method<'a> {
@@ -41,12 +41,12 @@ impl<'a> Method<'a> {
 
 /// A declaration without its path. The default is an undeclared method.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Traits {
+pub(crate) struct MethodInfo {
     pub(crate) shape: Option<Shape>,
     pub(crate) idempotent: bool,
 }
 
-impl Traits {
+impl MethodInfo {
     pub(crate) fn at(self, path: &str) -> Method<'_> {
         Method { path, traits: self }
     }

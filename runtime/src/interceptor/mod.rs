@@ -24,7 +24,7 @@ pub(crate) use self::chain_context::{ChainContext, Terminal};
 pub(crate) use self::checks::Checks;
 pub(crate) use self::deadline::{Deadline, earlier, exceeded_while};
 pub(crate) use self::hooks::{Observers, ResponseHooks};
-pub(crate) use self::method::Traits;
+pub(crate) use self::method::MethodInfo;
 pub use self::method::{Method, Shape};
 pub use self::next::Next;
 pub use self::outcome::{Completed, Outcome};

@@ -83,7 +83,7 @@ impl<'a, F: Future<Output = Outcome>> Future for RunningStage<'_, 'a, F> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Exited<'a>> {
         let (inner, chain, stage) = (self.inner, self.inner.chain, self.inner.first - 1);
         let returned = loop {
-            if let Some(halt) = chain.stages.borrow().must_drop(stage) {
+            if let Some(halt) = chain.stages.borrow_mut().must_drop(stage) {
                 break Err(chain.status_of(halt));
             }
             let intercept =
@@ -94,7 +94,9 @@ impl<'a, F: Future<Output = Outcome>> Future for RunningStage<'_, 'a, F> {
                 Ok(Poll::Pending) if inner.poll_unwind(cx).is_ready() => continue,
                 Ok(Poll::Pending) => {}
             }
-            let Some(halt) = chain.stages.borrow().is_overdue(stage) else { return Poll::Pending };
+            let Some(halt) = chain.stages.borrow_mut().is_overdue(stage) else {
+                return Poll::Pending;
+            };
             warn_of_overdue(self.interceptor.label());
             break Err(chain.status_of(halt));
         };
@@ -103,7 +105,7 @@ impl<'a, F: Future<Output = Outcome>> Future for RunningStage<'_, 'a, F> {
         // Inner stages that can unwind at once do so before the outer ones.
         let still_unwinding = halted_inside.and_then(|halted| {
             _ = inner.poll_halted(halted, cx);
-            inner.slot.borrow().stage.take()
+            inner.slot.borrow_mut().stage.take()
         });
         Poll::Ready(Exited { outcome, still_unwinding })
     }
@@ -154,7 +156,7 @@ impl<'a> InnerChain<'a> {
         if call.has_changes() {
             chain.terminal.apply_changes(&mut call);
         }
-        let stage = chain.stages.borrow().enter();
+        let stage = chain.stages.borrow_mut().enter();
         // A call that `next.reply` has answered skips the inner interceptors.
         let Some((first, rest)) = interceptors.split_first().filter(|_| call.reply().is_none())
         else {
@@ -167,13 +169,13 @@ impl<'a> InnerChain<'a> {
     /// Polls halted stages that `next.run` has not. Ready if that gives `next.run` its outcome.
     #[inline]
     pub(crate) fn poll_unwind(&self, cx: &mut Context<'_>) -> Poll<()> {
-        let halted = self.chain.stages.borrow().to_unwind(self.first);
+        let halted = self.chain.stages.borrow_mut().to_unwind(self.first);
         halted.map_or(Poll::Pending, |stage| self.poll_halted(stage, cx))
     }
 
     #[cold]
     fn poll_halted(&self, stage: usize, cx: &mut Context<'_>) -> Poll<()> {
-        let mut slot = self.slot.borrow();
+        let mut slot = self.slot.borrow_mut();
         let outcome = ready!(self.poll_outermost(&mut slot, cx));
         if stage != self.first {
             // That was a stage which its own outer neighbour left behind, and it may leave another.
@@ -196,7 +198,7 @@ impl<'a> InnerChain<'a> {
     #[inline(always)]
     fn poll_terminal(&self, cx: &mut Context<'_>) -> Poll<Outcome> {
         let (chain, stage) = (self.chain, self.first);
-        let halt = chain.stages.borrow().must_drop(stage);
+        let halt = chain.stages.borrow_mut().must_drop(stage);
         let returned = match halt {
             Some(halt) => Err(chain.status_of(halt)).inspect_err(|it| chain.terminal.abort(it)),
             None => ready!(chain.terminal.poll(cx)),
@@ -207,13 +209,13 @@ impl<'a> InnerChain<'a> {
 
 impl Continuation for InnerChain<'_> {
     fn poll(&self, call: Option<Call>, cx: &mut Context<'_>) -> Poll<Outcome> {
-        let slot = &mut *self.slot.borrow();
+        let slot = &mut *self.slot.borrow_mut();
         if let Some(call) = call {
             slot.stage = self.start(call);
         } else if let Some(outcome) = slot.outcome.take() {
             return Poll::Ready(outcome);
         } else {
-            self.chain.stages.borrow().polled_by_next(self.first);
+            self.chain.stages.borrow_mut().polled_by_next(self.first);
         }
         let progress = self.poll_outermost(slot, cx);
         if progress.is_pending() {
@@ -223,8 +225,8 @@ impl Continuation for InnerChain<'_> {
     }
 
     fn abandon(&self) {
-        self.chain.stages.borrow().abandon(self.first);
-        self.slot.borrow().waker = None;
+        self.chain.stages.borrow_mut().abandon(self.first);
+        self.slot.borrow_mut().waker = None;
     }
 
     fn runtime(&self) -> &RuntimeHandle {

@@ -13,8 +13,8 @@ use tower::{Layer, Service};
 
 use super::remote::{Checked, Checking, Remote};
 use super::{ResponseBody, ResponseFuture};
-use crate::call::Entrance;
-use crate::engine::CarrierFacts;
+use crate::call::Dispatcher;
+use crate::engine::CarrierInfo;
 use crate::interceptor::Side;
 use crate::setup::{Setup, policy_setters};
 use crate::{BoxError, Control, Error};
@@ -35,7 +35,7 @@ use crate::{BoxError, Control, Error};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct ClientLayer(Arc<Entrance>);
+pub struct ClientLayer(Arc<Dispatcher>);
 
 impl ClientLayer {
     /// Starts to describe a layer.
@@ -65,7 +65,7 @@ impl<S> Layer<S> for ClientLayer {
     type Service = ClientService<S>;
 
     fn layer(&self, transport: S) -> ClientService<S> {
-        ClientService { entrance: Arc::clone(&self.0), transport: Remote(transport) }
+        ClientService { dispatcher: Arc::clone(&self.0), transport: Remote(transport) }
     }
 }
 
@@ -90,7 +90,7 @@ impl ClientLayerBuilder {
     pub fn build(self) -> Result<ClientLayer, Error> {
         let target = self.target.unwrap_or_else(|| "other".into());
         self.setup
-            .build(Side::Client, CarrierFacts { target, ..Default::default() })
+            .build(Side::Client, CarrierInfo { target, ..Default::default() })
             .map(ClientLayer)
     }
 }
@@ -99,7 +99,7 @@ impl ClientLayerBuilder {
 /// each call.
 #[derive(Clone)]
 pub struct ClientService<S> {
-    entrance: Arc<Entrance>,
+    dispatcher: Arc<Dispatcher>,
     transport: Remote<S>,
 }
 
@@ -123,7 +123,7 @@ where
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        self.entrance.send(&mut self.transport, request)
+        self.dispatcher.send(&mut self.transport, request)
     }
 }
 

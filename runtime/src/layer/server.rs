@@ -19,9 +19,9 @@ use tower::{Layer, Service};
 use super::handlers::{Handlers, Handling};
 use super::health::{WATCH, WatchEnd};
 use super::{RequestBody, ResponseBody, ResponseFuture};
-use crate::call::{Entrance, Interrupt};
+use crate::call::{Dispatcher, Interrupt};
 use crate::contain::Contained;
-use crate::engine::CarrierFacts;
+use crate::engine::CarrierInfo;
 use crate::interceptor::Side;
 use crate::setup::{Setup, policy_setters};
 use crate::wire::headers::drop_http_framing;
@@ -49,7 +49,7 @@ use crate::{BoxError, Control, Error, ServerControl};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct ServerLayer(Arc<Entrance>);
+pub struct ServerLayer(Arc<Dispatcher>);
 
 impl ServerLayer {
     /// Starts to describe a layer.
@@ -79,7 +79,7 @@ impl<S> Layer<S> for ServerLayer {
     type Service = ServerService<S>;
 
     fn layer(&self, services: S) -> ServerService<S> {
-        ServerService { entrance: Arc::clone(&self.0), handlers: Handlers(services) }
+        ServerService { dispatcher: Arc::clone(&self.0), handlers: Handlers(services) }
     }
 }
 
@@ -95,14 +95,14 @@ impl ServerLayerBuilder {
 
     /// Checks the first policy.
     pub fn build(self) -> Result<ServerLayer, Error> {
-        self.setup.build(Side::Server, CarrierFacts::default()).map(ServerLayer)
+        self.setup.build(Side::Server, CarrierInfo::default()).map(ServerLayer)
     }
 }
 
 /// Services under a [`ServerLayer`]. It is always ready, and waits for them inside each call.
 #[derive(Clone)]
 pub struct ServerService<S> {
-    entrance: Arc<Entrance>,
+    dispatcher: Arc<Dispatcher>,
     handlers: Handlers<S>,
 }
 
@@ -124,7 +124,7 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let watch = (request.uri().path() == WATCH).then(|| {
-            let control = ServerControl::new(&self.entrance.engine);
+            let control = ServerControl::new(&self.dispatcher.engine);
             let mut generations = control.subscribe();
             SyncWrapper::new(Box::new(WatchEnd::at(async move {
                 while generations.next().await.is_some() {}
@@ -132,8 +132,8 @@ where
                 drop(control);
             })))
         });
-        let response = match self.entrance.accept(&request) {
-            Ok(accepted) => self.entrance.serve(accepted, &mut self.handlers, request),
+        let response = match self.dispatcher.accept(&request) {
+            Ok(accepted) => self.dispatcher.serve(accepted, &mut self.handlers, request),
             Err(stopped) => ResponseFuture::failed(stopped),
         };
         ServerFuture { response, watch }

@@ -67,7 +67,7 @@ impl CircuitBreaker {
 
 /// What a call's generation says to the transport. Where it says nothing, the builder's setting holds.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Steering {
+pub(crate) struct PickOptions {
     pub(crate) balancer: Option<Balancer>,
     pub(crate) breaker: Option<Breaker>,
     /// A request's own `WaitForReady` comes before this.

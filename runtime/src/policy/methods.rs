@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Pattern;
 use crate::error::Error;
-use crate::interceptor::{Method, Shape, Traits};
+use crate::interceptor::{Method, MethodInfo, Shape};
 
 /// Descriptors seldom include this service, and a rule may name it all the same.
 pub(crate) const HEALTH_SERVICE: &str = "grpc.health.v1.Health";
@@ -42,7 +42,7 @@ pub struct Methods {
 
 #[derive(Clone, Debug, Default)]
 struct Declaration {
-    traits: Traits,
+    traits: MethodInfo,
     /// The reply's type, where descriptors do not show it to be empty.
     nonempty_reply: Option<String>,
 }
@@ -138,7 +138,7 @@ impl Methods {
         self.declared.get(path).map(|declaration| declaration.traits.at(path))
     }
 
-    pub(crate) fn traits(&self, path: &str) -> Traits {
+    pub(crate) fn traits(&self, path: &str) -> MethodInfo {
         self.declared.get(path).map(|declaration| declaration.traits).unwrap_or_default()
     }
 
@@ -215,7 +215,7 @@ fn describe(method: &MethodDescriptorProto, empty_types: &FxHashSet<String>) -> 
     );
     let reply = method.output_type().to_owned();
     Declaration {
-        traits: Traits { shape: Some(shape), idempotent },
+        traits: MethodInfo { shape: Some(shape), idempotent },
         nonempty_reply: Some(reply).filter(|reply| !empty_types.contains(reply)),
     }
 }

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::time::Duration;
 
-pub(crate) use self::balancing::Steering;
+pub(crate) use self::balancing::PickOptions;
 pub use self::balancing::{
     Balancer, Breaker, BreakerState, CircuitBreaker, EndpointReport, EndpointState,
 };

@@ -12,7 +12,7 @@ impl<T> SyncRefCell<T> {
         Self(TryLock::new(value))
     }
 
-    pub(crate) fn borrow(&self) -> Locked<'_, T> {
+    pub(crate) fn borrow_mut(&self) -> Locked<'_, T> {
         self.0.try_lock().expect("it is borrowed once at a time")
     }
 }

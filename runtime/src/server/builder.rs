@@ -11,7 +11,7 @@ use super::health::end_watches_at_stop;
 use super::route::InnerRoute;
 use super::{GrpcServer, Route, Server, Services, UnboundServer};
 use crate::Listener;
-use crate::engine::CarrierFacts;
+use crate::engine::CarrierInfo;
 use crate::error::{Error, require};
 use crate::interceptor::Side;
 use crate::layer::handlers::Handlers;
@@ -73,11 +73,11 @@ impl ServerBuilder {
         let fallback = self.routes.pop().map(|routes| end_watches_at_stop(routes, &transport));
         let by_name = Route::by_name(self.services, fallback);
         let route = self.layers.into_iter().rfold(by_name, |inner, wrap| wrap(inner));
-        let mut facts = CarrierFacts { is_own: true, ..CarrierFacts::default() };
+        let mut carrier_info = CarrierInfo { is_own: true, ..CarrierInfo::default() };
         let reporting = Arc::clone(&transport);
-        facts.report = Some(Box::new(move || reporting.report()));
-        let entrance = self.setup.build(Side::Server, facts)?;
-        let services = Services { entrance, handlers: Handlers(InnerRoute(route)) };
+        carrier_info.report = Some(Box::new(move || reporting.report()));
+        let dispatcher = self.setup.build(Side::Server, carrier_info)?;
+        let services = Services { dispatcher, handlers: Handlers(InnerRoute(route)) };
         Ok(UnboundServer { services, transport })
     }
 

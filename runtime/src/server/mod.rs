@@ -18,7 +18,7 @@ pub use self::builder::ServerBuilder;
 #[cfg(feature = "internals")]
 pub(crate) use self::route::InnerRoute;
 pub use self::route::{GrpcServer, Route};
-use crate::call::{Accepted, Entrance, ResponseBody, ResponseFuture};
+use crate::call::{Accepted, Dispatcher, ResponseBody, ResponseFuture};
 use crate::contain::Contained;
 use crate::engine::Engine;
 use crate::layer::handlers::{Handlers, Handling};
@@ -128,7 +128,7 @@ pub struct UnboundServer {
 impl UnboundServer {
     /// The handle that changes the policy, now and once the server runs.
     pub fn control(&self) -> ServerControl {
-        Control::new(&self.services.entrance.engine)
+        Control::new(&self.services.dispatcher.engine)
     }
 
     /// Listens on `host:port` or `unix:path`, and starts to serve. A Unix socket's file is
@@ -159,7 +159,7 @@ impl fmt::Debug for UnboundServer {
 /// The application's services under the policy code.
 #[derive(Clone)]
 pub(crate) struct Services {
-    entrance: Arc<Entrance>,
+    dispatcher: Arc<Dispatcher>,
     pub(crate) handlers: Handlers<InnerRoute>,
 }
 
@@ -170,11 +170,11 @@ impl Responder for Services {
 
     #[inline(always)]
     fn accept<B>(&self, request: &Request<B>) -> Option<Accepted> {
-        self.entrance.accept(request).ok()
+        self.dispatcher.accept(request).ok()
     }
 
     fn refused(&self, code: tonic::Code) {
-        self.entrance.engine.record_refusal(code);
+        self.dispatcher.engine.record_refusal(code);
     }
 
     fn deadline(accepted: &Accepted) -> Option<Instant> {
@@ -183,6 +183,6 @@ impl Responder for Services {
 
     #[inline(always)]
     fn answer(&self, accepted: Accepted, request: Request<Incoming>) -> Self::Future {
-        self.entrance.serve(accepted, &mut self.handlers.clone(), request)
+        self.dispatcher.serve(accepted, &mut self.handlers.clone(), request)
     }
 }

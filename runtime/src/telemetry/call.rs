@@ -112,7 +112,7 @@ impl CallTelemetry {
             propagation::send_context(&span, headers);
             self.meter.iter().for_each(|meter| meter.attempt_started(attempt, is_hedge));
         }
-        self.attempts.borrow().push((attempt, span));
+        self.attempts.borrow_mut().push((attempt, span));
     }
 
     /// The transport has sent the request again this often, because no server had taken it.
@@ -149,7 +149,9 @@ impl CallTelemetry {
     }
 
     fn end_attempts(&self, code: Code, which: impl Fn(u32) -> bool) {
-        for (number, span) in self.attempts.borrow().extract_if(.., |(number, _)| which(*number)) {
+        for (number, span) in
+            self.attempts.borrow_mut().extract_if(.., |(number, _)| which(*number))
+        {
             record_status(&span, code);
             #[cfg(feature = "opentelemetry")]
             self.meter.iter().for_each(|meter| meter.attempt_ended(number, code));

@@ -146,29 +146,29 @@ impl CallMeter {
     pub(super) fn attempt_started(&self, number: u32, is_hedge: bool) {
         self.instruments.client_attempt.started.add(1, &self.labels);
         self.end_delay();
-        let mut attempts = self.attempts.borrow();
+        let mut attempts = self.attempts.borrow_mut();
         attempts.hedges += u64::from(is_hedge);
         attempts.retries += u64::from(number > 1 && !is_hedge);
         attempts.running.push((number, rt::now()));
     }
 
     pub(super) fn begin_delay(&self) {
-        self.attempts.borrow().idle_since = Some(rt::now());
+        self.attempts.borrow_mut().idle_since = Some(rt::now());
     }
 
     /// The call has stopped waiting for its next attempt, if it was.
     pub(super) fn end_delay(&self) {
-        let attempts = &mut *self.attempts.borrow();
+        let attempts = &mut *self.attempts.borrow_mut();
         attempts.idle += attempts.idle_since.take().map_or(Duration::ZERO, |it| rt::now() - it);
     }
 
     pub(super) fn resent(&self, times: u32) {
-        let resends = &mut self.attempts.borrow().resends;
+        let resends = &mut self.attempts.borrow_mut().resends;
         *resends = times.max(*resends);
     }
 
     pub(super) fn attempt_ended(&self, number: u32, code: Code) {
-        let mut attempts = self.attempts.borrow();
+        let mut attempts = self.attempts.borrow_mut();
         for (_, since) in attempts.running.extract_if(.., |(running, _)| *running == number) {
             let traffic = &self.instruments.client_attempt;
             traffic.ended(
@@ -187,7 +187,7 @@ impl CallMeter {
             return traffic.ended(&labels, elapsed, &self.responses, &self.requests);
         }
         instruments.call_duration.record(elapsed.as_secs_f64(), &labels);
-        let attempts = self.attempts.borrow();
+        let attempts = self.attempts.borrow_mut();
         instruments.retry_delay.record(attempts.idle.as_secs_f64(), &self.labels);
         // A96 leaves out the calls that had none.
         let counts = [

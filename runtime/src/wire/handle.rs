@@ -18,12 +18,12 @@ use crate::contain::contain;
 
 /// A request's body that is kept only for its handle, if it has one.
 #[derive(Default)]
-pub(crate) struct Handle(pub(crate) Option<Body>);
+pub(crate) struct CancelHandle(pub(crate) Option<Body>);
 
-impl Handle {
+impl CancelHandle {
     /// Lets go of a body that no stub made, which has no handle and may not be polled past its end.
     #[inline]
-    pub(crate) fn if_of_stub(&mut self, request: &Extensions) -> &mut Self {
+    pub(crate) fn drop_unless_from_stub(&mut self, request: &Extensions) -> &mut Self {
         self.0.take_if(|_| request.get::<GrpcMethod<'static>>().is_none());
         self
     }
@@ -39,12 +39,12 @@ impl Handle {
     }
 
     /// `body`, which then fails as the one that it replaces would have.
-    pub(crate) fn around(self, body: Buffered<Body>) -> Body {
+    pub(crate) fn attach_to(self, body: Buffered<Body>) -> Body {
         if self.0.is_some() { Body::new(Cancellable(self, body)) } else { Body::new(body) }
     }
 }
 
-struct Cancellable(Handle, Buffered<Body>);
+struct Cancellable(CancelHandle, Buffered<Body>);
 
 impl http_body::Body for Cancellable {
     type Data = Bytes;
@@ -79,7 +79,10 @@ impl Buffered<Body> {
     ///
     /// Most bodies have no handle, and are dropped at their end with the 8 KiB that tonic gives each.
     #[inline]
-    pub(crate) fn read_request(&mut self, mut wants_more: impl FnMut(&Frames) -> bool) -> Handle {
+    pub(crate) fn read_request(
+        &mut self,
+        mut wants_more: impl FnMut(&Frames) -> bool,
+    ) -> CancelHandle {
         let mut probe = PROBE.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let (waker, mut spent) = (Waker::from(Arc::clone(&probe)), None);
         let read = contain("a message stream", || {
@@ -93,10 +96,10 @@ impl Buffered<Body> {
         }
         drop(waker);
         if Arc::get_mut(&mut probe).is_none_or(|ProbeWaker(is_woken)| *is_woken.get_mut()) {
-            return Handle(spent);
+            return CancelHandle(spent);
         }
         _ = PROBE.try_with(|kept| kept.set(Some(probe)));
-        Handle(None)
+        CancelHandle(None)
     }
 }
 

@@ -16,4 +16,4 @@ pub use self::buffered::Messages;
 pub(crate) use self::buffered::{Buffered, End, Frames, Item, Rest, poll_item};
 pub(crate) use self::decoding::{DEFAULT_LIMIT, Decoding};
 pub use self::framing::Framing;
-pub(crate) use self::handle::Handle;
+pub(crate) use self::handle::CancelHandle;

@@ -26,7 +26,7 @@ struct Gauge(SyncRefCell<(u32, u32)>);
 
 impl Gauge {
     fn peak(&self) -> u32 {
-        self.0.borrow().1
+        self.0.borrow_mut().1
     }
 }
 
@@ -40,7 +40,7 @@ fn server(top: Limits, rule: Limits) -> (Arc<Scene>, Arc<Gauge>) {
             let gauge = Arc::clone(&kept);
             Box::pin(async move {
                 let count = |change| {
-                    let (running, peak) = &mut *gauge.0.borrow();
+                    let (running, peak) = &mut *gauge.0.borrow_mut();
                     *running = running.strict_add_signed(change);
                     *peak = (*peak).max(*running);
                 };
@@ -61,11 +61,11 @@ fn successes(scene: &Arc<Scene>, count: usize) -> usize {
         let codes = Arc::clone(&codes);
         scene.meanwhile(async move |scene| {
             let (code, _) = scene.call().await;
-            codes.borrow().push(code);
+            codes.borrow_mut().push(code);
         });
     }
     scene.finish();
-    codes.borrow().iter().filter(|code| **code == Code::Ok).count()
+    codes.borrow_mut().iter().filter(|code| **code == Code::Ok).count()
 }
 
 fn set_limits(scene: &Scene, limits: Limits) {

@@ -177,7 +177,7 @@ fn a_handlers_own_task_hears_that_its_request_is_cut_off() {
         scene.meanwhile(async |scene| {
             scene.carrier.first_arrival.wait().await;
             scene.meanwhile(async |scene| scene.pass_the_deadline());
-            let mut request = scene.carrier.requests.borrow().remove(0);
+            let mut request = scene.carrier.requests.borrow_mut().remove(0);
             let read = std::future::poll_fn(|cx| poll_item(&mut request, cx)).await;
             assert!(matches!(read, Item::End(Err(status)) if status.code() == Code::Aborted));
         });

@@ -88,20 +88,20 @@ struct Revocable(SyncRefCell<Option<Waker>>);
 
 impl Registration {
     pub(crate) fn renew(&self, waker: &Waker) -> Waker {
-        let _earlier = self.0.0.borrow().replace(waker.clone());
+        let _earlier = self.0.0.borrow_mut().replace(waker.clone());
         std::sync::Arc::clone(&self.0).into()
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        let _revoked = self.0.0.borrow().take();
+        let _revoked = self.0.0.borrow_mut().take();
     }
 }
 
 impl std::task::Wake for Revocable {
     fn wake(self: std::sync::Arc<Self>) {
-        let waker = self.0.borrow().take();
+        let waker = self.0.borrow_mut().take();
         waker.into_iter().for_each(Waker::wake);
     }
 }

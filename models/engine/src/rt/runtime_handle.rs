@@ -39,7 +39,7 @@ impl RuntimeHandle {
         _: &FallbackRuntime,
         task: impl Future<Output = ()> + Send + 'static,
     ) {
-        let mut tasks = self.0.borrow();
+        let mut tasks = self.0.borrow_mut();
         if let Some(fewer) = tasks.to_lose.checked_sub(1) {
             tasks.to_lose = fewer;
             return drop(tasks);
@@ -47,19 +47,19 @@ impl RuntimeHandle {
         tasks.spawned += 1;
         drop(tasks);
         let handle = shuttle::future::spawn(task);
-        self.0.borrow().running.push(handle);
+        self.0.borrow_mut().running.push(handle);
     }
 
     pub(crate) fn lose_next_task(&self) {
-        self.0.borrow().to_lose += 1;
+        self.0.borrow_mut().to_lose += 1;
     }
 
     /// Waits for every task, and returns how many there were.
     pub(crate) fn join(&self) -> usize {
-        let next = || self.0.borrow().running.pop();
+        let next = || self.0.borrow_mut().running.pop();
         while let Some(task) = next() {
             block_on(task).unwrap();
         }
-        self.0.borrow().spawned
+        self.0.borrow_mut().spawned
     }
 }

@@ -13,7 +13,7 @@ use crate::balance::health::WATCH_PATH;
 use crate::client::{Call, Client, empty_request, finish_call};
 use crate::explore::{finished, meanwhile, race, sample, settle};
 use crate::peer::{Peer, data, ok, response, stream_limit};
-use crate::policy::{Balancer, Steering};
+use crate::policy::{Balancer, PickOptions};
 use crate::rt::{self, oneshot};
 use crate::transport::client::Target;
 
@@ -26,8 +26,8 @@ fn health(id: u32, status: u8) -> Frame {
 }
 
 fn call_that_checks_health(client: &Client, path: &str) -> Call {
-    let steering = Steering { checks_health: true, ..Steering::default() };
-    let attempt = Attempt { steering, ..Attempt::default() };
+    let pick_options = PickOptions { checks_health: true, ..PickOptions::default() };
+    let attempt = Attempt { pick_options, ..Attempt::default() };
     rt::spawn(finish_call(client.sending(path, empty_request(), attempt)))
 }
 

@@ -15,7 +15,7 @@ use tonic::body::Body;
 use crate::contain::contain;
 use crate::rt::atomic::{AtomicU32, Ordering};
 use crate::rt::{self, AtomicWaker, Instant, RuntimeHandle, Timer};
-use crate::wire::{Buffered, Handle, Rest};
+use crate::wire::{Buffered, CancelHandle, Rest};
 
 /// After this many frames have been read ahead, a single wake no longer causes a poll at once. That
 /// keeps the back-pressure on a busy stream. A stream that is not polled does not wake its task
@@ -61,7 +61,7 @@ impl Cancellation {
     pub(super) fn check(
         &mut self,
         body: &mut Buffered<Body>,
-        handle: &mut Handle,
+        handle: &mut CancelHandle,
         runtime: &RuntimeHandle,
         cx: &mut Context<'_>,
     ) -> Result<(), Status> {

@@ -33,10 +33,10 @@ use self::pool::{CloseOnDrop, Pool};
 pub use self::send::Sending;
 pub(crate) use self::settings::{Settings, USER_AGENT};
 pub use self::target::Target;
-use crate::attempt::{Attempt, Carrier, History, HoldUp};
+use crate::attempt::{Attempt, Carrier, History, WaitReason};
 use crate::engine::{Endpoints, ReplayBudget};
 use crate::error::Error;
-use crate::policy::Steering;
+use crate::policy::PickOptions;
 use crate::rt::RuntimeHandle;
 use crate::wire::Buffered;
 
@@ -77,7 +77,7 @@ impl Transport {
         let pool = self.pool();
         let checks_health = pool.state().states.health_check().is_some();
         let pick_info =
-            pool.settings.pick_info(&Steering { checks_health, ..Steering::default() }, 0);
+            pool.settings.pick_info(&PickOptions { checks_health, ..PickOptions::default() }, 0);
         wait::for_stream(Arc::clone(pool), pick_info, pool.settings.wait_for_ready).await.map(drop)
     }
 
@@ -106,7 +106,7 @@ impl Carrier<Buffered<Body>> for Transport {
     }
 
     #[inline]
-    fn why_waiting(attempt: &Sending) -> Option<HoldUp> {
+    fn why_waiting(attempt: &Sending) -> Option<WaitReason> {
         attempt.why_waiting()
     }
 
@@ -114,7 +114,7 @@ impl Carrier<Buffered<Body>> for Transport {
         attempt.endpoint.clone()
     }
 
-    fn keep(extensions: &Extensions) -> Extensions {
+    fn clone_extensions(extensions: &Extensions) -> Extensions {
         let mut kept = Extensions::new();
         if let Some(wait) = extensions.get::<WaitForReady>() {
             kept.insert(*wait);

@@ -21,7 +21,7 @@ pub(super) struct PickedStream {
     /// caller's own deadline it is long enough for a healthy server.
     fails_at: Option<Instant>,
     /// `fails_at` is the attempt's own timeout, which covers the whole response.
-    is_timed: bool,
+    has_attempt_timeout: bool,
     lost_to_hedge: LostToHedge,
 }
 
@@ -32,14 +32,14 @@ impl PickedStream {
         permit: StreamPermit,
         guard: Option<PickGuard>,
     ) -> Self {
-        let (deadline, fails_at, is_timed, lost_to_hedge) = Default::default();
+        let (deadline, fails_at, has_attempt_timeout, lost_to_hedge) = Default::default();
         Self {
             permit,
             pooled: Arc::clone(pooled),
             guard,
             deadline,
             fails_at,
-            is_timed,
+            has_attempt_timeout,
             lost_to_hedge,
         }
     }
@@ -59,8 +59,8 @@ impl PickedStream {
     /// The request's head is on the connection.
     #[inline]
     pub(super) fn sent(&mut self, attempt: &Attempt) {
-        (self.deadline, self.is_timed) = (attempt.deadline, attempt.is_timed);
-        if attempt.is_timed || attempt.is_policy_timeout {
+        (self.deadline, self.has_attempt_timeout) = (attempt.deadline, attempt.has_attempt_timeout);
+        if attempt.has_attempt_timeout || attempt.is_policy_timeout {
             self.fails_at = attempt.headers_deadline.or(attempt.deadline);
         }
         self.lost_to_hedge = attempt.lost_to_hedge.clone();
@@ -85,7 +85,7 @@ impl PickedStream {
     /// Some of a message has come. A stream that then runs into the policy's timeout was not silent.
     #[inline]
     pub(super) fn received_data(&mut self) {
-        if !self.is_timed {
+        if !self.has_attempt_timeout {
             self.fails_at = None;
         }
     }
@@ -107,12 +107,12 @@ impl PickedStream {
     }
 
     fn is_overdue(&self) -> bool {
-        Deadline::at(self.deadline).is_due()
+        Deadline::at(self.deadline).has_nearly_passed()
     }
 
     #[inline]
     fn has_timed_out(&self) -> bool {
-        Deadline::at(self.fails_at).is_due()
+        Deadline::at(self.fails_at).has_nearly_passed()
     }
 }
 

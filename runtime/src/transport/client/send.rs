@@ -19,15 +19,15 @@ use super::download::Download;
 use super::picked_stream::PickedStream;
 use super::pool::Pool;
 use super::resend::{Log, MAX_REFUSALS, Refusals};
-use super::wait::{self, WaitReason};
+use super::wait::{self, PoolWait};
 use super::{Transport, WaitForReady};
-use crate::attempt::{Attempt, History, HoldUp};
+use crate::attempt::{Attempt, History, WaitReason};
 use crate::engine::ReplayBudget;
 use crate::transport::http2::{self, Cause};
 use crate::transport::inbox::Inbound;
 use crate::transport::pump::{Pump, Pumped};
 use crate::wire::headers::{SavedHeaders, clean_request};
-use crate::wire::{Buffered, Handle, Rest, reply, status, timeout};
+use crate::wire::{Buffered, CancelHandle, Rest, reply, status, timeout};
 
 /// The future of an attempt's response headers.
 pub struct Sending {
@@ -40,7 +40,7 @@ pub struct Sending {
     saved: SavedHeaders,
     body: Buffered<Body>,
     /// The cancellation handle of a body that has ended, in case the request has to wait.
-    handle: Handle,
+    handle: CancelHandle,
     refusals: Option<Box<Refusals>>,
     /// Where the request was last sent, if the attempt reports that.
     pub(super) endpoint: Option<Arc<str>>,
@@ -57,7 +57,7 @@ enum State {
 struct Waiting {
     stream: BoxFuture<'static, Result<PickedStream, Status>>,
     cancellation: Cancellation,
-    hold_up: HoldUp,
+    reason: WaitReason,
 }
 
 struct Sent {
@@ -86,7 +86,7 @@ impl Sending {
             saved: SavedHeaders::new(&parts.headers),
             headers: Some(parts.headers),
             body,
-            handle: Handle::default(),
+            handle: CancelHandle::default(),
             refusals: None,
             endpoint: None,
             state: State::Unsent,
@@ -98,9 +98,9 @@ impl Sending {
     }
 
     #[inline]
-    pub(super) fn why_waiting(&self) -> Option<HoldUp> {
+    pub(super) fn why_waiting(&self) -> Option<WaitReason> {
         let State::Waiting(waiting) = &self.state else { return None };
-        Some(Arc::clone(&waiting.hold_up))
+        Some(Arc::clone(&waiting.reason))
     }
 
     fn pool(&self) -> &Arc<Pool> {
@@ -109,8 +109,8 @@ impl Sending {
 
     /// Takes a stream if one is free now, and otherwise starts to wait for one.
     fn pick(&mut self) -> Result<(), Status> {
-        let (pool, Attempt { steering, history, .. }) = (self.pool(), &self.attempt);
-        let pick_info = pool.settings.pick_info(steering, history.tried);
+        let (pool, Attempt { pick_options, history, .. }) = (self.pool(), &self.attempt);
+        let pick_info = pool.settings.pick_info(pick_options, history.tried);
         let elsewhere = |refusals: &Refusals| {
             pool.pick(&pick_info, |pooled| !refusals.connections.contains(&pooled.id))
         };
@@ -123,12 +123,12 @@ impl Sending {
             return self.send(stream);
         }
         let asked = self.extensions.get::<WaitForReady>().map(|asked| asked.0);
-        let waits = asked.or(steering.wait_for_ready).unwrap_or(pool.settings.wait_for_ready);
+        let waits = asked.or(pick_options.wait_for_ready).unwrap_or(pool.settings.wait_for_ready);
         let stream = Box::pin(wait::for_stream(Arc::clone(pool), pick_info, waits));
-        let hold_up =
-            Arc::new(WaitReason { pool: Arc::clone(pool), checks_health: pick_info.checks_health });
+        let reason =
+            Arc::new(PoolWait { pool: Arc::clone(pool), checks_health: pick_info.checks_health });
         let cancellation = Cancellation::new();
-        self.state = State::Waiting(Box::new(Waiting { stream, cancellation, hold_up }));
+        self.state = State::Waiting(Box::new(Waiting { stream, cancellation, reason }));
         Ok(())
     }
 
@@ -144,7 +144,7 @@ impl Sending {
             &self.transport.pool().runtime,
             cx,
         )?;
-        self.handle.if_of_stub(&self.extensions).check(cx)?;
+        self.handle.drop_unless_from_stub(&self.extensions).check(cx)?;
         let stream = ready!(stream).map_err(|status| match &self.refusals {
             Some(refusals) => {
                 let message = format!("{}, and then {}", refusals.last.message(), status.message());
@@ -252,7 +252,7 @@ impl Sending {
                 }
                 Err(error) if error.is_refusal() => match self.rewind(&error, log, &stream) {
                     Ok(()) => {
-                        self.handle.if_of_stub(&self.extensions).check(cx)?;
+                        self.handle.drop_unless_from_stub(&self.extensions).check(cx)?;
                         continue;
                     }
                     Err(status) => Err(status),
@@ -286,14 +286,14 @@ impl Sent {
     fn poll_upload(
         &mut self,
         body: &mut Buffered<Body>,
-        handle: &mut Handle,
+        handle: &mut CancelHandle,
         attempt: &mut Attempt,
         budget: &Arc<ReplayBudget>,
         cx: &mut Context<'_>,
     ) -> Result<(), Status> {
         let Some(pump) = &mut self.pump else { return Ok(()) };
         let Poll::Ready(pumped) = pump.poll(cx, body, |frame| {
-            self.log.take_if(|log| !log.keep(frame, (!attempt.prepaid).then_some(budget)));
+            self.log.take_if(|log| !log.keep(frame, (!attempt.is_replayable).then_some(budget)));
         }) else {
             return Ok(());
         };

@@ -12,7 +12,7 @@ use http::{HeaderValue, Uri};
 use crate::balance::pick::PickInfo;
 use crate::balance::redial::RedialPolicy;
 use crate::error::{Error, positive, require};
-use crate::policy::{Balancer, Breaker, CircuitBreaker, Steering};
+use crate::policy::{Balancer, Breaker, CircuitBreaker, PickOptions};
 use crate::transport::inbox::UnreadBudget;
 use crate::transport::{BoxIo, Http2, Keepalive, Tcp};
 
@@ -98,14 +98,14 @@ impl Settings {
 
     /// What a call's generation says, and these settings where it says nothing.
     #[inline]
-    pub(super) fn pick_info(&self, steering: &Steering, tried: u64) -> PickInfo {
-        let breaker = match steering.breaker {
+    pub(super) fn pick_info(&self, pick_options: &PickOptions, tried: u64) -> PickInfo {
+        let breaker = match pick_options.breaker {
             None => self.breaker,
             Some(Breaker::Off) => None,
             Some(Breaker::On(breaker)) => Some(breaker),
         };
-        let balancer = steering.balancer.unwrap_or(self.balancer);
-        PickInfo { balancer, breaker, checks_health: steering.checks_health, tried }
+        let balancer = pick_options.balancer.unwrap_or(self.balancer);
+        PickInfo { balancer, breaker, checks_health: pick_options.checks_health, tried }
     }
 
     pub(super) fn uses_tls(&self) -> bool {

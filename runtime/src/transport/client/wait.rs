@@ -46,12 +46,12 @@ pub(super) async fn for_stream(
 }
 
 /// Displays what a call is waiting for at that moment.
-pub(super) struct WaitReason {
+pub(super) struct PoolWait {
     pub(super) pool: Arc<Pool>,
     pub(super) checks_health: bool,
 }
 
-impl fmt::Display for WaitReason {
+impl fmt::Display for PoolWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let text = self.pool.state().states.wait_reason(self.checks_health);
         f.write_str(&text)
