@@ -38,7 +38,7 @@ pub const SIMULATION_FAULTS: &[Fault] = &[
     fault(
         "a stream is dropped with its reply queued and its request open",
         SERVER_STREAM,
-        &[(".filter(|_| is_open)", ".filter(|_| is_open && has_request_ended())")],
+        &[("if !is_open {", "if !is_open || !has_request_ended(inbox) {")],
     ),
     fault(
         "the newest stream is shed, whoever holds most",
