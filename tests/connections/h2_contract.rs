@@ -364,3 +364,24 @@ async fn the_connections_wakers_are_registered_before_a_request_is_yielded() {
     served.client.write_all(&frame(PING, &[0; 8])).await.unwrap();
     assert_eq!(wakes.0.load(Ordering::Relaxed), 2, "for what it has to read");
 }
+
+/// Why a channel drops an upload that has failed, and does not reset it.
+#[tokio::test(start_paused = true)]
+async fn only_a_dropped_stream_discards_messages_queued_before_it_opened() {
+    for is_explicit in [true, false] {
+        let (near, mut far) = duplex(1 << 20);
+        let (mut client, connection) = h2::client::handshake(near).await.unwrap();
+        let request = grpc_request("/a.B/C").body(()).unwrap();
+        let (response, mut upload) = client.send_request(request, false).unwrap();
+        upload.send_data(Bytes::from_static(b"message"), false).unwrap();
+        if is_explicit {
+            upload.send_reset(Reason::CANCEL);
+        }
+        drop((response, upload));
+        tokio::spawn(connection);
+        idle().await;
+        let mut written = Vec::with_capacity(1 << 10);
+        far.read_buf(&mut written).await.unwrap();
+        assert_eq!(written.windows(7).any(|it| it == b"message"), is_explicit);
+    }
+}

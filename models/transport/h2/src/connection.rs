@@ -66,12 +66,12 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Connection<T> {
                 Poll::Pending => break,
             }
         }
-        let mut streams = self.shared.lock();
-        loop {
+        let mut streams = loop {
             ready!(poll_write(&mut self.io, &mut self.output, cx))?;
-            let Some(frame) = streams.next_frame() else { break };
+            let mut streams = self.shared.lock();
+            let Some(frame) = streams.next_frame() else { break streams };
             frame.encode(&mut self.output);
-        }
+        };
         streams.task = Some(cx.waker().clone());
         let is_unused = streams.is_client && streams.senders == 0 && streams.by_id.is_empty();
         let is_drained = streams.shutdown == Shutdown::WhenIdle && !streams.has_open_streams();

@@ -1,7 +1,7 @@
 //! The part of h2's interface that the transport uses, on a lock that shuttle can see.
 //!
-//! Like h2, it keeps a connection's streams under one lock. It wakes tasks, drops buffers and writes
-//! to the socket while it holds that lock. Each stream has one waker for each direction, and a new
+//! Like h2, it keeps a connection's streams under one lock. It wakes tasks and drops buffers while it
+//! holds that lock, and writes outside it. Each stream has one waker for each direction, and a new
 //! poll replaces the last. It has no HPACK and no connection window. It does not queue requests over
 //! the peer's stream limit, so a model sees any that the transport lets through.
 

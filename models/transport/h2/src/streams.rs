@@ -177,16 +177,23 @@ impl Streams {
         self.send(id, Queued::Frame(Frame::Headers { id, fields, is_last }), is_last)
     }
 
+    /// As in h2, a request that has not been opened keeps its whole queue ahead of the reset.
     pub(crate) fn send_reset(&mut self, id: u32, reason: Reason) {
+        self.reset(id, reason, usize::MAX);
+    }
+
+    /// A reset cannot open a stream, so `kept` frames of an unopened request still go first.
+    fn reset(&mut self, id: u32, reason: Reason, kept: usize) {
         let is_client = self.is_client;
         let stream = self.stream(id);
         if stream.error.is_some() || stream.is_closed() {
             return;
         }
-        // A reset cannot open a stream, so a request's head still goes first.
         let is_head =
-            |it: &mut Queued| matches!(it, Queued::Frame(Frame::Headers { is_last: false, .. }));
-        let head = stream.queue.pop_front_if(|it| is_client && is_head(it));
+            |it: &Queued| matches!(it, Queued::Frame(Frame::Headers { is_last: false, .. }));
+        let is_unopened = is_client && stream.queue.front().is_some_and(is_head);
+        let kept = if is_unopened { kept.min(stream.queue.len()) } else { 0 };
+        let head: Vec<_> = stream.queue.drain(..kept).collect();
         stream.error = Some(Error::LocalReset(reason));
         stream.fail(Error::LocalReset(reason));
         stream.queue.extend(head.into_iter().chain([Queued::Frame(Frame::Reset { id, reason })]));
@@ -204,7 +211,7 @@ impl Streams {
         (stream.reader, stream.writer) = (None, None);
         if stream.error.is_none() && !stream.has_ended() {
             if is_client || !stream.has_sent_end {
-                return self.send_reset(id, Reason::CANCEL);
+                return self.reset(id, Reason::CANCEL, 1);
             }
             stream.error = Some(Error::LocalReset(Reason::NO_ERROR));
             stream.queue.push_back(Queued::Frame(Frame::Reset { id, reason: Reason::NO_ERROR }));

@@ -302,6 +302,11 @@ impl Sent {
             // A resend must not read a finished stream again.
             body.end(Ok(None), &mut handle.0);
         }
+        if let Pumped::Failed(status) = pumped {
+            // Dropping the stream resets it. h2 would put an explicit reset behind the queued
+            // messages of a stream that it has not opened yet, and so send them all.
+            return Err(status);
+        }
         pump.end_upload(pumped)?;
         self.pump = None;
         if let Some(written) = attempt.written.take_if(|_| is_whole) {

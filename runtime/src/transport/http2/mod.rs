@@ -27,6 +27,7 @@
 //! | Sends SETTINGS even for a window of the current size | A channel's probe of a silent connection |
 //! | Cancels a client's dropped stream, and closes once the sender is dropped too | Cancellation, and the end of a retired connection |
 //! | Registers the connection's wakers before it yields a request | Not asking again after the last request |
+//! | Sends what an unopened stream has queued before a reset, unless the stream is dropped | A failed upload is dropped, not reset |
 
 mod chunk;
 pub(super) mod client;
