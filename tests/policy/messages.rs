@@ -1,5 +1,8 @@
 //! Reading, replacing and refusing a request's messages.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use futures_util::{StreamExt, stream};
 use retune::{Chain, Channel, Interceptor, Server, from_fn};
 use retune_tests::{
@@ -175,4 +178,20 @@ async fn a_refused_request_is_not_sent_even_if_an_inner_interceptor_replaces_it(
     assert_eq!(rig.client().tell(note("bad")).await.unwrap_err().code(), Code::InvalidArgument);
     retune_tests::idle().await;
     assert_eq!(rig.service.arrivals().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_message_that_passed_is_delivered_though_the_next_in_its_frame_is_refused() {
+    let (rig, seen) = (Rig::new(), Arc::new(AtomicUsize::new(0)));
+    let count = Arc::clone(&seen);
+    let inner = from_fn("count", move |mut call, next| {
+        let count = Arc::clone(&count);
+        call.on_request_message(move |_| _ = count.fetch_add(1, Relaxed));
+        Box::pin(next.run(call))
+    });
+    rig.set_interceptors(Side::Server, Chain::new().with(checker()).with(inner)).unwrap();
+    // tonic encodes messages that are ready together into one frame.
+    let notes = stream::iter(["good", "good", "bad", "good"].map(note));
+    assert_eq!(rig.client().upload(notes).await.unwrap_err().code(), Code::InvalidArgument);
+    assert_eq!(seen.load(Relaxed), 2);
 }

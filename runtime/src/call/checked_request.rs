@@ -63,11 +63,14 @@ impl http_body::Body for CheckedRequest {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         while self.refusal.is_none() {
-            let passed =
+            let passed = if let Some(refusal) = self.checks.take_refusal() {
+                Err(refusal)
+            } else {
                 match ready!(Pin::new(&mut self.body).poll_frame(cx)?).map(Frame::into_data) {
                     Some(Ok(data)) => self.pass(data).map(|data| Some(Frame::data(data))),
                     last => self.checks.finish().map(|()| last.and_then(Result::err)),
-                };
+                }
+            };
             match passed {
                 Ok(Some(frame)) if frame.data_ref().is_some_and(Bytes::is_empty) => {}
                 Ok(frame) => return Poll::Ready(frame.map(Ok)),

@@ -16,6 +16,8 @@ type Check = Box<dyn FnMut(Message<'_>) -> Result<(), Status> + Send + Sync>;
 pub(crate) struct Checks {
     pub(super) each: Vec<Check>,
     held: Vec<u8>,
+    /// Why a message was refused, until those before it in its frame have been handed on.
+    refusal: Option<Status>,
 }
 
 impl Checks {
@@ -23,8 +25,8 @@ impl Checks {
         self.each.is_empty()
     }
 
-    /// Returns the messages that `frame` completes, if they all pass. It copies only those that
-    /// span frames, and keeps no buffer of any that it returns.
+    /// Returns the messages that `frame` completes, up to any that is refused. It copies only those
+    /// that span frames, and keeps no buffer of any that it returns.
     pub(crate) fn pass(&mut self, mut frame: Bytes, decoding: Decoding) -> Result<Bytes, Status> {
         if self.is_empty() {
             return Ok(frame);
@@ -37,14 +39,27 @@ impl Checks {
             frame = mem::take(&mut self.held).into();
         }
         let mut rest = &frame[..];
+        match self.advance(&mut rest, decoding) {
+            Ok(()) => self.held = rest.to_vec(),
+            Err(refusal) => self.refusal = Some(refusal),
+        }
+        Ok(frame.slice(..frame.len() - rest.len()))
+    }
+
+    /// Moves `rest` past each whole message that passes.
+    fn advance(&mut self, rest: &mut &[u8], decoding: Decoding) -> Result<(), Status> {
         while let Some((message, after)) = first_message(rest, decoding)? {
             for check in &mut self.each {
                 contain("a message check", || check(message.under(decoding)))??;
             }
-            rest = after;
+            *rest = after;
         }
-        self.held = rest.to_vec();
-        Ok(frame.slice(..frame.len() - rest.len()))
+        Ok(())
+    }
+
+    /// Why the last frame was cut short, if it was.
+    pub(crate) fn take_refusal(&mut self) -> Option<Status> {
+        self.refusal.take()
     }
 
     pub(crate) fn finish(&self) -> Result<(), Status> {
