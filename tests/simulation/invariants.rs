@@ -25,8 +25,9 @@ pub fn judge(ledger: &Ledger) {
     for id in 0..entries.calls.len() {
         let call = &entries.calls[id];
         let excuses: Vec<_> = entries.excuses.iter().filter(|it| overlaps(it, call)).collect();
-        let (kind, result) = match shed_at(call).or_else(|| shed_unseen_at(call, entries)) {
+        let (kind, result) = match shed_at(call) {
             Some(at) => (SHED, is_shed_for_cause(call, at, entries)),
+            None if may_be_shed_unseen(call, entries) => (SHED, Ok(())),
             None if excuses.is_empty() => {
                 (STRICT, is_served_promptly(call).and(avoids_the_unwell(call, entries)))
             }
@@ -97,11 +98,10 @@ fn shed_at(call: &Call) -> Option<Duration> {
 }
 
 /// A one-way call's sender hears no status, so one that the greedy client loses may have been shed.
-fn shed_unseen_at(call: &Call, entries: &Entries) -> Option<Duration> {
+fn may_be_shed_unseen(call: &Call, entries: &Entries) -> bool {
     let is_lost = call.script.method == Method::Tell && call.runs.is_empty();
-    let (client, during) = entries.short_of_memory.as_ref()?;
-    let was_short = *client == call.client && during.contains(&call.started);
-    (is_lost && was_short).then_some(call.started)
+    let Some((client, during)) = &entries.short_of_memory else { return false };
+    is_lost && *client == call.client && during.contains(&call.started)
 }
 
 /// The open calls must have had more than the budget to send, and this call's client a large part

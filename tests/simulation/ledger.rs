@@ -183,6 +183,11 @@ impl Ledger {
         self.entries().calls.iter().filter(is_open).map(|call| call.script.memory()).sum()
     }
 
+    /// What the ledger's own table of calls takes.
+    pub fn own_bytes(&self) -> usize {
+        self.entries().calls.capacity() * size_of::<Call>()
+    }
+
     pub fn report(&self, traffic_digest: u64) -> Report {
         let entries = self.entries();
         let calls = entries.calls.iter().enumerate();

@@ -10,6 +10,7 @@ use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use retune_tests::peers::SETTINGS;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep_until};
 use tonic::transport::server::Connected;
@@ -201,7 +202,9 @@ impl AsyncWrite for Socket {
         if state.is_reset || (knows_of_close && !state.is_stalled) {
             return Poll::Ready(Err(ErrorKind::BrokenPipe.into()));
         }
-        if state.is_stalled && self.side == CLIENT {
+        // A lone SETTINGS frame is the channel's own probe, which needs no open call.
+        let is_probe = matches!(slices, [it] if it.len() == 15 && it[3] == SETTINGS);
+        if state.is_stalled && self.side == CLIENT && !is_probe {
             state.unheard.push(Instant::now());
         }
         let room = BUFFER - state.ends[peer].incoming_bytes;

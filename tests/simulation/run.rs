@@ -17,7 +17,7 @@ use crate::fleet::Fleet;
 use crate::link::Link;
 use crate::{faults, invariants, operations, policies, traffic, visitors};
 
-/// The fleet at rest, and the simulation's own records.
+/// The fleet at rest, and the simulation's story.
 const FIXED_BYTES: usize = 1 << 20;
 /// Both ends' buffers and records.
 const CONNECTION_BYTES: usize = 1 << 20;
@@ -111,7 +111,8 @@ fn check_memory(runtime: &Runtime, fleet: &Fleet, heap: &Heap, for_calls: &mut u
     let queued = if network.links(Link::is_stalled).is_empty() { 0 } else { *for_calls };
     *for_calls = fleet.ledger.bytes_of_open_calls().max(queued);
     let links = network.open_links();
-    let allowed = FIXED_BYTES + *for_calls + links * CONNECTION_BYTES + network.bytes_in_transit();
+    let records = FIXED_BYTES + fleet.ledger.own_bytes();
+    let allowed = records + *for_calls + links * CONNECTION_BYTES + network.bytes_in_transit();
     fleet.ledger.require(heap.0 <= allowed as i64, || {
         format!("{} bytes are held, but {links} links and the open calls allow {allowed}", heap.0)
     })
