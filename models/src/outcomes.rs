@@ -28,5 +28,7 @@ pub fn require<O: Outcome>(
     }));
     let (executions, seen) = &*tally.lock().unwrap();
     println!("{executions} executions");
-    assert_eq!(*seen, BTreeSet::from_iter(expected), "outcomes seen, and outcomes expected");
+    let expected = BTreeSet::from_iter(expected);
+    assert!(seen.is_subset(&expected), "saw the outcomes {seen:?}, and expected {expected:?}");
+    assert!(*seen == expected, "an outcome was never reached: saw {seen:?} of {expected:?}");
 }

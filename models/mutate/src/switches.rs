@@ -70,6 +70,10 @@ pub fn survivors(sandbox: &Sandbox, faults: &[&Switched]) -> Result<usize> {
         fs::write(&selection, number.to_string())?;
         for model in own {
             let Verdict::Failed { reason } = suite.run(model)? else { continue };
+            // A switch also removes scheduling points, so a sample may miss an outcome by luck.
+            if reason.contains("an outcome was never reached") {
+                continue;
+            }
             fs::remove_file(&selection)?;
             if known_to_pass.insert(model)
                 && let Verdict::Failed { reason } = suite.run(model)?

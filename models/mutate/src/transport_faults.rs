@@ -137,10 +137,10 @@ pub const FAULTS: &[Switched] = &[
         "self.requested.notify_one()",
         "silence",
     ),
-    without(
+    fault(
         "a dropped wake: a request is written",
         "transport/client/send.rs",
-        "_ = written.send(())",
+        ("_ = written.send(())", "std::mem::forget(written)"),
         "gathered_writes",
     ),
     without(
@@ -176,11 +176,32 @@ pub const FAULTS: &[Switched] = &[
         "self.0.abort()",
         "said_not_serving",
     ),
-    without(
+    fault(
         "a dropped wake: a waiter is answered",
         "transport/client/queue.rs",
-        "_ = waiter.send(answer)",
+        ("_ = waiter.send(answer)", "std::mem::forget((waiter, answer))"),
         "oldest_first",
+    ),
+    fault(
+        "a dropped wake: a cut channel's tasks have ended",
+        POOL,
+        ("self.tasks.close()", "false"),
+        "a_cut_releases",
+    ),
+    fault(
+        "a dropped wake: a channel's task ends with calls waiting",
+        "transport/client/channel_task.rs",
+        (
+            "_ = waiter.answer.send(Err(Status::unavailable(failure_reason)))",
+            "std::mem::forget(waiter)",
+        ),
+        "a_cut_releases",
+    ),
+    without(
+        "a dropped wake: an endpoint has no stream for its watch",
+        "transport/client/subchannels.rs",
+        "«self.pool.wake_task.notify_one()»; return self.watch_capacity(id)",
+        "for_its_watch",
     ),
     // The wakes of both sides.
     without(
@@ -236,6 +257,61 @@ pub const FAULTS: &[Switched] = &[
         "transport/server/connection_limit.rs",
         "entry.evicted.set()",
         "idle_one",
+    ),
+    fault(
+        "a dropped wake: a server's tasks have ended",
+        SERVER,
+        ("self.tasks.close()", "false"),
+        "crosses_stop",
+    ),
+    without(
+        "a dropped wake: a connection's GOAWAY starts a timer",
+        "transport/server/connection.rs",
+        "self.go_away(); «cx.waker().wake_by_ref()»",
+        "ignores_goaway",
+    ),
+    // Waits that never register.
+    without(
+        "a dropped waker: the wait for a reply to leave",
+        UNSENT,
+        "self.on_empty.register(cx.waker())",
+        "has_left",
+    ),
+    without(
+        "a dropped waker: the wait for a reply to be shed",
+        UNSENT,
+        "self.on_shed.register(cx.waker())",
+        "unsent_reply",
+    ),
+    without(
+        "a dropped waker: the wait for an inbox to be shed",
+        INBOX,
+        "self.0.owner.register(cx.waker())",
+        "than_it_takes",
+    ),
+    without(
+        "a dropped waker: an inbox's reader",
+        INBOX,
+        "inbox.reader.register(cx.waker())",
+        "a_request_arrives",
+    ),
+    without(
+        "a dropped waker: a request that waits to be sent",
+        "transport/client/cancellation.rs",
+        "self.wakes.task.register(cx.waker())",
+        "never_sent",
+    ),
+    fault(
+        "a dropped waker: a caller that awaits its headers",
+        "transport/client/connection/awaited.rs",
+        ("response, caller: «cx.waker().clone()»", "std::task::Waker::noop().clone()"),
+        "oldest_first",
+    ),
+    fault(
+        "a dropped timer: a stalled reply's deadline",
+        "transport/server/stream.rs",
+        ("give_up_at.is_some_and(has_come)", "false"),
+        "at_its_deadline",
     ),
     // Waits that look before they register.
     fault(
@@ -313,6 +389,12 @@ pub const FAULTS: &[Switched] = &[
         INBOX,
         ("[first, second]", "[second, first]"),
         "once_and_in_order",
+    ),
+    fault(
+        "a failed upload is reset behind its queued messages",
+        "transport/client/send.rs",
+        ("send them all. «return Err(status)»", "return pump.end_upload(Pumped::Failed(status))"),
+        "failed_upload",
     ),
     // One-way calls and the replay budget.
     in_engine(without(

@@ -5,6 +5,7 @@ use std::future::pending;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, stream};
@@ -102,6 +103,7 @@ pub(crate) fn counts(transport: &Transport) -> (usize, usize, usize) {
 /// | `/hang` | Holds the request unread, and never answers |
 /// | `/detach` | Leaves the request for the model to read, and never answers |
 /// | `/feed` | Replies with the body that the model gave |
+/// | `/timed` | The same, with a deadline of 1 s |
 /// | `/refuse` | The transport is told to refuse the stream |
 #[derive(Clone, Default)]
 pub(crate) struct Handlers(Arc<SyncRefCell<State>>);
@@ -145,7 +147,7 @@ impl Handlers {
                 let (bytes, end) = read_to_end(request.into_body()).await;
                 end.map(|_| Feed::of([bytes], ok_trailers()))
             }
-            "/feed" => Ok(self.0.borrow_mut().replies.pop().unwrap()),
+            "/feed" | "/timed" => Ok(self.0.borrow_mut().replies.pop().unwrap()),
             "/detach" => {
                 self.0.borrow_mut().detached = Some(request.into_body());
                 pending().await
@@ -156,19 +158,21 @@ impl Handlers {
 }
 
 impl Responder for Handlers {
-    type Accepted = ();
+    /// The call's deadline.
+    type Accepted = Option<Instant>;
     type Body = Feed;
     type Future = Handler;
 
-    fn accept<B>(&self, request: &Request<B>) -> Option<()> {
-        (request.uri().path() != "/refuse").then_some(())
+    fn accept<B>(&self, request: &Request<B>) -> Option<Option<Instant>> {
+        let path = request.uri().path();
+        (path != "/refuse").then(|| (path == "/timed").then(|| rt::now() + Duration::from_secs(1)))
     }
 
-    fn deadline(_: &()) -> Option<Instant> {
-        None
+    fn deadline(deadline: &Option<Instant>) -> Option<Instant> {
+        *deadline
     }
 
-    fn answer(&self, (): (), request: Request<Incoming>) -> Handler {
+    fn answer(&self, _: Option<Instant>, request: Request<Incoming>) -> Handler {
         let state = &mut *self.0.borrow_mut();
         (state.started, state.running) = (state.started + 1, state.running + 1);
         state.most_running = state.most_running.max(state.running);

@@ -131,6 +131,27 @@ pub fn a_call_ends_once_its_reply_has_left_or_never_can() {
     }
 }
 
+/// The deadline passes as the client starts to read.
+pub fn a_stalled_reply_leaves_whole_or_is_reset_at_its_deadline() {
+    for (window, expected) in [(WINDOW, &["OK", "reset"][..]), (1, &["reset"])] {
+        sample(300, expected.to_vec(), move || {
+            let server = Server::new(|_| {});
+            let reply = server.handlers.next_reply();
+            reply.send(vec![0; 20_000]);
+            reply.end(ok_trailers());
+            let peer = open(&server, "/timed", 0);
+            peer.send_meanwhile([end(1), Frame::WindowUpdate { id: 1, bytes: window }]);
+            meanwhile(|| rt::advance_to(Duration::from_secs(2)));
+            race();
+            rt::advance_to(Duration::from_secs(4));
+            server.finish();
+            let received = peer.stream(1);
+            assert!(received.code.is_none() || received.data.len() == 20_000);
+            received.ending()
+        });
+    }
+}
+
 /// There is room for one call. Two connections want it as a third gives it up.
 pub fn open_calls_never_pass_their_cap() {
     let (runs, refused) = ("nothing", "RESOURCE_EXHAUSTED");

@@ -1,17 +1,19 @@
-//! The end of a client's connection or channel releases every call, wherever it waits.
+//! The end of an upload, a connection or a channel releases every call, wherever it waits.
 
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use h2::Reason;
 use h2::frame::Frame;
+use tonic::Status;
 
 use crate::attempt::Attempt;
 use crate::body::Feed;
 use crate::client::{Call, Client, empty_request, finish_call};
 use crate::explore::{finished, meanwhile, race, sample, settle};
-use crate::peer::{Peer, data, ok, response};
+use crate::peer::{Peer, data, ok, request, response};
 use crate::rt;
+use crate::server::{Server, WINDOW};
 
 /// One call awaits its headers, one reads its response while it uploads, one waits in the queue,
 /// and one has yet to start.
@@ -130,5 +132,38 @@ pub fn a_connection_that_dies_moves_a_waiting_call_to_a_new_one() {
         assert_eq!(finish_call(unpolled).now_or_never().unwrap().0, "UNAVAILABLE");
         client.finish();
         ending
+    });
+}
+
+/// The request's stream fails before the connection's task has run, or after. A server that gives
+/// no window would never see a reset that waited behind the message.
+pub fn a_failed_upload_is_reset_at_once() {
+    sample(200, ["reset", "nothing"], || {
+        let (client, peer) = Client::connected(1);
+        let body = Feed::default();
+        body.send(vec![0; 100_000]);
+        let call = client.call_with("/a", body.clone());
+        meanwhile(move || body.end(Err(Status::cancelled("its source failed"))));
+        race();
+        assert_eq!(finished(call).0, "CANCELLED");
+        let ending = peer.stream(1).ending();
+        assert_eq!(ending == "reset", peer.paths() == "/a", "a request that was sent stays open");
+        client.finish();
+        ending
+    });
+}
+
+/// The server's GOAWAY begins in a turn that has already polled its timers.
+pub fn a_client_that_ignores_goaway_is_closed() {
+    sample(100, ["refused"], || {
+        let server = Server::new(|_| {});
+        let peer = server.connect(WINDOW);
+        peer.send_meanwhile([request(1, "/refuse", true)]);
+        race();
+        rt::advance_to(Duration::from_secs(21));
+        settle();
+        assert!(peer.is_closed(), "the connection outlived its GOAWAY");
+        server.finish();
+        peer.stream(1).ending()
     });
 }

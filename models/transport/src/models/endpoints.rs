@@ -13,7 +13,7 @@ use crate::balance::health::WATCH_PATH;
 use crate::client::{Call, Client, empty_request, finish_call};
 use crate::explore::{finished, meanwhile, race, sample, settle};
 use crate::peer::{Peer, data, ok, response, stream_limit};
-use crate::policy::{Balancer, PickOptions};
+use crate::policy::{Balancer, EndpointState, PickOptions};
 use crate::rt::{self, oneshot};
 use crate::transport::client::Target;
 
@@ -74,6 +74,31 @@ pub fn a_call_that_waits_for_health_goes_once_its_endpoint_serves() {
         let (ending, _) = finished(call);
         client.finish();
         ending
+    });
+}
+
+/// The watch starts anew as the old one says NOT_SERVING. No call waits, so only the watch's own
+/// need can have a further connection dialled.
+pub fn an_unhealthy_endpoint_that_is_full_is_dialled_for_its_watch() {
+    sample(300, [(false, 1), (true, 2)], || {
+        let (client, first) = Client::new("a:1", stream_limit(1), |settings| {
+            settings.max_connections_per_endpoint = 2;
+        })
+        .connect();
+        client.endpoints().check_health(Some(""));
+        settle();
+        first.send([response(1), health(1, SERVING), stream_limit(0)]);
+        settle();
+        let endpoints = client.endpoints();
+        meanwhile(move || {
+            [Some("another"), Some("")].into_iter().for_each(|it| endpoints.check_health(it));
+        });
+        first.send_meanwhile([health(1, NOT_SERVING)]);
+        race();
+        let is_unhealthy = client.endpoints().report()[0].state == EndpointState::Unhealthy;
+        let dials = client.dials();
+        client.finish();
+        (is_unhealthy, dials)
     });
 }
 
