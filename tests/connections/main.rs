@@ -7,6 +7,7 @@ mod h2_contract;
 mod keepalive;
 mod metadata;
 mod neighbours;
+mod shedding;
 mod stop;
 mod unread;
 mod windows;

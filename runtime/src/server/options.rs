@@ -67,7 +67,7 @@ impl ServerBuilder {
     }
 
     /// How many bytes of replies may wait to be sent, over all connections. Past it, the calls
-    /// that have held most for longest fail with RESOURCE_EXHAUSTED. The default is 512 MiB, and the
+    /// that have held most for longest fail with RESOURCE_EXHAUSTED. The default is 2 GiB, and the
     /// least 4 MiB.
     pub fn max_unsent_bytes(mut self, bytes: usize) -> Self {
         self.settings.max_unsent_bytes = bytes;

@@ -143,6 +143,11 @@ impl<H: Holder> ByteBudget<H> {
         balance.bytes == 0
     }
 
+    /// Bytes are leaving, though their memory is not free yet.
+    pub(super) fn note_progress(&self, account: &Account) {
+        lock(&account.balance).progressed_at = self.clock.load(Ordering::Relaxed);
+    }
+
     /// Refunds all that the account holds, and forgets it.
     pub(super) fn close(&self, account: &Account) {
         if let Some(listed_at) = self.settle(account) {

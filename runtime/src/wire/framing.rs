@@ -87,6 +87,12 @@ impl Framing {
         self.prefix_read == 0
     }
 
+    /// How much has been fed of a payload that is not yet whole.
+    #[inline]
+    pub(crate) fn partial_length(&self) -> usize {
+        if self.payload_left > 0 { self.latest_length - self.payload_left } else { 0 }
+    }
+
     /// The length that the latest whole prefix gave.
     pub(crate) fn latest_length(&self) -> usize {
         self.latest_length

@@ -8,6 +8,9 @@ use bytes::{Buf, Bytes};
 pub(crate) trait ChunkOwner: Send + Sync {
     /// h2 has written or discarded a chunk of this length. h2 may hold its lock during this call.
     fn release(&self, length: usize);
+
+    /// h2 has written part of a chunk. It may hold its lock during this call too.
+    fn progressed(&self) {}
 }
 
 /// The payload of DATA frames. All its memory is held until its last byte has been written.
@@ -44,6 +47,9 @@ impl Buf for Chunk {
     #[inline]
     fn advance(&mut self, count: usize) {
         self.data.advance(count);
+        if let Some((owner, _)) = self.owner.as_ref().filter(|_| !self.data.is_empty()) {
+            owner.progressed();
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tonic::Status;
 
 use super::Inbox;
+use super::partial::PartialHolder;
 use crate::error::{Error, require};
 use crate::rt::atomic::{AtomicU64, AtomicUsize, Ordering};
 use crate::transport::byte_budget::ByteBudget;
@@ -12,6 +13,9 @@ use crate::transport::byte_budget::ByteBudget;
 // Relaxed, both: the counts guard no data.
 pub(crate) struct UnreadBudget {
     pub(super) bytes: ByteBudget<Inbox>,
+    /// A server's budget for messages that have partly arrived. A channel's calls are the
+    /// application's own, so it has none.
+    pub(super) partial: Option<ByteBudget<PartialHolder>>,
     open_connections: AtomicUsize,
     next_connection: AtomicU64,
 }
@@ -37,8 +41,20 @@ impl UnreadBudget {
     }
 
     pub(crate) fn new(limit: usize) -> Arc<Self> {
+        Self::with_partial(limit, None)
+    }
+
+    /// Messages that are still arriving get eight times the limit, since honest uploads have them too.
+    pub(crate) fn for_server(limit: usize) -> Arc<Self> {
+        Self::with_partial(
+            limit,
+            Some(ByteBudget::new(limit.saturating_mul(8).min(usize::MAX / 2))),
+        )
+    }
+
+    fn with_partial(limit: usize, partial: Option<ByteBudget<PartialHolder>>) -> Arc<Self> {
         let bytes = ByteBudget::new(limit);
-        Arc::new(Self { bytes, open_connections: 0.into(), next_connection: 0.into() })
+        Arc::new(Self { bytes, partial, open_connections: 0.into(), next_connection: 0.into() })
     }
 
     #[inline]

@@ -10,6 +10,7 @@
 mod budget;
 mod collector;
 mod packed;
+mod partial;
 mod window;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ use self::budget::Reserved;
 pub(crate) use self::budget::UnreadBudget;
 pub(super) use self::collector::{Collector, InboxGroup};
 use self::packed::Packed;
+use self::partial::PartialMessage;
 use self::window::Meter;
 use super::byte_budget::{Account, Holder};
 use super::http2::{self, RecvStream};
@@ -226,6 +228,8 @@ impl Holder for Inbox {
 struct Reader {
     inbox: Arc<Inbox>,
     meter: Meter,
+    /// Only a server counts these.
+    partial: Option<Box<PartialMessage>>,
 }
 
 impl Reader {
@@ -240,11 +244,11 @@ impl Reader {
             is_shed: AtomicBool::new(false),
         });
         inbox.collect(early.into_iter().flatten());
-        Self { inbox, meter: Meter::start() }
+        Self { inbox, meter: Meter::start(), partial: None }
     }
 
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Next {
-        let Self { inbox, meter } = self;
+        let Self { inbox, meter, partial } = self;
         let InboxGroup { budget, window, .. } = &*inbox.group;
         let mut state = lock(&inbox.state);
         let State { stream: Some(stream), unread, is_awaited, has_ended } = &mut *state else {
@@ -270,7 +274,12 @@ impl Reader {
             }
         };
         meter.count(data.len(), window);
-        hand_over(data, stream)
+        stream.release_capacity(data.len());
+        drop(state);
+        if let Some(budget) = &budget.partial {
+            partial.get_or_insert_default().follow(&data, inbox, budget);
+        }
+        Poll::Ready(Ok(Some(Frame::data(data))))
     }
 }
 
@@ -278,5 +287,10 @@ impl Drop for Reader {
     /// h2 holds the inbox as a waker, so the stream would otherwise never be let go.
     fn drop(&mut self) {
         self.inbox.close();
+        if let Some((partial, budget)) =
+            self.partial.as_ref().zip(self.inbox.group.budget.partial.as_ref())
+        {
+            partial.close(budget);
+        }
     }
 }

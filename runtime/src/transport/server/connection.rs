@@ -35,6 +35,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(20);
 /// does not count those that it answers with HTTP 431.
 const MAX_UNSEEN_REQUESTS: usize = 1_024;
 
+const TABLES_FULL: &str = "the server's stream tables are full, and this one's is the largest";
+
 /// `permit` is `None` if an idle connection has been told to give up its own.
 pub(super) async fn serve(
     transport: Arc<Transport>,
@@ -152,6 +154,7 @@ impl<'a, R: Responder> Task<'a, R> {
         self.events.emit_when(Event::Drain, draining.wait());
         self.events.emit_when(Event::Cut, cut.wait());
         self.events.emit_when(Event::Evicted, evicted.wait());
+        self.events.emit_when(Event::Close(TABLES_FULL), self.table.evicted());
         if let Some(age) = settings.max_connection_age {
             // gRFC A9's jitter keeps connections that were made together from all ending together.
             self.events.emit_when(Event::Aged, sleep(jitter(age, 0.1)));
@@ -205,7 +208,7 @@ impl<'a, R: Responder> Task<'a, R> {
         match self.table.grow(calls.open(), calls.resets(), self.write_stall.is_blocked()) {
             Growth::Fits => {}
             Growth::OverShare => self.go_away_soon(cx),
-            Growth::OverLimit => return Err("the server's stream tables are full".into()),
+            Growth::OverLimit => return Err(TABLES_FULL.into()),
         }
         Ok(())
     }

@@ -239,6 +239,8 @@ fn poll_stalled(
     runtime: &RuntimeHandle,
     cx: &mut Context<'_>,
 ) -> Poll<(Reason, Status)> {
+    // A reply that is still moving was served in time, and a reset would only say CANCELLED.
+    let deadline = deadline.map(|deadline| deadline.max(backlog.stalls_at()));
     let give_up_at = deadline.and_then(|deadline| deadline.checked_add(DEADLINE_GRACE));
     let has_come = |at| timer.get_or_insert_default().as_mut().poll(at, runtime, cx);
     if give_up_at.is_some_and(has_come) && !backlog.is_empty() {

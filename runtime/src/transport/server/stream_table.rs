@@ -3,7 +3,12 @@
 //! A table has an entry for each stream that is open, was reset or has frames to write. It never
 //! shrinks, so only the end of its connection frees that memory.
 
-use crate::rt::atomic::{AtomicUsize, Ordering};
+use std::mem;
+use std::sync::Arc;
+
+use slab::Slab;
+
+use crate::rt::{Latch, Mutex, lock};
 use crate::transport::http2::server::REMEMBERED_RESETS;
 
 /// How many entries a server's tables may have between them, beyond the first step of each.
@@ -15,15 +20,23 @@ const STEP: usize = 256;
 /// A connection is replaced once its table is larger than this part of what is still free.
 const FAIR_PART: usize = 8;
 
-// Relaxed, all: the count guards no data.
+/// Its lock is taken once in each step of a table's growth.
 #[derive(Default)]
-pub(super) struct StreamTables {
-    entries: AtomicUsize,
+pub(super) struct StreamTables(Mutex<Charges>);
+
+#[derive(Default)]
+struct Charges {
+    total: usize,
+    /// Each table that has grown past its first step, with the signal for its connection to close.
+    tables: Slab<(usize, Arc<Latch>)>,
 }
 
 /// An upper estimate of the size of one connection's table.
 pub(super) struct StreamTable<'a> {
     server: &'a StreamTables,
+    /// Its place in `Charges::tables`, once it has one.
+    key: Option<usize>,
+    evicted: Arc<Latch>,
     charged: usize,
     /// The requests that have come since the socket last took all that h2 had to write.
     unflushed: usize,
@@ -42,7 +55,14 @@ pub(super) enum Growth {
 
 impl StreamTables {
     pub(super) fn add(&self) -> StreamTable<'_> {
-        StreamTable { server: self, charged: 0, unflushed: 0, unseen: 0 }
+        StreamTable {
+            server: self,
+            key: None,
+            evicted: Arc::default(),
+            charged: 0,
+            unflushed: 0,
+            unseen: 0,
+        }
     }
 }
 
@@ -55,22 +75,41 @@ impl StreamTable<'_> {
         if entries < self.charged + STEP { Growth::Fits } else { self.charge(entries) }
     }
 
+    /// Ready once the tables are full and this one is the largest. Its connection must then close.
+    pub(super) fn evicted(&self) -> impl Future<Output = ()> + Send + use<> {
+        let evicted = Arc::clone(&self.evicted);
+        async move { _ = evicted.wait().await }
+    }
+
     #[cold]
     fn charge(&mut self, entries: usize) -> Growth {
         let more = entries / STEP * STEP - self.charged;
         self.charged += more;
-        let total = self.server.entries.fetch_add(more, Ordering::Relaxed) + more;
-        match MAX_ENTRIES.checked_sub(total) {
-            None => Growth::OverLimit,
-            Some(free) if self.charged > free / FAIR_PART => Growth::OverShare,
-            Some(_) => Growth::Fits,
+        let mut charges = lock(&self.server.0);
+        let Charges { total, tables } = &mut *charges;
+        let key = *self.key.get_or_insert_with(|| tables.insert((0, Arc::clone(&self.evicted))));
+        tables[key].0 += more;
+        *total += more;
+        if let Some(free) = MAX_ENTRIES.checked_sub(*total) {
+            return if self.charged > free / FAIR_PART { Growth::OverShare } else { Growth::Fits };
         }
+        // The largest table pays, which need not be the one that has just grown.
+        let largest = tables.iter_mut().max_by_key(|(_, (charged, _))| *charged);
+        let (largest, (charged, evicted)) = largest.expect("this table is among them");
+        *total -= mem::take(charged);
+        let evicted = Arc::clone(evicted);
+        drop(charges);
+        evicted.set();
+        if largest == key { Growth::OverLimit } else { Growth::Fits }
     }
 }
 
 impl Drop for StreamTable<'_> {
     fn drop(&mut self) {
-        self.server.entries.fetch_sub(self.charged, Ordering::Relaxed);
+        if let Some(key) = self.key {
+            let mut charges = lock(&self.server.0);
+            charges.total -= charges.tables.remove(key).0;
+        }
     }
 }
 

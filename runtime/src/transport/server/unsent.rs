@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tonic::Status;
 
-use crate::rt::AtomicWaker;
-use crate::rt::atomic::{AtomicBool, AtomicUsize, Ordering};
+use crate::rt::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use crate::rt::{self, AtomicWaker, Instant};
 use crate::transport::byte_budget::{Account, ByteBudget, Holder};
 use crate::transport::http2::{Chunk, ChunkOwner};
 
@@ -104,6 +105,9 @@ impl Drop for Unsent {
 pub(super) struct Backlog {
     budget: Arc<UnsentBudget>,
     account: Account,
+    began: Instant,
+    /// How long after `began` bytes last left, in microseconds. Relaxed: it guards no data.
+    moved_after: AtomicU64,
     is_shed: AtomicBool,
     on_shed: AtomicWaker,
     /// Apart from `on_shed`, so that a stream's task is not woken for each message that leaves.
@@ -115,6 +119,8 @@ impl Backlog {
         Arc::new(Self {
             budget: Arc::clone(budget),
             account: Account::new(connection),
+            began: rt::now(),
+            moved_after: AtomicU64::new(0),
             is_shed: AtomicBool::new(false),
             on_shed: AtomicWaker::new(),
             on_empty: AtomicWaker::new(),
@@ -124,6 +130,17 @@ impl Backlog {
     /// Whether h2 has finished with every chunk. A backlog that was shed is never empty.
     pub(super) fn is_empty(&self) -> bool {
         self.account.is_repaid()
+    }
+
+    /// When the reply counts as stalled, if no more of it leaves. A slow link moves it in bursts, so it
+    /// may pause for as long as it has been moving, up to a second.
+    pub(super) fn stalls_at(&self) -> Instant {
+        let moving = Duration::from_micros(self.moved_after.load(Ordering::Relaxed));
+        self.began + moving + moving.min(Duration::from_secs(1))
+    }
+
+    fn note_movement(&self) {
+        self.moved_after.store((rt::now() - self.began).as_micros() as u64, Ordering::Relaxed);
     }
 
     pub(super) fn poll_empty(&self, cx: &mut Context<'_>) -> Poll<()> {
@@ -146,7 +163,13 @@ impl Backlog {
 }
 
 impl ChunkOwner for Backlog {
+    fn progressed(&self) {
+        self.note_movement();
+        self.budget.note_progress(&self.account);
+    }
+
     fn release(&self, length: usize) {
+        self.note_movement();
         if self.budget.refund(&self.account, length + CHUNK_OVERHEAD) {
             self.on_empty.wake();
         }
