@@ -4,7 +4,7 @@
 use std::future::poll_fn;
 
 use bytes::Bytes;
-use h2::client::{ResponseFuture, SendRequest};
+use h2::client::{Builder, ResponseFuture, SendRequest};
 use h2::{RecvStream, SendStream};
 use retune_tests::peers::grpc_request;
 use retune_tests::{millis, raw};
@@ -35,9 +35,13 @@ pub enum Habit {
 impl BareClient {
     /// Returns once the server's settings have arrived.
     pub async fn connect(fleet: &Fleet, server: usize) -> Self {
+        Self::connect_with(fleet, server, &Builder::new()).await
+    }
+
+    pub async fn connect_with(fleet: &Fleet, server: usize, builder: &Builder) -> Self {
         let uri = format!("http://{}", fleet.address(server)).parse().unwrap();
         let socket = fleet.network.clone().dial(VISITOR, uri).await.unwrap();
-        let (requests, connection) = h2::client::handshake(socket).await.unwrap();
+        let (requests, connection) = builder.handshake(socket).await.unwrap();
         tokio::spawn(connection);
         sleep(millis(20)).await;
         Self { ledger: fleet.ledger.clone(), requests }

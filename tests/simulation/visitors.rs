@@ -121,7 +121,10 @@ async fn greedy(fleet: &Fleet, rng: &mut Rng, server: usize) {
 /// Each reply is more than the visitor's window. The server must reset the stream at its deadline,
 /// whether or not the handler has finished by then.
 async fn never_reads(fleet: &Fleet, rng: &mut Rng, server: usize) {
-    let client = BareClient::connect(fleet, server).await;
+    // If the replies shared a small window, each reset would let the next one move.
+    let mut builder = h2::client::Builder::new();
+    builder.initial_connection_window_size(1 << 20);
+    let client = BareClient::connect_with(fleet, server, &builder).await;
     let calls = [Put, Download, Put, Download].map(|method| {
         let timeout = millis(rng.u64(500..1_500));
         let script = Script { bytes: 150_000, absence: timeout, ..Script::new(method, timeout) };
