@@ -32,6 +32,8 @@ pub struct ObservedFrames {
     pub header_limit: usize,
     /// How many SETTINGS the peer has acknowledged.
     pub acknowledgements: u32,
+    /// How many streams the peer has opened.
+    pub streams_opened: u32,
     /// The latest GOAWAY.
     pub go_away: Option<ObservedGoAway>,
     /// How much more may be read in this turn.
@@ -62,6 +64,7 @@ pub fn observe_frames(on_client: bool, reads: &[&[u8]]) -> io::Result<ObservedFr
         stream_limit: peer.stream_limit(),
         header_limit: peer.header_limit(),
         acknowledgements: peer.acknowledgements(),
+        streams_opened: peer.streams_opened(),
         go_away: peer.go_away().map(|frame| ObservedGoAway {
             last_stream: frame.last_stream,
             code: frame.reason.into(),

@@ -18,7 +18,7 @@ const MODELLED: [&str; 9] = [
 ];
 
 /// The paths behind which a task could wait, wake another, read the clock or draw a number.
-const FORBIDDEN: [&str; 17] = [
+const FORBIDDEN: [&str; 21] = [
     "std::sync",
     "std::thread",
     "std::time::Instant",
@@ -31,7 +31,11 @@ const FORBIDDEN: [&str; 17] = [
     "tokio::time",
     "tokio_util::sync",
     "tokio_util::task",
+    "futures_util::future::AbortHandle",
     "futures_util::lock",
+    "futures_util::stream::AbortHandle",
+    "futures_util::stream::FuturesUnordered",
+    "futures_util::stream::SelectAll",
     "futures_util::task",
     "fastrand",
     "try_lock::TryLock",
@@ -42,7 +46,11 @@ const FORBIDDEN: [&str; 17] = [
 const ALLOWED: [&str; 4] =
     ["std::sync::Arc", "std::sync::Weak", "std::sync::LazyLock", "std::thread::panicking"];
 
-const EXCEPTIONS: [(&str, &str); 2] = [
+const EXCEPTIONS: [(&str, &str); 5] = [
+    // The models run these sets of futures as they are, so each of their operations is one step.
+    ("transport/events.rs", "futures_util::stream::FuturesUnordered"),
+    ("transport/client/subscriptions.rs", "futures_util::stream::AbortHandle"),
+    ("transport/client/subscriptions.rs", "futures_util::stream::SelectAll"),
     // The flag outlives a model's execution in a thread-local, and is read only once it is unshared.
     ("wire/handle.rs", "std::sync::atomic"),
     // This is the backlog of a listener in memory. The models have sockets of their own.

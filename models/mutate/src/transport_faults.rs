@@ -192,8 +192,8 @@ pub const FAULTS: &[Switched] = &[
         "a dropped wake: a channel's task ends with calls waiting",
         "transport/client/channel_task.rs",
         (
-            "_ = waiter.answer.send(Err(Status::unavailable(failure_reason)))",
-            "std::mem::forget(waiter)",
+            "state.queue.take_all()",
+            "std::mem::forget(state.queue.take_all()); state.queue.take_all()",
         ),
         "a_cut_releases",
     ),

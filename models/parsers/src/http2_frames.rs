@@ -2,9 +2,10 @@
 
 use retune::internals::{ObservedFrames, ObservedGoAway, observe_frames};
 
-// RFC 9113, sections 3.4, 6.1, 6.5 and 6.8.
+// RFC 9113, sections 3.4, 6.1, 6.2, 6.5 and 6.8.
 const CLIENT_PREFACE_SIZE: usize = 24;
 const DATA: u8 = 0;
+const HEADERS: u8 = 1;
 const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
 const ACK: u8 = 1;
@@ -49,10 +50,16 @@ fn read_whole(on_client: bool, bytes: &[u8]) -> Result<ObservedFrames, &'static 
 
     let mut seen = ObservedFrames { header_limit: u32::MAX as usize, ..Default::default() };
     let mut next = if on_client { 0 } else { CLIENT_PREFACE_SIZE };
+    let mut highest_stream = 0;
     while let Some(head) = bytes.get(next..next + 9) {
         let (start, length, kind, flags) = (next + 9, number(&head[..3]), head[3], head[4]);
         next = start + length;
         seen.cost += 256 + if kind == DATA { length / 16 } else { length };
+        let stream = number(&head[5..]) % (1 << 31);
+        if kind == HEADERS && stream > highest_stream {
+            highest_stream = stream;
+            seen.streams_opened += 1;
+        }
         let Some(payload) = bytes.get(start..next) else { break };
         let payload = &payload[..length.min(KEPT)];
         match kind {

@@ -64,7 +64,7 @@ impl PeerInfo {
 
     /// How many requests a client has sent. A server's replies come in any order, and are undercounted.
     #[inline]
-    pub(super) fn streams_opened(&self) -> u32 {
+    pub(crate) fn streams_opened(&self) -> u32 {
         self.streams_opened.load(Ordering::Relaxed)
     }
 
