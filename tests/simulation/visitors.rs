@@ -109,8 +109,10 @@ async fn greedy(fleet: &Fleet, rng: &mut Rng, server: usize) {
     let neighbour = neighbour.connector(move |uri| network.clone().dial(NEIGHBOUR, uri));
     let neighbour = neighbour.build().unwrap();
     sleep(millis(400)).await;
-    for _ in 0..8 {
-        let script = Script { bytes: 100_000, ..Script::new(Put, secs(2)) };
+    // An upload waits unread while its handler works, so it takes the server past its budget.
+    let put = Script { bytes: 100_000, ..Script::new(Put, secs(2)) };
+    let brief = Script { bytes: 64_000, work: millis(30), ..Script::new(Upload, secs(2)) };
+    for script in [put, brief].repeat(4) {
         caller::start_on(&fleet.ledger, NEIGHBOUR, neighbour.clone(), script);
         pause(rng, 60..150).await;
     }

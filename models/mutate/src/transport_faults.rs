@@ -256,7 +256,13 @@ pub const FAULTS: &[Switched] = &[
         "a dropped wake: a connection is evicted",
         "transport/server/connection_limit.rs",
         "entry.evicted.set()",
-        "idle_one",
+        "is_evicted",
+    ),
+    without(
+        "a dropped wake: the largest table's connection",
+        "transport/server/stream_table.rs",
+        "evicted.set()",
+        "largest_table",
     ),
     fault(
         "a dropped wake: a server's tasks have ended",
@@ -268,7 +274,7 @@ pub const FAULTS: &[Switched] = &[
         "a dropped wake: a connection's GOAWAY starts a timer",
         "transport/server/connection.rs",
         "self.go_away(); «cx.waker().wake_by_ref()»",
-        "ignores_goaway",
+        "largest_table",
     ),
     // Waits that never register.
     without(
@@ -327,6 +333,12 @@ pub const FAULTS: &[Switched] = &[
         "stall_clears",
     ),
     // Permits and counts.
+    without(
+        "a lost count: a partial message is shed, and its call is not told",
+        "transport/inbox/partial.rs",
+        "self.inbox.shed()",
+        "partial_messages",
+    ),
     without(
         "a lost permit: a stream is not released",
         STREAM_PERMIT,

@@ -133,7 +133,7 @@ pub fn a_call_ends_once_its_reply_has_left_or_never_can() {
 
 /// The deadline passes as the client starts to read.
 pub fn a_stalled_reply_leaves_whole_or_is_reset_at_its_deadline() {
-    for (window, expected) in [(WINDOW, &["OK", "reset"][..]), (1, &["reset"])] {
+    for (window, expected) in [(1, &["reset"][..]), (WINDOW, &["OK", "reset"])] {
         sample(300, expected.to_vec(), move || {
             let server = Server::new(|_| {});
             let reply = server.handlers.next_reply();
@@ -184,5 +184,65 @@ pub fn a_new_connection_takes_the_place_of_an_idle_one() {
         assert!(server.transport.report().connections <= 1);
         server.finish();
         (idle.stream(1).ending(), new.stream(1).ending())
+    });
+}
+
+/// Only its eviction can wake the idle connection.
+pub fn a_silent_connection_is_evicted() {
+    sample(100, ["OK"], || {
+        let server = Server::new(|settings| settings.max_connections = 1);
+        let idle = server.connect(WINDOW);
+        rt::advance_to(Duration::from_secs(60));
+        let new = server.dial(WINDOW);
+        new.send([request(1, "/echo", true)]);
+        race();
+        assert!(idle.is_closed());
+        server.finish();
+        new.stream(1).ending()
+    });
+}
+
+/// One table fills the limit. Two others then grow past their first step at once.
+pub fn the_largest_table_of_streams_gets_goaway_and_then_makes_room() {
+    sample(300, [[true, false, false]], || {
+        let server = Server::new(|settings| {
+            (settings.table_limits.entries, settings.table_limits.step) = (4, 2);
+        });
+        let peers = [5, 2, 2].map(|calls| {
+            let peer = server.connect(WINDOW);
+            peer.send((0..calls).map(|call| request(2 * call + 1, "/hang", true)));
+            settle();
+            peer
+        });
+        assert!(peers[0].frames().iter().any(|frame| matches!(frame, Frame::GoAway { .. })));
+        peers[1..].iter().for_each(|peer| peer.send_meanwhile([request(5, "/hang", true)]));
+        race();
+        let closed = peers.each_ref().map(Peer::is_closed);
+        peers.iter().for_each(Peer::close);
+        server.finish();
+        closed
+    });
+}
+
+/// Two handlers have read 20,000 bytes of a larger message, which is all that their budget holds.
+pub fn one_of_two_partial_messages_is_shed() {
+    sample(200, [["RESOURCE_EXHAUSTED", "nothing"]], || {
+        let server = Server::new(|settings| settings.max_unread_bytes = 5_000);
+        let peers = [(); 2].map(|()| {
+            let peer = open(&server, "/echo", WINDOW);
+            peer.send([data(1, vec![0, 0, 1, 0, 0])]);
+            for _ in 0..10 {
+                peer.send([data(1, vec![0; 2_000])]);
+                settle();
+            }
+            peer
+        });
+        peers.iter().for_each(|peer| peer.send_meanwhile([data(1, vec![0; 2_000])]));
+        race();
+        let mut endings = peers.each_ref().map(|peer| peer.stream(1).ending());
+        endings.sort_unstable();
+        peers.iter().for_each(Peer::close);
+        server.finish();
+        endings
     });
 }

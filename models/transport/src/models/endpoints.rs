@@ -80,7 +80,7 @@ pub fn a_call_that_waits_for_health_goes_once_its_endpoint_serves() {
 /// The watch starts anew as the old one says NOT_SERVING. No call waits, so only the watch's own
 /// need can have a further connection dialled.
 pub fn an_unhealthy_endpoint_that_is_full_is_dialled_for_its_watch() {
-    sample(300, [(false, 1), (true, 2)], || {
+    sample(1500, [(false, 1), (true, 2)], || {
         let (client, first) = Client::new("a:1", stream_limit(1), |settings| {
             settings.max_connections_per_endpoint = 2;
         })
@@ -90,10 +90,11 @@ pub fn an_unhealthy_endpoint_that_is_full_is_dialled_for_its_watch() {
         first.send([response(1), health(1, SERVING), stream_limit(0)]);
         settle();
         let endpoints = client.endpoints();
-        meanwhile(move || {
-            [Some("another"), Some("")].into_iter().for_each(|it| endpoints.check_health(it));
+        first.meanwhile(move |first| {
+            // The first changes nothing, but has the channel's task awake for the others.
+            ["", "another", ""].into_iter().for_each(|it| endpoints.check_health(Some(it)));
+            first.send([health(1, NOT_SERVING)]);
         });
-        first.send_meanwhile([health(1, NOT_SERVING)]);
         race();
         let is_unhealthy = client.endpoints().report()[0].state == EndpointState::Unhealthy;
         let dials = client.dials();

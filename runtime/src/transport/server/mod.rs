@@ -21,7 +21,7 @@ use self::call_limit::CallLimit;
 use self::connection_limit::ConnectionLimit;
 pub use self::listener::Listener;
 pub(crate) use self::stream::Incoming;
-use self::stream_table::StreamTables;
+use self::stream_table::{StreamTables, TableLimits};
 use self::unsent::UnsentBudget;
 use super::inbox::UnreadBudget;
 use super::{Http2, Keepalive, Tcp};
@@ -62,6 +62,7 @@ pub(crate) struct Settings {
     pub(crate) max_open_calls: u32,
     pub(crate) max_unread_bytes: usize,
     pub(crate) max_unsent_bytes: usize,
+    pub(crate) table_limits: TableLimits,
     pub(crate) handshake_timeout: Duration,
     pub(crate) max_connection_age: Option<Duration>,
     pub(crate) max_connection_age_grace: Option<Duration>,
@@ -81,6 +82,7 @@ impl Default for Settings {
             max_open_calls: 32_768,
             max_unread_bytes: UnreadBudget::DEFAULT,
             max_unsent_bytes: 2 << 30,
+            table_limits: TableLimits::default(),
             handshake_timeout: Duration::from_secs(10),
             max_connection_age: None,
             max_connection_age_grace: None,
@@ -124,7 +126,7 @@ impl Transport {
         Arc::new(Self {
             connections: ConnectionLimit::new(settings.max_connections),
             calls: Arc::new(CallLimit::new(settings.max_open_calls)),
-            stream_tables: StreamTables::default(),
+            stream_tables: StreamTables::new(settings.table_limits),
             unread: UnreadBudget::for_server(settings.max_unread_bytes),
             unsent: Arc::new(UnsentBudget::new(settings.max_unsent_bytes)),
             draining: Latch::default(),

@@ -11,18 +11,29 @@ use slab::Slab;
 use crate::rt::{Latch, Mutex, lock};
 use crate::transport::http2::server::REMEMBERED_RESETS;
 
-/// How many entries a server's tables may have between them, beyond the first step of each.
-const MAX_ENTRIES: usize = 1 << 19;
+/// No builder sets these. Models make them small.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TableLimits {
+    /// How many entries a server's tables may have between them, beyond the first step of each.
+    pub(crate) entries: usize,
+    /// A table is charged in steps of this many entries.
+    pub(crate) step: usize,
+}
 
-/// A table is charged in steps of this many entries.
-const STEP: usize = 256;
+impl Default for TableLimits {
+    fn default() -> Self {
+        Self { entries: 1 << 19, step: 256 }
+    }
+}
 
 /// A connection is replaced once its table is larger than this part of what is still free.
 const FAIR_PART: usize = 8;
 
-/// Its lock is taken once in each step of a table's growth.
-#[derive(Default)]
-pub(super) struct StreamTables(Mutex<Charges>);
+pub(super) struct StreamTables {
+    limits: TableLimits,
+    /// Locked once in each step of a table's growth.
+    charges: Mutex<Charges>,
+}
 
 #[derive(Default)]
 struct Charges {
@@ -37,7 +48,8 @@ pub(super) struct StreamTable<'a> {
     /// Its place in `Charges::tables`, once it has one.
     key: Option<usize>,
     evicted: Arc<Latch>,
-    charged: usize,
+    /// The size at which it is next charged.
+    next_step: usize,
     /// The requests that have come since the socket last took all that h2 had to write.
     unflushed: usize,
     /// The requests that h2 has turned away by itself.
@@ -54,12 +66,16 @@ pub(super) enum Growth {
 }
 
 impl StreamTables {
+    pub(super) fn new(limits: TableLimits) -> Self {
+        Self { limits, charges: Mutex::default() }
+    }
+
     pub(super) fn add(&self) -> StreamTable<'_> {
         StreamTable {
             server: self,
             key: None,
             evicted: Arc::default(),
-            charged: 0,
+            next_step: self.limits.step,
             unflushed: 0,
             unseen: 0,
         }
@@ -72,7 +88,7 @@ impl StreamTable<'_> {
     pub(super) fn grow(&mut self, open: usize, resets: usize, is_socket_full: bool) -> Growth {
         self.unflushed = if is_socket_full { self.unflushed + 1 } else { 0 };
         let entries = open + resets.min(REMEMBERED_RESETS) + self.unflushed + self.unseen;
-        if entries < self.charged + STEP { Growth::Fits } else { self.charge(entries) }
+        if entries < self.next_step { Growth::Fits } else { self.charge(entries) }
     }
 
     /// Ready once the tables are full and this one is the largest. Its connection must then close.
@@ -83,15 +99,16 @@ impl StreamTable<'_> {
 
     #[cold]
     fn charge(&mut self, entries: usize) -> Growth {
-        let more = entries / STEP * STEP - self.charged;
-        self.charged += more;
-        let mut charges = lock(&self.server.0);
+        let TableLimits { entries: limit, step } = self.server.limits;
+        let size = entries / step * step;
+        let more = size + step - mem::replace(&mut self.next_step, size + step);
+        let mut charges = lock(&self.server.charges);
         let Charges { total, tables } = &mut *charges;
         let key = *self.key.get_or_insert_with(|| tables.insert((0, Arc::clone(&self.evicted))));
         tables[key].0 += more;
         *total += more;
-        if let Some(free) = MAX_ENTRIES.checked_sub(*total) {
-            return if self.charged > free / FAIR_PART { Growth::OverShare } else { Growth::Fits };
+        if let Some(free) = limit.checked_sub(*total) {
+            return if size > free / FAIR_PART { Growth::OverShare } else { Growth::Fits };
         }
         // The largest table pays, which need not be the one that has just grown.
         let largest = tables.iter_mut().max_by_key(|(_, (charged, _))| *charged);
@@ -107,7 +124,7 @@ impl StreamTable<'_> {
 impl Drop for StreamTable<'_> {
     fn drop(&mut self) {
         if let Some(key) = self.key {
-            let mut charges = lock(&self.server.0);
+            let mut charges = lock(&self.server.charges);
             charges.total -= charges.tables.remove(key).0;
         }
     }
@@ -119,10 +136,10 @@ mod tests {
 
     #[test]
     fn large_tables_are_replaced_first_and_none_grows_past_the_limit() {
-        let tables = StreamTables::default();
+        let tables = StreamTables::new(TableLimits::default());
         let (mut kept, mut verdicts) = (Vec::new(), Vec::new());
         for _ in 0..17 {
-            assert_eq!(tables.add().grow(STEP - 1, 0, false), Growth::Fits);
+            assert_eq!(tables.add().grow(255, 0, false), Growth::Fits);
             let mut table = tables.add();
             verdicts.push(table.grow(16_384, usize::MAX, false));
             kept.push(table);
