@@ -311,7 +311,7 @@ pub const FAULTS: &[Switched] = &[
         "a dropped waker: a caller that awaits its headers",
         "transport/client/connection/awaited.rs",
         ("response, caller: «cx.waker().clone()»", "std::task::Waker::noop().clone()"),
-        "oldest_first",
+        "was_swept",
     ),
     fault(
         "a dropped timer: a stalled reply's deadline",
@@ -355,7 +355,7 @@ pub const FAULTS: &[Switched] = &[
         "a lost count: a read is not refunded",
         INBOX,
         ("budget.bytes.refund(&inbox.account, data.len())", "false"),
-        "inbox_is_shed",
+        "are_refunded",
     ),
     without(
         "a lost count: a closed inbox is not refunded",

@@ -64,6 +64,23 @@ pub fn a_reader_that_starts_as_its_inbox_is_shed_gets_all_or_an_error() {
     });
 }
 
+/// More arrives as the reader starts. The stream stays open, so only the reads can refund it.
+pub fn bytes_that_were_read_are_refunded() {
+    sample(200, [(1, 0, 0)], || {
+        let server = Server::new(|_| {});
+        let peer = open(&server, "/detach", WINDOW);
+        peer.send([data(1, vec![0; 90])]);
+        settle();
+        rt::spawn(read_to_end(server.handlers.take_detached()));
+        peer.send_meanwhile([data(1, vec![0; 20])]);
+        race();
+        let held = counts(&server.transport);
+        peer.close();
+        server.finish();
+        held
+    });
+}
+
 /// The client has sent all that it may, so nothing else would begin the turn that tells it.
 pub fn a_window_that_shrinks_with_the_budget_is_announced() {
     sample(3, [Some(64 << 10)], || {

@@ -61,6 +61,23 @@ pub fn a_response_that_is_swept_reaches_its_caller_or_is_freed() {
     }
 }
 
+/// A sweep asks h2 for the headers before they come, and must leave the caller's waker there.
+pub fn a_caller_that_was_swept_is_woken_by_its_headers() {
+    sample(100, ["OK"], || {
+        let (client, peer) = Client::connected(9);
+        let call = client.start("/a");
+        for _ in 0..3 {
+            peer.send([SWEEP]);
+            settle();
+        }
+        peer.send_meanwhile([ok(1)]);
+        race();
+        let (ending, _) = finished(call);
+        client.finish();
+        ending
+    });
+}
+
 /// The socket has nothing new for the task, so only the task itself can begin its next turn.
 pub fn a_connection_reads_on_after_a_full_turn() {
     sample(5, ["OK"], || {
