@@ -45,7 +45,7 @@ pub const SIMULATION_FAULTS: &[Fault] = &[
         "runtime/src/transport/byte_budget.rs",
         &[(
             "*ranked = rank(self.weigh(holders));",
-            "*ranked = self.weigh(holders); ranked.sort_by_key(|candidate| candidate.key.1);",
+            "ranked.extend(self.weigh(holders).into_iter().max_by_key(|it| it.key.1));",
         )],
     ),
     fault(

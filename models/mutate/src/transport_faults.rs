@@ -197,12 +197,6 @@ pub const FAULTS: &[Switched] = &[
         ),
         "a_cut_releases",
     ),
-    without(
-        "a dropped wake: an endpoint has no stream for its watch",
-        "transport/client/subchannels.rs",
-        "«self.pool.wake_task.notify_one()»; return self.watch_capacity(id)",
-        "for_its_watch",
-    ),
     // The wakes of both sides.
     without(
         "a dropped wake: an inbox has data for its collector",

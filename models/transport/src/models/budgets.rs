@@ -225,13 +225,18 @@ pub fn the_largest_table_of_streams_gets_goaway_and_then_makes_room() {
         let server = Server::new(|settings| {
             (settings.table_limits.entries, settings.table_limits.step) = (4, 2);
         });
-        let peers = [5, 2, 2].map(|calls| {
+        let peers = [(); 3].map(|()| {
             let peer = server.connect(WINDOW);
-            peer.send((0..calls).map(|call| request(2 * call + 1, "/hang", true)));
+            peer.send([1, 3].map(|id| request(id, "/hang", true)));
             settle();
             peer
         });
+        // Nothing follows this request, so only the connection itself can wake to send GOAWAY.
+        peers[0].send([request(5, "/hang", false)]);
+        settle();
         assert!(peers[0].frames().iter().any(|frame| matches!(frame, Frame::GoAway { .. })));
+        peers[0].send([7, 9].map(|id| request(id, "/hang", true)));
+        settle();
         peers[1..].iter().for_each(|peer| peer.send_meanwhile([request(5, "/hang", true)]));
         race();
         let closed = peers.each_ref().map(Peer::is_closed);

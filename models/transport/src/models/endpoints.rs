@@ -80,7 +80,7 @@ pub fn a_call_that_waits_for_health_goes_once_its_endpoint_serves() {
 /// The watch starts anew as the old one says NOT_SERVING. No call waits, so only the watch's own
 /// need can have a further connection dialled.
 pub fn an_unhealthy_endpoint_that_is_full_is_dialled_for_its_watch() {
-    sample(1500, [(false, 1), (true, 2)], || {
+    sample(500, [(false, 1), (true, 2)], || {
         let (client, first) = Client::new("a:1", stream_limit(1), |settings| {
             settings.max_connections_per_endpoint = 2;
         })

@@ -119,12 +119,17 @@ impl ChannelTask {
             pool.awaits_call.store(true, Ordering::Relaxed);
         }
         served.deliver();
+        let rewatches = actions.contains(&Action::Rewatch);
         for action in actions {
             match action {
                 Action::Dial(id) => self.subchannels.dial(id),
                 Action::LookUp => self.resolution.iter().for_each(Resolution::resolve_now),
                 Action::Rewatch => self.subchannels.rewatch_health(),
             }
+        }
+        if rewatches {
+            // A watch that found no stream free may have asked for a dial.
+            return self.act();
         }
         timer.into_iter().chain(due.filter(|at| *at > now)).min()
     }

@@ -174,7 +174,6 @@ impl Subchannels {
             if self.pool.state().states.presume_health(id, &service) {
                 return subchannel.watch_capacity(id, &mut self.events);
             }
-            self.pool.wake_task.notify_one();
             return self.watch_capacity(id);
         };
         let (pool, pooled) = (Arc::clone(&self.pool), Arc::clone(&watched.pooled));
