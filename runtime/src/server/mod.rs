@@ -15,7 +15,6 @@ use tokio::time::Instant;
 use tonic::body::Body;
 
 pub use self::builder::ServerBuilder;
-#[cfg(feature = "internals")]
 pub(crate) use self::route::InnerRoute;
 pub use self::route::{GrpcServer, Route};
 use crate::call::{Accepted, Dispatcher, ResponseBody, ResponseFuture};
