@@ -47,6 +47,8 @@
 #![warn(missing_debug_implementations, unnameable_types)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "admin")]
+pub mod admin;
 mod attempt;
 mod balance;
 mod call;
@@ -76,9 +78,10 @@ pub use retune_core::throttle::Throttle;
 
 pub use self::channel::{Channel, ChannelBuilder};
 pub use self::context::Context;
+pub use self::engine::limits::report::*;
 pub use self::engine::{
-    Control, LimitReport, Report, ScopeReport, ServerControl, Snapshot, Subscription,
-    TransportReport, WeakControl,
+    Control, Report, ScopeReport, ServerControl, Snapshot, Subscription, TransportReport,
+    WeakControl,
 };
 use self::error::BoxError;
 pub use self::error::Error;
@@ -86,10 +89,11 @@ pub use self::interceptor::{
     Call, Chain, Completed, Interceptor, Method, Next, Outcome, Shape, from_fn, from_tonic,
 };
 pub use self::layer::{ClientLayer, ServerLayer};
+pub use self::policy::limits::*;
 pub use self::policy::{
     AnyPolicy, Balancer, Breaker, BreakerState, CircuitBreaker, Codes, CustomRetry, EndpointReport,
-    EndpointState, FailedAttempt, HedgeOptions, Limits, MaxAttempts, Methods, Policy, Retry,
-    RetryOptions, RetryPolicy, Rule, ServerPolicy, ServerRule,
+    EndpointState, FailedAttempt, HedgeOptions, MaxAttempts, Methods, Policy, Retry, RetryOptions,
+    RetryPolicy, Rule, ServerPolicy, ServerRule, TelemetryLevel,
 };
 pub use self::server::{GrpcServer, Route, Server, ServerBuilder, UnboundServer};
 pub use self::telemetry::Telemetry;

@@ -8,12 +8,15 @@
 //! ```
 
 mod faults;
+mod limit_faults;
 mod mutants;
+mod routing_faults;
 mod sandbox;
 mod simulation_faults;
 mod suite;
 mod switches;
 mod transport_faults;
+mod trust_faults;
 
 use std::process::ExitCode;
 
@@ -22,6 +25,9 @@ use sandbox::Sandbox;
 use suite::{Model, Suite, Target, Verdict};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const SWITCHED: [&[switches::Switched]; 4] =
+    [transport_faults::FAULTS, limit_faults::FAULTS, routing_faults::FAULTS, trust_faults::FAULTS];
 
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };
@@ -33,7 +39,7 @@ fn run() -> Result<()> {
     let sandbox = Sandbox::new()?;
     let wanted = std::env::args().nth(1).unwrap_or_default();
     let mutants = mutants::named(&sandbox, &wanted)?;
-    let mut switched = Vec::from_iter(transport_faults::FAULTS);
+    let mut switched = Vec::from_iter(SWITCHED.into_iter().flatten());
     switched.retain(|fault| fault.full_name().contains(&wanted));
     let total = mutants.len() + switched.len();
     if total == 0 {

@@ -1,10 +1,11 @@
 //! What one channel, server or layer shares between its calls: the cell, the stop gate and the
 //! state that outlives generations.
 
+mod arm;
 mod control;
 mod counts;
 mod handles;
-mod limits;
+pub(crate) mod limits;
 mod plan;
 mod publish;
 mod record;
@@ -31,7 +32,7 @@ use self::publish::{Generation, Updates};
 pub use self::record::CallRecord;
 use self::record::RecordReader;
 pub(crate) use self::replay::{Charge, PER_CALL, ReplayBudget};
-pub use self::report::{LimitReport, Report, ScopeReport, TransportReport};
+pub use self::report::{Report, ScopeReport, TransportReport};
 use self::shutdown::Shutdown;
 pub(crate) use self::shutdown::{Phase, UNWINDING};
 pub(crate) use self::ticket::Ticket;
@@ -76,6 +77,8 @@ pub(crate) struct CarrierInfo {
     pub(crate) runtime: Arc<RuntimeHandle>,
     /// It is our own transport, which fails every call that it has when stop cuts it.
     pub(crate) is_own: bool,
+    /// It is our own server, and asks no client for a certificate.
+    pub(crate) lacks_client_certificates: bool,
     pub(crate) replay: Arc<ReplayBudget>,
     /// The target's name in telemetry.
     pub(crate) target: Arc<str>,
@@ -87,14 +90,24 @@ pub(crate) struct CarrierInfo {
 
 impl Default for CarrierInfo {
     fn default() -> Self {
-        let (is_own, replay, target, endpoints, report) = Default::default();
-        Self { runtime: Arc::new(RuntimeHandle::here()), is_own, replay, target, endpoints, report }
+        let (is_own, lacks_client_certificates, replay, target, endpoints, report) =
+            Default::default();
+        Self {
+            runtime: Arc::new(RuntimeHandle::here()),
+            is_own,
+            lacks_client_certificates,
+            replay,
+            target,
+            endpoints,
+            report,
+        }
     }
 }
 
 /// A channel's endpoints, as far as updates and reports concern them.
 pub(crate) trait Endpoints: Send + Sync {
-    fn check_health(&self, service: Option<&str>);
+    /// Follows the policies that calls can get from now on. It runs before they are published.
+    fn follow(&self, stable: &Policy, candidate: Option<&Policy>);
     fn report(&self) -> Vec<EndpointReport>;
 }
 
@@ -116,7 +129,6 @@ impl Engine {
         methods: Methods,
         carrier: CarrierInfo,
     ) -> Result<Arc<Self>, Error> {
-        let policy = policy.validate_for(&methods)?;
         let lanes = Lanes::at_least(rt::lanes());
         let shared = Arc::new(Shared {
             side,
@@ -134,6 +146,7 @@ impl Engine {
             shutdown: Shutdown::default(),
             runtime: Arc::new(LaneRuntime(Arc::clone(&shared.carrier.runtime))),
         };
+        let policy = shared.validate(policy)?;
         shared.warn_of_idle_retries(&policy);
         let mut updates = Updates::default();
         Ok(Arc::new(Self {

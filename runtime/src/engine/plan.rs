@@ -5,11 +5,13 @@ use std::sync::Arc;
 use retune_core::throttle::Throttle;
 use rustc_hash::FxHashMap;
 
+use super::arm::Arm;
 use super::limits::{Admission, Limiters, ScopeLimit, TOP};
 use super::timeouts::{Timeout, Timeouts};
 use crate::interceptor::DynInterceptor;
 use crate::policy::{
-    HEALTH_SERVICE, Pattern, PickOptions, Policy, Retry, Rule, service_pattern, split_path,
+    HEALTH_SERVICE, Pattern, PickOptions, Policy, Retry, Rule, TelemetryLevel, service_pattern,
+    split_path,
 };
 
 #[derive(Clone)]
@@ -24,6 +26,7 @@ pub(crate) struct Plan {
     pub(crate) headers_commit_calls: bool,
     pub(super) timeouts: Timeouts,
     pub(crate) pick_options: PickOptions,
+    pub(crate) telemetry: Option<TelemetryLevel>,
 }
 
 pub(super) static EMPTY: Plan = Plan {
@@ -34,12 +37,8 @@ pub(super) static EMPTY: Plan = Plan {
     retry: Retry::Disabled,
     headers_commit_calls: false,
     timeouts: Timeouts { default: None, max: None },
-    pick_options: PickOptions {
-        balancer: None,
-        breaker: None,
-        wait_for_ready: None,
-        checks_health: false,
-    },
+    pick_options: PickOptions::NONE,
+    telemetry: None,
 };
 
 impl Plan {
@@ -61,12 +60,8 @@ impl Plan {
                 default: Timeout::new(default, false),
                 max: Timeout::new(max, policy.max_timeout_covers_streams),
             },
-            pick_options: PickOptions {
-                balancer: policy.balancer,
-                breaker: policy.breaker,
-                wait_for_ready: policy.wait_for_ready,
-                checks_health: policy.health_check.is_some(),
-            },
+            pick_options: PickOptions::top(policy),
+            telemetry: policy.telemetry,
         }
     }
 
@@ -84,7 +79,8 @@ impl Plan {
             self.timeouts.max =
                 Timeout::new(max, names_the_method || rule.max_timeout_covers_streams);
         }
-        self.pick_options.wait_for_ready = rule.wait_for_ready.or(self.pick_options.wait_for_ready);
+        self.pick_options.narrow(rule);
+        self.telemetry = rule.telemetry.or(self.telemetry);
     }
 
     fn limited(mut self, limits: Vec<ScopeLimit>) -> Self {
@@ -102,8 +98,8 @@ pub(super) struct Plans {
 }
 
 impl Plans {
-    pub(super) fn new(policy: &Policy, limiters: &Limiters) -> Self {
-        let top = Plan::top(policy).limited(limiters.get(TOP).into_iter().collect());
+    pub(super) fn new(policy: &Policy, limiters: &Limiters, arm: Arm) -> Self {
+        let top = Plan::top(policy).limited(limiters.get(TOP, arm).into_iter().collect());
         let (by_method, by_service) = Default::default();
         let mut plans = Self { all: vec![top], by_method, by_service };
         // The top's limits spare the health service, so that needs a plan of its own.
@@ -122,7 +118,7 @@ impl Plans {
                 plans.by_service.insert(service.into(), index);
             }
             scopes.extend((service != HEALTH_SERVICE).then_some(TOP));
-            let limits = scopes.into_iter().filter_map(|scope| limiters.get(scope));
+            let limits = scopes.into_iter().filter_map(|scope| limiters.get(scope, arm));
             plans.all.push(plan.limited(limits.collect()));
         }
         let own_throttle = |plan: &Plan| plan.retry.bounds().throttle;

@@ -4,7 +4,8 @@ use std::sync::{Arc, Weak};
 
 use retune_core::cell::Refused;
 
-use super::limits::Limiters;
+use super::arm::Arm;
+use super::limits::{self, Limiters};
 use super::plan::Plans;
 use super::{Engine, Shared};
 use crate::error::Error;
@@ -36,9 +37,9 @@ impl Updates {
         policy: Valid,
         shared: &Shared,
     ) -> Option<Generation> {
-        self.limiters.follow(&policy);
+        self.limiters.follow(&policy, None);
         if let Some(endpoints) = shared.endpoints() {
-            endpoints.check_health(policy.health_check.as_deref());
+            endpoints.follow(&policy, None);
         }
         if policy.is_empty() {
             return None;
@@ -50,7 +51,7 @@ impl Updates {
         }
         let alive = Arc::new(());
         self.generations.push((number, Arc::downgrade(&alive)));
-        let plans = Plans::new(&policy, &self.limiters);
+        let plans = Plans::new(&policy, &self.limiters, Arm::Stable);
         Some(Generation { policy, plans, _alive: alive })
     }
 }
@@ -68,7 +69,7 @@ impl Engine {
         if self.cell.is_closed() {
             return Err(Error::Stopped);
         }
-        let policy = policy.validate_for(&self.shared.methods)?;
+        let policy = self.shared.validate(policy)?;
         self.shared.warn_of_idle_retries(&policy);
         // `replaced` is dropped after the lock, so that no interceptor is dropped under it.
         let (replaced, mut updates);
@@ -110,6 +111,13 @@ impl Engine {
 }
 
 impl Shared {
+    /// Makes every check that publication does.
+    pub(crate) fn validate(&self, policy: Policy) -> Result<Valid, Error> {
+        let policy = policy.validate_for(&self.methods)?;
+        limits::check_carrier(&policy, &self.carrier)?;
+        Ok(policy)
+    }
+
     pub(super) fn warn_of_idle_retries(&self, policy: &Policy) {
         for scope in policy.idle_retries(&self.methods) {
             tracing::warn!(

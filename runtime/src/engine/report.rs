@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Engine;
+use super::limits::report::LimitReport;
 use crate::interceptor::Chain;
 use crate::policy::{EndpointReport, Policy, Retry, Rule};
 use crate::rt::lock;
@@ -51,26 +52,6 @@ pub struct ScopeReport {
     pub timeout: Option<String>,
     /// Its longest timeout, in the same form.
     pub max_timeout: Option<String>,
-}
-
-/// The use of one scope's limits.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct LimitReport {
-    /// `*`, or a rule's key.
-    pub scope: String,
-    /// How many calls may run at once.
-    pub concurrency: Option<u32>,
-    /// How many calls count against `concurrency` now.
-    pub running: u32,
-    /// How many are in the queue.
-    pub waiting: usize,
-    /// How many calls may start each second.
-    pub rate: Option<f64>,
-    /// How many calls `rate` would let start now.
-    pub tokens: Option<f64>,
-    /// How many calls these limits have refused.
-    pub refused: u64,
 }
 
 /// A server's use of the limits on its builder.

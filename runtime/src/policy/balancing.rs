@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::{Policy, Rule};
 use crate::error::{Error, positive};
 
 /// How each attempt picks an endpoint.
@@ -74,6 +75,27 @@ pub(crate) struct PickOptions {
     pub(crate) wait_for_ready: Option<bool>,
     /// Pass over endpoints that their health service reports as unhealthy.
     pub(crate) checks_health: bool,
+}
+
+impl PickOptions {
+    /// What the empty policy says.
+    pub(crate) const NONE: Self =
+        Self { balancer: None, breaker: None, wait_for_ready: None, checks_health: false };
+
+    /// What the top of `policy` says.
+    pub(crate) fn top(policy: &Policy) -> Self {
+        Self {
+            balancer: policy.balancer,
+            breaker: policy.breaker,
+            wait_for_ready: policy.wait_for_ready,
+            checks_health: policy.health_check.is_some(),
+        }
+    }
+
+    /// Applies a rule over what wider scopes have said.
+    pub(crate) fn narrow(&mut self, rule: &Rule) {
+        self.wait_for_ready = rule.wait_for_ready.or(self.wait_for_ready);
+    }
 }
 
 /// One address of a channel's target, as it stands now.

@@ -69,3 +69,13 @@ impl Limits {
         Ok(())
     }
 }
+
+/// How one scope's calls are told apart, and what each key may use.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct KeyedLimits {}
+
+/// Checks all the limits of the top of a policy, or of one rule.
+pub(crate) fn validate_scope(limits: &Limits, _keyed: Option<&KeyedLimits>) -> Result<(), Error> {
+    limits.validate()
+}

@@ -3,11 +3,12 @@
 mod balancing;
 mod codes;
 mod custom;
-mod limits;
+pub(crate) mod limits;
 mod methods;
 mod retry;
 mod rule;
 mod sealed;
+mod telemetry;
 mod validate;
 
 use std::collections::BTreeMap;
@@ -20,13 +21,14 @@ pub use self::balancing::{
 };
 pub use self::codes::Codes;
 pub use self::custom::{FailedAttempt, RetryPolicy};
-pub use self::limits::Limits;
+pub use self::limits::*;
 pub use self::methods::Methods;
 pub(crate) use self::methods::{Declared, HEALTH_SERVICE, split_path};
 pub(crate) use self::retry::Bounds;
 pub use self::retry::{CustomRetry, HedgeOptions, MaxAttempts, Retry, RetryOptions};
 pub(crate) use self::rule::{Pattern, service_pattern};
 pub use self::rule::{Rule, ServerRule};
+pub use self::telemetry::TelemetryLevel;
 pub(crate) use self::validate::Valid;
 use crate::error::{Error, require};
 use crate::interceptor::Chain;
@@ -64,8 +66,14 @@ pub struct Policy {
     pub breaker: Option<Breaker>,
     /// The service whose health each endpoint is asked for, by gRFC A17. `""` is the whole server.
     pub health_check: Option<String>,
-    /// Only a server's policy has limits.
-    pub(crate) limits: Limits,
+    /// All calls share these, except those to the health service.
+    pub limits: Limits,
+    /// How the limits are shared among tenants.
+    pub keyed_limits: Option<KeyedLimits>,
+    /// How much telemetry calls give. If unset, the builder's setting holds.
+    pub telemetry: Option<TelemetryLevel>,
+    /// Only a server's policy has this.
+    pub(crate) end_older_calls: Option<Duration>,
     /// Lets an import leave out what publication would refuse.
     pub(crate) declared: Declared,
 }
@@ -87,6 +95,13 @@ pub struct ServerPolicy {
     pub methods: BTreeMap<String, ServerRule>,
     /// All calls share these, except those to the health service.
     pub limits: Limits,
+    /// How the limits are shared among tenants.
+    pub keyed_limits: Option<KeyedLimits>,
+    /// How much telemetry calls give. If unset, the builder's setting holds.
+    pub telemetry: Option<TelemetryLevel>,
+    /// Ends the calls of earlier generations with UNAVAILABLE, at random times up to this long after
+    /// this one is published, so that their callers come back under it.
+    pub end_older_calls: Option<Duration>,
 }
 
 /// [`Policy`] or [`ServerPolicy`], for code that works with either side's
@@ -118,6 +133,9 @@ impl Policy {
             breaker: None,
             health_check: None,
             limits,
+            keyed_limits: None,
+            telemetry: None,
+            end_older_calls: None,
             declared: _,
         } if interceptors.is_empty()
             && attempt_interceptors.is_empty()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Limits, Retry};
+use super::{KeyedLimits, Limits, Retry, TelemetryLevel};
 use crate::interceptor::Chain;
 
 /// What a client does differently for one service or method. Each field that is unset comes from
@@ -32,8 +32,12 @@ pub struct Rule {
     pub max_timeout_covers_streams: bool,
     /// Whether calls wait while no endpoint can be reached.
     pub wait_for_ready: Option<bool>,
-    /// Only a server's rule has limits.
-    pub(crate) limits: Limits,
+    /// The calls that the rule matches share these, and must pass the wider limits too.
+    pub limits: Limits,
+    /// How the limits are shared among tenants.
+    pub keyed_limits: Option<KeyedLimits>,
+    /// How much telemetry calls give.
+    pub telemetry: Option<TelemetryLevel>,
 }
 
 /// What a server does differently for one service or method. Each timeout that is unset comes from
@@ -49,6 +53,10 @@ pub struct ServerRule {
     pub max_timeout: Option<Option<Duration>>,
     /// The calls that the rule matches share these, and must pass the wider limits too.
     pub limits: Limits,
+    /// How the limits are shared among tenants.
+    pub keyed_limits: Option<KeyedLimits>,
+    /// How much telemetry calls give.
+    pub telemetry: Option<TelemetryLevel>,
 }
 
 macro_rules! common_setters {
@@ -66,6 +74,11 @@ macro_rules! common_setters {
         /// Sets the longest timeout. `None` takes a wider one away.
         pub fn set_max_timeout(&mut self, max_timeout: Option<Duration>) {
             self.max_timeout = Some(max_timeout);
+        }
+
+        /// Sets the rule's own limits.
+        pub fn set_limits(&mut self, limits: Limits) {
+            self.limits = limits;
         }
     };
 }
@@ -87,20 +100,23 @@ impl Rule {
 impl ServerRule {
     common_setters!();
 
-    /// Sets the rule's own limits.
-    pub fn set_limits(&mut self, limits: Limits) {
-        self.limits = limits;
-    }
-
     pub(super) fn from_stored(
-        Rule { interceptors, timeout, max_timeout, limits, .. }: Rule,
+        Rule { interceptors, timeout, max_timeout, limits, keyed_limits, telemetry, .. }: Rule,
     ) -> Self {
-        Self { interceptors, timeout, max_timeout, limits }
+        Self { interceptors, timeout, max_timeout, limits, keyed_limits, telemetry }
     }
 
     pub(super) fn into_stored(self) -> Rule {
-        let Self { interceptors, timeout, max_timeout, limits } = self;
-        Rule { interceptors, timeout, max_timeout, limits, ..Rule::default() }
+        let Self { interceptors, timeout, max_timeout, limits, keyed_limits, telemetry } = self;
+        Rule {
+            interceptors,
+            timeout,
+            max_timeout,
+            limits,
+            keyed_limits,
+            telemetry,
+            ..Rule::default()
+        }
     }
 }
 

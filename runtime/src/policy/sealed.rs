@@ -27,14 +27,56 @@ impl Convert for ServerPolicy {
     const SIDE: Side = Side::Server;
 
     fn from_stored(stored: Policy) -> Self {
-        let Policy { label, interceptors, timeout, max_timeout, methods, limits, .. } = stored;
+        let Policy {
+            label,
+            interceptors,
+            timeout,
+            max_timeout,
+            methods,
+            limits,
+            keyed_limits,
+            telemetry,
+            end_older_calls,
+            ..
+        } = stored;
         let methods = methods.into_iter().map(|(key, rule)| (key, ServerRule::from_stored(rule)));
-        Self { label, interceptors, timeout, max_timeout, methods: methods.collect(), limits }
+        Self {
+            label,
+            interceptors,
+            timeout,
+            max_timeout,
+            methods: methods.collect(),
+            limits,
+            keyed_limits,
+            telemetry,
+            end_older_calls,
+        }
     }
 
     fn into_stored(self) -> Policy {
-        let Self { label, interceptors, timeout, max_timeout, methods, limits } = self;
+        let Self {
+            label,
+            interceptors,
+            timeout,
+            max_timeout,
+            methods,
+            limits,
+            keyed_limits,
+            telemetry,
+            end_older_calls,
+        } = self;
         let methods = methods.into_iter().map(|(key, rule)| (key, rule.into_stored())).collect();
-        Policy { label, interceptors, timeout, max_timeout, methods, limits, ..Policy::default() }
+        Policy {
+            label,
+            interceptors,
+            timeout,
+            max_timeout,
+            methods,
+            limits,
+            keyed_limits,
+            telemetry,
+            end_older_calls,
+            ..Policy::default()
+        }
     }
 }

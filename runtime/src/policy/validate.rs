@@ -1,7 +1,9 @@
 //! The checks between a policy and its publication.
 
 use std::ops::Deref;
+use std::time::Duration;
 
+use super::limits::validate_scope;
 use super::{Breaker, Methods, Pattern, Policy, Retry, Rule, check_timeout, service_pattern};
 use crate::error::{Error, positive, require};
 use crate::interceptor::Chain;
@@ -36,11 +38,14 @@ impl Policy {
         check_length("attempt_interceptors", self.attempt_interceptors.len())?;
         check_timeout("timeout", self.timeout)?;
         check_timeout("max_timeout", self.max_timeout)?;
+        if self.end_older_calls != Some(Duration::ZERO) {
+            check_timeout("end_older_calls", self.end_older_calls)?;
+        }
         if let Some(Breaker::On(breaker)) = &self.breaker {
             positive("breaker.failures", breaker.failures)?;
             positive("breaker.cool_down", breaker.cool_down)?;
         }
-        self.limits.validate()?;
+        validate_scope(&self.limits, self.keyed_limits.as_ref())?;
         self.retry.validate()?;
         self.methods.iter().try_for_each(|(pattern, rule)| {
             let in_rule =
@@ -62,7 +67,7 @@ impl Policy {
         check_length("attempt_interceptors", around_attempts)?;
         check_timeout("timeout", rule.timeout.flatten())?;
         check_timeout("max_timeout", rule.max_timeout.flatten())?;
-        rule.limits.validate()?;
+        validate_scope(&rule.limits, rule.keyed_limits.as_ref())?;
         rule.retry.as_ref().map_or(Ok(()), Retry::validate)
     }
 

@@ -13,7 +13,7 @@ use crate::balance::health::WATCH_PATH;
 use crate::client::{Call, Client, empty_request, finish_call};
 use crate::explore::{finished, meanwhile, race, sample, settle};
 use crate::peer::{Peer, data, ok, response, stream_limit};
-use crate::policy::{Balancer, EndpointState, PickOptions};
+use crate::policy::{Balancer, EndpointState, PickOptions, Policy};
 use crate::rt::{self, oneshot};
 use crate::transport::client::Target;
 
@@ -41,14 +41,14 @@ fn two_endpoints(limit: u32) -> (Client, [Peer; 2]) {
 pub fn a_call_that_checks_health_never_goes_to_an_endpoint_that_said_not_serving() {
     sample(300, ["OK"], || {
         let (client, [sick, well]) = two_endpoints(9);
-        client.endpoints().check_health(Some(""));
+        client.endpoints().follow(&watching(Some("")), None);
         settle();
         sick.send([response(1), health(1, NOT_SERVING)]);
         well.send([response(1), health(1, SERVING)]);
         settle();
         well.answer_requests();
         let (call, endpoints) = (call_that_checks_health(&client, "/a"), client.endpoints());
-        meanwhile(move || endpoints.check_health(None));
+        meanwhile(move || endpoints.follow(&watching(None), None));
         race();
         assert_eq!(sick.paths(), WATCH_PATH, "a call went to an endpoint that is not serving");
         assert_eq!([sick, well].map(|peer| peer.stream(1).ending()), ["reset"; 2], "the watches");
@@ -62,7 +62,7 @@ pub fn a_call_that_checks_health_never_goes_to_an_endpoint_that_said_not_serving
 pub fn a_call_that_waits_for_health_goes_once_its_endpoint_serves() {
     sample(300, ["OK"], || {
         let (client, peer) = Client::connected(9);
-        client.endpoints().check_health(Some(""));
+        client.endpoints().follow(&watching(Some("")), None);
         peer.react(|frame| match *frame {
             Frame::Headers { id: 1, .. } => Some(response(1)),
             Frame::Data { id: 1, is_last: true, .. } => Some(health(1, SERVING)),
@@ -85,14 +85,16 @@ pub fn an_unhealthy_endpoint_that_is_full_is_dialled_for_its_watch() {
             settings.max_connections_per_endpoint = 2;
         })
         .connect();
-        client.endpoints().check_health(Some(""));
+        client.endpoints().follow(&watching(Some("")), None);
         settle();
         first.send([response(1), health(1, SERVING), stream_limit(0)]);
         settle();
         let endpoints = client.endpoints();
         first.meanwhile(move |first| {
             // The first changes nothing, but has the channel's task awake for the others.
-            ["", "another", ""].into_iter().for_each(|it| endpoints.check_health(Some(it)));
+            ["", "another", ""]
+                .into_iter()
+                .for_each(|it| endpoints.follow(&watching(Some(it)), None));
             first.send([health(1, NOT_SERVING)]);
         });
         race();
@@ -229,4 +231,9 @@ pub fn calls_that_race_an_endpoints_death_go_elsewhere_or_fail() {
         client.finish();
         any_failed
     });
+}
+
+/// A policy that asks for the health of `service`.
+fn watching(service: Option<&str>) -> Policy {
+    Policy { health_check: service.map(str::to_owned), ..Policy::default() }
 }

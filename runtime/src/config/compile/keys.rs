@@ -1,5 +1,6 @@
 //! Which keys a document may have, and which of them is behind a refusal.
 
+use super::{limits, routing};
 use crate::config::Error;
 use crate::config::document::{Document, Fault, Node, Value};
 use crate::interceptor::Side;
@@ -18,12 +19,16 @@ const TOP: &[Key] = &[
     ("max_timeout", None),
     ("attempt_interceptors", CLIENT),
     ("methods", None),
-    ("limits", Some(Side::Server)),
+    ("limits", None),
     ("wait_for_ready", CLIENT),
     ("balancer", CLIENT),
     ("breaker", CLIENT),
     ("health_check", CLIENT),
     ("label", None),
+    ("telemetry", None),
+    ("endpoints", CLIENT),
+    ("prefer", CLIENT),
+    ("end_older_calls", Some(Side::Server)),
 ];
 
 const RULE: &[Key] = &[
@@ -32,8 +37,10 @@ const RULE: &[Key] = &[
     ("timeout", None),
     ("max_timeout", None),
     ("attempt_interceptors", CLIENT),
-    ("limits", Some(Side::Server)),
+    ("limits", None),
     ("wait_for_ready", CLIENT),
+    ("balancer", CLIENT),
+    ("telemetry", None),
 ];
 
 /// The version comes first, since another version may have other keys.
@@ -117,11 +124,12 @@ pub(in crate::config) fn explain_refusal(document: &Document, refusal: crate::Er
 /// is one of `retry`'s defaults.
 fn blame_field(scope: &Node, refusal: &crate::Error) -> Fault {
     let retry = scope.child("retry");
-    let tables =
-        [scope, retry, retry.child("throttle"), scope.child("limits"), scope.child("breaker")];
+    let tables = [scope, retry, retry.child("throttle")];
     let key = match refusal {
         crate::Error::Invalid { field, .. } => {
-            tables.into_iter().find_map(|table| table.get(field.trim_start_matches("breaker.")))
+            (tables.into_iter().find_map(|table| table.get(field)))
+                .or_else(|| limits::find_key(scope, field))
+                .or_else(|| routing::find_key(scope, field))
         }
         _ => None,
     };

@@ -1,24 +1,23 @@
 //! From a document to a validated policy.
 
 mod keys;
+mod limits;
 mod retry;
-
-use std::time::Duration;
-
-use serde::Deserialize;
+mod routing;
 
 pub(super) use self::keys::explain_refusal;
 use self::retry::{CustomPolicies, Retries};
+pub(super) use self::routing::BALANCERS;
 use super::document::{Document, Fault, Node};
 use super::parts::{Instances, Parts};
 use super::{Error, Registry};
 use crate::interceptor::Side;
-use crate::{Balancer, Breaker, Chain, CircuitBreaker, Limits, Policy, Rule};
+use crate::{Chain, Policy, Rule, TelemetryLevel};
 
-pub(super) const BALANCERS: &[(&str, Balancer)] = &[
-    ("least-loaded", Balancer::LeastLoaded),
-    ("round-robin", Balancer::RoundRobin),
-    ("pick-first", Balancer::PickFirst),
+pub(super) const TELEMETRY: &[(&str, TelemetryLevel)] = &[
+    ("off", TelemetryLevel::Off),
+    ("spans", TelemetryLevel::Spans),
+    ("metrics", TelemetryLevel::Metrics),
 ];
 
 /// A document's policy, and the instances that the next document may keep.
@@ -77,17 +76,19 @@ impl Compiled {
             max_timeout: top.max_timeout.flatten(),
             wait_for_ready: top.wait_for_ready,
             limits: top.limits,
-            balancer: root.get("balancer").map(|word| word.choice(BALANCERS)).transpose()?,
-            breaker: root.get("breaker").map(breaker).transpose()?,
-            health_check: root.field("health_check")?,
+            keyed_limits: top.keyed_limits,
+            telemetry: top.telemetry,
+            end_older_calls: root.timeout("end_older_calls")?.flatten(),
             ..Policy::default()
         };
+        routing::read_top(root, &mut policy, registry)?;
         let rules = root.child("methods");
         for pattern in rules.entries()?.keys() {
             let Some(rule) = rules.get(pattern) else { continue };
             keys::check_rule(rule, side)?;
             check_lists(rule, registry)?;
             *policy.rule(pattern) = scope(rule, &mut parts, &mut retries)?;
+            routing::read_rule(rule, policy.rule(pattern), registry)?;
         }
         Ok(Self { policy, instances: parts.into_instances(), custom_policies: retries.into_made() })
     }
@@ -95,16 +96,18 @@ impl Compiled {
 
 /// Reads the keys that the top level and a rule have in common.
 fn scope(table: &Node, parts: &mut Parts<'_>, retries: &mut Retries<'_>) -> Result<Rule, Fault> {
-    Ok(Rule {
+    let mut rule = Rule {
         timeout: table.timeout("timeout")?,
         max_timeout: table.timeout("max_timeout")?,
         wait_for_ready: table.field("wait_for_ready")?,
-        limits: limits(table.child("limits"))?,
+        telemetry: table.get("telemetry").map(|word| word.choice(TELEMETRY)).transpose()?,
         retry: table.get("retry").map(|retry| retries.compile(retry)).transpose()?,
         interceptors: chain(table, "interceptors", parts)?,
         attempt_interceptors: chain(table, "attempt_interceptors", parts)?,
         ..Rule::default()
-    })
+    };
+    limits::read(table, &mut rule)?;
+    Ok(rule)
 }
 
 /// The names in the list at `key`, each with its place.
@@ -148,38 +151,4 @@ fn chain(table: &Node, key: &str, parts: &mut Parts<'_>) -> Result<Chain, Fault>
         chain.append(&instance.made.chain);
     }
     Ok(chain)
-}
-
-fn limits(node: &Node) -> Result<Limits, Fault> {
-    #[derive(Deserialize)]
-    struct Table {
-        concurrency: Option<u32>,
-        queue: Option<u32>,
-        #[serde(rename = "queue_timeout")]
-        _queue_timeout: Option<serde::de::IgnoredAny>,
-        rate: Option<f64>,
-        burst: Option<u32>,
-    }
-    let Table { concurrency, queue, rate, burst, .. } = node.decode()?;
-    let queue_timeout = node.timeout("queue_timeout")?.flatten();
-    Ok(Limits { concurrency, queue: queue.unwrap_or(0), queue_timeout, rate, burst })
-}
-
-fn breaker(node: &Node) -> Result<Breaker, Fault> {
-    #[derive(Deserialize)]
-    struct Table {
-        failures: Option<u32>,
-        cool_down: Option<Duration>,
-    }
-    if node.is_word("off") {
-        return Ok(Breaker::Off);
-    }
-    if node.entries().is_err() {
-        return Err(node.fault("expected \"off\", or a table with `failures` and `cool_down`"));
-    }
-    let (table, default) = (node.decode::<Table>()?, CircuitBreaker::default());
-    Ok(Breaker::On(CircuitBreaker {
-        failures: table.failures.unwrap_or(default.failures),
-        cool_down: table.cool_down.unwrap_or(default.cool_down),
-    }))
 }

@@ -3,6 +3,7 @@
 mod admission;
 mod permits;
 mod rate;
+pub(crate) mod report;
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -11,7 +12,10 @@ use std::sync::Arc;
 pub(super) use self::admission::{Admission, QueuePosition};
 use self::permits::Permits;
 use self::rate::{Earnings, Spending};
-use super::report::LimitReport;
+use self::report::LimitReport;
+use super::CarrierInfo;
+use super::arm::Arm;
+use crate::error::Error;
 use crate::policy::{Limits, Policy};
 use crate::rt;
 use crate::rt::atomic::{AtomicU64, Ordering};
@@ -75,6 +79,11 @@ impl super::Engine {
     }
 }
 
+/// Refuses limits that this carrier cannot apply.
+pub(super) fn check_carrier(_policy: &Policy, _carrier: &CarrierInfo) -> Result<(), Error> {
+    Ok(())
+}
+
 /// Every scope's limiter, with the latest settings.
 #[derive(Default)]
 pub(super) struct Limiters {
@@ -84,7 +93,7 @@ pub(super) struct Limiters {
 
 impl Limiters {
     /// Gives each scope the settings of `policy`, and keeps its counts.
-    pub(super) fn follow(&mut self, policy: &Policy) {
+    pub(super) fn follow(&mut self, policy: &Policy, _candidate: Option<&Policy>) {
         let rules = policy.methods.iter().map(|(pattern, rule)| (pattern.as_str(), rule.limits));
         let wanted = rules.chain([(TOP, policy.limits)]).filter(|(_, limits)| !limits.is_none());
         let wanted: BTreeMap<_, _> = wanted.collect();
@@ -120,7 +129,7 @@ impl Limiters {
         mem::take(&mut self.changed)
     }
 
-    pub(super) fn get(&self, scope: &str) -> Option<ScopeLimit> {
+    pub(super) fn get(&self, scope: &str, _arm: Arm) -> Option<ScopeLimit> {
         self.by_scope.get(scope).filter(|limit| !limit.settings.is_none()).cloned()
     }
 

@@ -17,7 +17,7 @@ use super::target::Source;
 use crate::balance::pick::{PickInfo, Picker};
 use crate::balance::subchannel_states::{EndpointId, SubchannelStates};
 use crate::engine::{Endpoints, ReplayBudget};
-use crate::policy::EndpointReport;
+use crate::policy::{EndpointReport, Policy};
 use crate::rt::atomic::{AtomicBool, Ordering};
 use crate::rt::{
     self, Latch, Mutex, MutexGuard, Notify, RuntimeHandle, TaskTracker, lock, oneshot,
@@ -183,7 +183,8 @@ impl Pool {
 }
 
 impl Endpoints for Pool {
-    fn check_health(&self, service: Option<&str>) {
+    fn follow(&self, stable: &Policy, _candidate: Option<&Policy>) {
+        let service = stable.health_check.as_deref();
         self.update_states(|states| states.set_health_check(service.map(Arc::from)));
     }
 

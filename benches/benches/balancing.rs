@@ -1,0 +1,3 @@
+//! Balancers side by side, with one slow backend.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The service that the `retune` command talks to.

@@ -1,0 +1,1 @@
+//! Adaptive limits, and limits with keys.
