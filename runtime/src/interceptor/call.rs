@@ -10,9 +10,8 @@ use http::{Extensions, Request};
 use sync_wrapper::SyncWrapper;
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
-use tonic::transport::server::TcpConnectInfo;
 
-use super::{Checks, Deadline, Method, MethodInfo, Observers, ResponseHooks, Side};
+use super::{Checks, Deadline, Method, MethodInfo, Observers, ResponseHooks, Side, peer};
 use crate::rt::{Instant, PooledBox, Spare};
 use crate::wire::{Buffered, CancelHandle, DEFAULT_LIMIT};
 
@@ -155,10 +154,7 @@ impl Call {
     /// The client's address, on a server that is reached over TCP. On a client it is `None`,
     /// because each attempt picks its own endpoint after the interceptors have run.
     pub fn peer(&self) -> Option<SocketAddr> {
-        let plain = self.extensions().get::<TcpConnectInfo>();
-        #[cfg(feature = "tls")]
-        let plain = plain.or_else(|| Some(self.tls::<TcpConnectInfo>()?.get_ref()));
-        plain?.remote_addr()
+        peer::address(self.extensions())
     }
 
     /// The certificates that the client presented, leaf first, on a server with mutual TLS.
@@ -166,19 +162,14 @@ impl Call {
     pub fn peer_certs(
         &self,
     ) -> Option<std::sync::Arc<Vec<rustls::pki_types::CertificateDer<'static>>>> {
-        #[cfg(unix)]
-        if let Some(unix) = self.tls::<tonic::transport::server::UdsConnectInfo>() {
-            return unix.peer_certs();
-        }
-        self.tls::<TcpConnectInfo>()
-            .map_or_else(|| self.tls::<()>()?.peer_certs(), |tcp| tcp.peer_certs())
+        peer::TlsInfo::of(self.extensions())?.certificates
     }
 
+    /// The names in the client's certificate, on a server with mutual TLS. The certificate is
+    /// parsed once for each connection.
     #[cfg(feature = "tls")]
-    fn tls<T: Send + Sync + 'static>(
-        &self,
-    ) -> Option<&tonic::transport::server::TlsConnectInfo<T>> {
-        self.extensions().get()
+    pub fn peer_identity(&self) -> Option<peer::PeerIdentity> {
+        peer::identity(self.extensions())
     }
 
     /// The request's metadata.

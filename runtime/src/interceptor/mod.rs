@@ -11,6 +11,7 @@ mod messages;
 mod method;
 mod next;
 mod outcome;
+pub(crate) mod peer;
 mod side;
 mod stage;
 

@@ -93,6 +93,14 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whether a call can have a peer identity.
+    pub(crate) fn asks_for_certificates(&self) -> bool {
+        #[cfg(feature = "tls")]
+        return self.tls.as_ref().is_some_and(|tls| tls.asks_for_certificates);
+        #[cfg(not(feature = "tls"))]
+        false
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Error> {
         self.http2.validate()?;
         self.tcp.validate()?;

@@ -24,6 +24,7 @@ use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
+use http::Extensions;
 use rustls::client::{ResolvesClientCert, Resumption};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -35,9 +36,12 @@ use rustls::server::{
 use rustls::sign::CertifiedKey;
 use rustls::{ClientConfig, RootCertStore, ServerConfig, SignatureScheme};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tonic::transport::server::Connected;
 
-use super::BoxIo;
+use super::{BoxIo, Io};
 use crate::Error;
+pub use crate::interceptor::peer::PeerIdentity;
+use crate::interceptor::peer::TlsInfo;
 use crate::rt::{Mutex, lock};
 
 const H2: &[u8] = b"h2";
@@ -93,7 +97,11 @@ impl ResolvesClientCert for Current {
 
 /// A server's TLS settings. For anything that the constructors lack, convert a [`ServerConfig`].
 #[derive(Clone, Debug)]
-pub struct ServerTls(Arc<ServerConfig>);
+pub struct ServerTls {
+    config: Arc<ServerConfig>,
+    /// A converted config does not tell, so it counts as asking.
+    pub(super) asks_for_certificates: bool,
+}
 
 impl ServerTls {
     /// Presents `identity`, and asks clients for no certificate.
@@ -117,6 +125,7 @@ impl ServerTls {
         identity: &Identity,
         clients: Arc<dyn rustls::server::danger::ClientCertVerifier>,
     ) -> Result<Self, Error> {
+        let asks_for_certificates = clients.offer_client_auth();
         let mut config = ServerConfig::builder_with_provider(Arc::clone(&identity.provider))
             .with_safe_default_protocol_versions()
             .map_err(invalid("the crypto provider"))?
@@ -124,11 +133,27 @@ impl ServerTls {
             .with_cert_resolver(identity.current.clone());
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
-        Ok(config.into())
+        Ok(Self { asks_for_certificates, ..config.into() })
     }
 
     pub(super) fn acceptor(&self) -> TlsAcceptor {
-        Arc::clone(&self.0).into()
+        Arc::clone(&self.config).into()
+    }
+
+    /// Returns the plain-text stream, and adds what the handshake showed to `extensions`.
+    pub(super) async fn accept(
+        &self,
+        socket: impl Io + Connected,
+        mut extensions: Extensions,
+    ) -> io::Result<(BoxIo, Extensions)> {
+        let stream = self.acceptor().accept(socket).await?;
+        let info = stream.connect_info();
+        let certificates = info.peer_certs();
+        extensions.insert(info);
+        if TlsInfo::of(&extensions).is_none() {
+            extensions.insert(TlsInfo { certificates });
+        }
+        Ok((Box::new(stream), extensions))
     }
 }
 
@@ -136,7 +161,7 @@ impl From<ServerConfig> for ServerTls {
     /// Offers HTTP/2 by ALPN, and nothing else.
     fn from(mut config: ServerConfig) -> Self {
         config.alpn_protocols = vec![H2.to_vec()];
-        Self(Arc::new(config))
+        Self { config: Arc::new(config), asks_for_certificates: true }
     }
 }
 
