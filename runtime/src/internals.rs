@@ -10,6 +10,7 @@ use tower::Service;
 
 use crate::attempt::{Attempt, Carrier};
 pub use crate::engine::CallRecord;
+pub use crate::engine::statistics::{GroupBy, Statistics, StatisticsRow};
 use crate::layer::handlers::Handlers;
 use crate::layer::{RequestBody, ResponseFuture};
 use crate::server::{InnerRoute, Services};
@@ -132,6 +133,11 @@ impl Responder for Bare {
 ///
 /// If the records have a reader already.
 pub fn read_records<P>(control: &Control<P>, read: impl Fn(&CallRecord) + Send + Sync + 'static) {
-    let is_first = control.engine.shared.record_reader.set(Box::new(read)).is_ok();
+    let is_first = control.engine.shared.readers.set_callback(Box::new(read));
     assert!(is_first, "the records have a reader already");
+}
+
+/// Has calls counted, as the admin service does.
+pub fn statistics<P>(control: &Control<P>) -> Statistics {
+    control.engine.statistics()
 }

@@ -18,7 +18,12 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn build(self, side: Side, carrier: CarrierInfo) -> Result<Arc<Dispatcher>, Error> {
+    pub(crate) fn build(
+        self,
+        side: Side,
+        mut carrier: CarrierInfo,
+    ) -> Result<Arc<Dispatcher>, Error> {
+        carrier.has_meter = self.telemetry.as_ref().is_some_and(Telemetry::has_meter);
         let engine = Engine::new(side, self.policy, self.methods, carrier)?;
         if let Some(telemetry) = &self.telemetry {
             telemetry.observe(&engine);
@@ -48,7 +53,7 @@ macro_rules! policy_setters {
             self
         }
 
-        /// Turns telemetry on, for good.
+        /// Turns telemetry on, for every generation that does not set `telemetry` itself.
         pub fn telemetry(mut self, telemetry: $crate::Telemetry) -> Self {
             self.setup.telemetry = Some(telemetry);
             self

@@ -46,7 +46,7 @@ impl Records {
         let records = Self::default();
         let kept = records.clone();
         read_records(control, move |record: &CallRecord| {
-            let endpoints = record.endpoints().iter().map(|it| it.as_deref().map(str::to_owned));
+            let endpoints = record.endpoints().into_iter().map(|it| it.map(str::to_owned));
             let (queued, elapsed) = (record.queued().as_secs(), record.elapsed().as_secs());
             kept.0.lock().unwrap().push((record.code(), queued, elapsed, endpoints.collect()));
         });

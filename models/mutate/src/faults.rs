@@ -176,7 +176,7 @@ pub const FAULTS: &[Fault] = &[
         "runtime/src/call/client.rs",
         &[(
             "let start = |one_way| {",
-            "if let Ok(mut again) = self.engine.admit() {
+            "if let Ok(mut again) = self.engine.admit(&request) {
             _ = again.choose_plan(&Request::post(call.method().path()).body(()).unwrap());
             ticket = again;
         }

@@ -7,8 +7,8 @@ use std::task::Poll;
 use tonic::Status;
 
 use super::WaitReason;
-use crate::engine::Ticket;
-use crate::interceptor::Deadline;
+use crate::engine::{EndpointName, Ticket};
+use crate::interceptor::{Deadline, EndpointLog};
 use crate::rt::{Instant, SyncRefCell};
 use crate::telemetry::CallTelemetry;
 
@@ -30,12 +30,34 @@ pub(crate) struct CallProgress {
     pub(crate) last_failure: Option<Status>,
     /// What the latest attempt is waiting for, if it has no connection.
     pub(crate) waiting_for: Option<WaitReason>,
+    /// Where interceptors want to hear of each attempt's endpoint.
+    pub(crate) endpoint_log: Option<EndpointLog>,
 }
 
 impl CallState {
     #[inline]
     pub(crate) fn deadline(&self) -> Deadline {
         self.progress.borrow_mut().deadline
+    }
+
+    /// Whether the record or an interceptor wants to know where attempts go.
+    #[inline]
+    pub(crate) fn wants_endpoints(&self) -> bool {
+        self.ticket.is_recorded() || self.progress.borrow_mut().endpoint_log.is_some()
+    }
+
+    /// Tells the record and the interceptors where attempt `number` has been sent.
+    pub(crate) fn note_attempt(&self, number: u32, endpoint: Option<Arc<EndpointName>>) {
+        self.log_endpoint(number, endpoint.as_deref());
+        self.ticket.note_attempt(number, endpoint);
+    }
+
+    pub(crate) fn log_endpoint(&self, number: u32, endpoint: Option<&EndpointName>) {
+        if let Some((log, endpoint)) =
+            self.progress.borrow_mut().endpoint_log.as_ref().zip(endpoint)
+        {
+            log.note(number, endpoint.address());
+        }
     }
 
     /// Notes that the call is pending on its carrier, and why if that is known.

@@ -9,7 +9,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::{History, LostToHedge};
-use crate::engine::Ticket;
+use crate::engine::{EndpointName, Ticket};
 use crate::interceptor::Deadline;
 use crate::policy::PickOptions;
 use crate::rt::{Instant, oneshot};
@@ -41,7 +41,7 @@ pub trait Carrier<B>: Clone + Send + 'static {
     }
 
     /// The address that an attempt's request has been sent to, if the attempt `reports_endpoint`.
-    fn endpoint(_attempt: &Self::Future) -> Option<Arc<str>> {
+    fn endpoint(_attempt: &Self::Future) -> Option<Arc<EndpointName>> {
         None
     }
 

@@ -48,7 +48,10 @@ pub(super) fn decide(
         Retry::Custom(custom) => {
             let metadata = &MetadataMap::from_headers(replay.headers.restore());
             let (method, extensions) = (ticket.traits.at(replay.uri.path()), &replay.extensions);
-            let failed = FailedAttempt { method, attempt, status, elapsed, metadata, extensions };
+            let record = ticket.record();
+            let endpoint = record.endpoint(attempt);
+            let failed =
+                FailedAttempt { method, attempt, endpoint, status, elapsed, metadata, extensions };
             ask(custom, &failed).map_err(|status| fault = Some(status)).ok()?
         }
         _ => None,

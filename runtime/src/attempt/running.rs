@@ -43,6 +43,7 @@ pub(super) struct Running {
     pub(super) lost_to_hedge: LostToHedge,
     /// Its headers do not make it final, since it may yet be repeated or timed out.
     awaits_message: bool,
+    reports_endpoint: bool,
     response: Option<PooledBox<Head>>,
     /// What has been read of a first message that spans frames.
     partial: Option<Box<(Framing, Charge)>>,
@@ -73,7 +74,15 @@ impl Running {
             (attempt.number, attempt.deadline.filter(|_| attempt.has_attempt_timeout));
         let (lost_to_hedge, awaits_message) =
             (attempt.lost_to_hedge.clone(), attempt.is_replayable || attempt.has_attempt_timeout);
-        Self { number, timeout, lost_to_hedge, awaits_message, response: None, partial: None }
+        Self {
+            number,
+            timeout,
+            lost_to_hedge,
+            awaits_message,
+            reports_endpoint: attempt.reports_endpoint,
+            response: None,
+            partial: None,
+        }
     }
 
     /// Polls the attempt, and adds what its carrier has learnt to `history`.
@@ -111,7 +120,9 @@ impl Running {
         if self.response.is_none() {
             let answer = sending.as_mut().poll(cx);
             history.merge(C::history(&sending));
-            call.ticket.note_attempt(self.number, || C::endpoint(&sending));
+            if self.reports_endpoint {
+                call.note_attempt(self.number, C::endpoint(&sending));
+            }
             let Poll::Ready(answer) = answer else {
                 return call.wait_on_carrier(C::why_waiting(&sending));
             };

@@ -116,6 +116,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             history: self.history,
             is_replayable: self.replay.is_some(),
             lost_to_hedge: LostToHedge::new(matches!(self.retry, Retry::Hedged(_))),
+            reports_endpoint: self.call.wants_endpoints(),
             ..Attempt::of(self.ticket, self.call.deadline())
         })
     }
@@ -153,6 +154,12 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             let has_failed = match ended {
                 Some((_, winner, Ok(response))) => {
                     self.note_losers(attempts, winner);
+                    self.call
+                        .progress
+                        .borrow_mut()
+                        .endpoint_log
+                        .iter()
+                        .for_each(|log| log.note_winner(winner));
                     return Poll::Ready(Ok(response));
                 }
                 Some((at, number, Err(failed))) => {
@@ -187,6 +194,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         number: u32,
         failed: Failed,
     ) -> Result<(), Failed> {
+        self.ticket.note_attempt_ended(number, failed.status.code());
         let is_deadline = !failed.is_timeout && self.call.deadline().is_cause_of(&failed.status);
         let is_last = is_deadline || self.is_draining() && attempts.is_empty();
         let Some(replay) = self.replay.as_ref().filter(|_| !is_last) else { return Err(failed) };
@@ -214,6 +222,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             if loser.number < winner {
                 loser.lost_to_hedge.set();
             }
+            self.ticket.note_attempt_ended(loser.number, Code::Cancelled);
             if let Some(telemetry) = &self.call.telemetry {
                 telemetry.attempt_ended(loser.number, Code::Cancelled);
             }

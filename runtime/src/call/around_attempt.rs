@@ -18,7 +18,7 @@ use super::terminal::Invoker;
 use crate::attempt::{
     Attempt, CallState, Carrier, Head, HeadResult, History, Outgoing, TicketRef, WaitReason,
 };
-use crate::engine::Ticket;
+use crate::engine::{EndpointName, Ticket};
 use crate::interceptor::{Call, Deadline};
 use crate::rt::{Mutex, lock};
 use crate::wire::Buffered;
@@ -37,11 +37,11 @@ struct Reports {
     history: History,
     waiting_for: Option<WaitReason>,
     /// By the attempt's number.
-    endpoints: Vec<(u32, Arc<str>)>,
+    endpoints: Vec<(u32, Arc<EndpointName>)>,
 }
 
 impl Reports {
-    fn endpoint(&self, attempt: u32) -> Option<&Arc<str>> {
+    fn endpoint(&self, attempt: u32) -> Option<&Arc<EndpointName>> {
         self.endpoints.iter().rfind(|(number, _)| *number == attempt).map(|(_, endpoint)| endpoint)
     }
 }
@@ -75,7 +75,7 @@ impl<C: Carrier<Outgoing>> Carrier<Outgoing> for Intercepted<C> {
         lock(&attempt.reports).waiting_for.clone()
     }
 
-    fn endpoint(attempt: &InterceptedFuture) -> Option<Arc<str>> {
+    fn endpoint(attempt: &InterceptedFuture) -> Option<Arc<EndpointName>> {
         lock(&attempt.reports).endpoint(attempt.number).cloned()
     }
 }
@@ -105,14 +105,19 @@ impl<C: Carrier<Outgoing>> Invoker for SingleAttempt<C> {
     async fn invoke(mut self, state: &CallState, call: Call) -> HeadResult {
         // Other attempts may have picked their endpoints while interceptors held this one back.
         let (number, history) = (self.attempt.number, lock(&self.reports).history);
-        let attempt = Attempt { deadline: state.deadline().whole, history, ..self.attempt };
+        let reports_endpoint = self.attempt.reports_endpoint || state.wants_endpoints();
+        let attempt =
+            Attempt { deadline: state.deadline().whole, history, reports_endpoint, ..self.attempt };
         let mut sending = pin!(self.carrier.carry(call.into_request(Buffered::new), attempt));
         poll_fn(|cx| {
             let progress = sending.as_mut().poll(cx);
             let mut reports = lock(&self.reports);
             reports.history.merge(C::history(&sending));
             reports.waiting_for = C::why_waiting(&sending);
-            let moved_to = C::endpoint(&sending).filter(|it| reports.endpoint(number) != Some(it));
+            let is_known =
+                |it: &Arc<_>| reports.endpoint(number).is_some_and(|known| Arc::ptr_eq(known, it));
+            let moved_to = C::endpoint(&sending).filter(|it| !is_known(it));
+            state.log_endpoint(number, moved_to.as_deref());
             reports.endpoints.extend(moved_to.map(|endpoint| (number, endpoint)));
             drop(reports);
             progress.map_ok(|response| Head::of(response, cx))

@@ -25,7 +25,7 @@ impl Dispatcher {
         request: Request<Body>,
     ) -> ResponseFuture<C::Future> {
         let is_plain = self.is_plain(&request);
-        let ticket = match self.engine.admit() {
+        let ticket = match self.engine.admit(&request) {
             Ok(ticket) => ticket,
             Err(stopped) => return ResponseFuture::failed(stopped),
         };

@@ -7,6 +7,7 @@ use tonic::Status;
 
 use super::ResponseFuture;
 use crate::engine::{Engine, Ticket};
+use crate::policy::TelemetryLevel;
 use crate::rt::Semaphore;
 use crate::telemetry::{CallTelemetry, Telemetry};
 use crate::wire::timeout;
@@ -42,10 +43,20 @@ impl Dispatcher {
     /// Gives the ticket its plan and its deadline. Fails if the request's `grpc-timeout` is malformed.
     #[inline]
     pub(super) fn plan<B>(&self, ticket: &mut Ticket, request: &Request<B>) -> Result<(), Status> {
-        if self.telemetry.is_some() {
+        let planned = ticket.choose_plan(request);
+        if self.telemetry_level(ticket) != TelemetryLevel::Off {
             ticket.enable_record();
         }
-        ticket.choose_plan(request)
+        planned
+    }
+
+    #[inline]
+    fn telemetry_level(&self, ticket: &Ticket) -> TelemetryLevel {
+        match (ticket.plan().telemetry, &self.telemetry) {
+            (Some(level), _) => level,
+            (None, Some(_)) => TelemetryLevel::Metrics,
+            (None, None) => TelemetryLevel::Off,
+        }
     }
 
     #[inline]
@@ -54,7 +65,12 @@ impl Dispatcher {
         ticket: &Ticket,
         request: &Request<B>,
     ) -> Option<Box<CallTelemetry>> {
-        self.telemetry.as_ref().map(|telemetry| CallTelemetry::start(telemetry, ticket, request))
+        let metrics = match self.telemetry_level(ticket) {
+            TelemetryLevel::Off => return None,
+            TelemetryLevel::Spans => None,
+            TelemetryLevel::Metrics => self.telemetry.as_ref(),
+        };
+        Some(CallTelemetry::start(metrics, ticket, request))
     }
 
     /// Ends a call that will reach no interceptor and no carrier.
@@ -65,6 +81,7 @@ impl Dispatcher {
         request: &Request<B>,
         status: Status,
     ) -> ResponseFuture<F> {
+        ticket.note_refused();
         ticket.finish(|| status.code());
         if let Some(telemetry) = self.start_telemetry(&ticket, request) {
             telemetry.call_ended(&ticket.record());

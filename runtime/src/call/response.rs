@@ -18,7 +18,7 @@ use super::direct_body::{DirectBody, finish_if_whole};
 use super::driver::drive_response;
 use super::driver_state::DriverParts;
 use crate::attempt::{Carrier, Head, HeadResult, TicketRef, WaitReason};
-use crate::engine::Ticket;
+use crate::engine::{EndpointName, Ticket};
 use crate::interceptor::{Deadline, Side, exceeded_while};
 use crate::rt::Timer;
 use crate::wire::{Buffered, Messages, status};
@@ -41,7 +41,7 @@ pin_project! {
             timer: Timer,
             // These two are the carrier's, whose type the future does not have.
             why_waiting: fn(&F) -> Option<WaitReason>,
-            endpoint: fn(&F) -> Option<Arc<str>>,
+            endpoint: fn(&F) -> Option<Arc<EndpointName>>,
             ticket: Option<Ticket>,
         },
         Driven { caller: Option<Caller> },
@@ -80,7 +80,9 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
         match path.as_mut().project() {
             PathProjection::Direct { mut reply, timer, why_waiting, endpoint, ticket: slot } => {
                 let progress = reply.as_mut().poll(cx);
-                slot.iter().for_each(|ticket| ticket.note_attempt(1, || endpoint(&reply)));
+                if let Some(ticket) = slot.as_ref().filter(|it| it.records_attempts()) {
+                    ticket.note_attempt(1, endpoint(&reply));
+                }
                 let deadline = slot.as_ref().map(Ticket::deadline).unwrap_or_default();
                 let is_recorded = slot.as_ref().is_some_and(Ticket::is_recorded);
                 let status = match progress {

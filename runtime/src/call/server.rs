@@ -48,7 +48,7 @@ impl Dispatcher {
     #[inline(always)]
     pub(crate) fn accept<B>(&self, request: &Request<B>) -> Result<Accepted, Status> {
         let is_plain = self.is_plain(request);
-        let mut ticket = self.engine.admit()?;
+        let mut ticket = self.engine.admit(request)?;
         if is_plain && ticket.has_empty_policy() {
             return Ok(Accepted { ticket, next: NextStep::Handler });
         }

@@ -73,6 +73,9 @@ where
         let (driver, changes) = (self.driver, call.take_changes());
         check_request(call, changes.checks, changes.request_observers, &driver.exchange);
         driver.call.progress.borrow_mut().deadline.shorten(changes.deadline);
+        if let Some(log) = changes.endpoint_log {
+            log.join(&mut driver.call.progress.borrow_mut().endpoint_log);
+        }
         driver.hooks.borrow_mut().get_or_insert_default().nest(changes.response);
     }
 

@@ -5,13 +5,17 @@ mod arm;
 mod control;
 mod counts;
 mod handles;
+mod latency;
 pub(crate) mod limits;
+mod method_names;
 mod plan;
 mod publish;
+mod readers;
 mod record;
 mod replay;
 mod report;
 mod shutdown;
+pub(crate) mod statistics;
 mod ticket;
 mod timeouts;
 mod waiting;
@@ -29,8 +33,9 @@ use self::counts::SourceCounts;
 pub(crate) use self::counts::SourceEntry;
 pub use self::handles::{Subscription, WeakControl};
 use self::publish::{Generation, Updates};
+use self::readers::Readers;
 pub use self::record::CallRecord;
-use self::record::RecordReader;
+pub(crate) use self::record::EndpointName;
 pub(crate) use self::replay::{Charge, PER_CALL, ReplayBudget};
 pub use self::report::{Report, ScopeReport, TransportReport};
 use self::shutdown::Shutdown;
@@ -64,7 +69,7 @@ pub(crate) struct Shared {
     pub(crate) drivers: Gate<()>,
     /// When the grace of a stop ran out.
     pub(crate) cut_at: OnceLock<Instant>,
-    pub(crate) record_reader: OnceLock<RecordReader>,
+    pub(crate) readers: Readers,
     #[cfg_attr(
         not(any(feature = "opentelemetry", feature = "file", feature = "etcd")),
         allow(dead_code)
@@ -79,6 +84,8 @@ pub(crate) struct CarrierInfo {
     pub(crate) is_own: bool,
     /// It is our own server, and asks no client for a certificate.
     pub(crate) lacks_client_certificates: bool,
+    /// The builder's telemetry has a meter.
+    pub(crate) has_meter: bool,
     pub(crate) replay: Arc<ReplayBudget>,
     /// The target's name in telemetry.
     pub(crate) target: Arc<str>,
@@ -90,11 +97,12 @@ pub(crate) struct CarrierInfo {
 
 impl Default for CarrierInfo {
     fn default() -> Self {
-        let (is_own, lacks_client_certificates, replay, target, endpoints, report) =
+        let (has_meter, is_own, lacks_client_certificates, replay, target, endpoints, report) =
             Default::default();
         Self {
             runtime: Arc::new(RuntimeHandle::here()),
             is_own,
+            has_meter,
             lacks_client_certificates,
             replay,
             target,
@@ -138,7 +146,7 @@ impl Engine {
             hedge_tokens: HedgeTokens::full(),
             drivers: Gate::new(lanes, || ()),
             cut_at: OnceLock::new(),
-            record_reader: OnceLock::new(),
+            readers: Readers::default(),
             sources: Arc::default(),
         });
         let lane = || Lane {

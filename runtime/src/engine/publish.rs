@@ -7,6 +7,7 @@ use retune_core::cell::Refused;
 use super::arm::Arm;
 use super::limits::{self, Limiters};
 use super::plan::Plans;
+use super::statistics::CountersSlot;
 use super::{Engine, Shared};
 use crate::error::Error;
 use crate::policy::{Declared, Policy, Valid};
@@ -16,6 +17,7 @@ use crate::rt::lock;
 pub(super) struct Generation {
     pub(super) policy: Valid,
     pub(super) plans: Plans,
+    pub(super) counters: CountersSlot,
     /// Lets updates see that calls still hold the generation. It is declared last, so that it
     /// outlives the interceptors.
     _alive: Arc<()>,
@@ -52,7 +54,7 @@ impl Updates {
         let alive = Arc::new(());
         self.generations.push((number, Arc::downgrade(&alive)));
         let plans = Plans::new(&policy, &self.limiters, Arm::Stable);
-        Some(Generation { policy, plans, _alive: alive })
+        Some(Generation { policy, plans, counters: CountersSlot::new(), _alive: alive })
     }
 }
 
@@ -114,6 +116,9 @@ impl Shared {
     /// Makes every check that publication does.
     pub(crate) fn validate(&self, policy: Policy) -> Result<Valid, Error> {
         let policy = policy.validate_for(&self.methods)?;
+        if !self.carrier.has_meter {
+            policy.refuse_metrics()?;
+        }
         limits::check_carrier(&policy, &self.carrier)?;
         Ok(policy)
     }

@@ -1,12 +1,16 @@
 //! The one account of a call. Whatever needs to know how calls went reads this.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use smallvec::SmallVec;
 use tonic::Code;
 
+use super::latency::micros;
 use super::limits::QueuePosition;
+use super::method_names::MethodId;
+use super::statistics::CountersSlot;
 use crate::rt::{self, Instant};
 
 /// What has happened to one call. Its ticket keeps it, whatever path the call takes.
@@ -23,7 +27,50 @@ pub struct CallRecord {
     pub(super) attempts_code: Option<Code>,
     /// It stops counting after 71 minutes.
     queued_micros: u32,
-    endpoints: SmallVec<[Option<Arc<str>>; 1]>,
+    pub(super) attempts: SmallVec<[AttemptRecord; 1]>,
+    pub(super) method: MethodId,
+    /// The path of a method that has no number yet.
+    #[expect(
+        clippy::box_collection,
+        reason = "every call has room for it, and hardly any has one"
+    )]
+    pub(super) new_path: Option<Box<String>>,
+    /// The statistics count it as open.
+    pub(super) is_counted: bool,
+    /// A limit has turned it away, or it was over before it could start.
+    pub(super) is_refused: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct AttemptRecord {
+    pub(super) endpoint: Option<Arc<EndpointName>>,
+    /// The microseconds from the call's admission to its start, if the call is counted.
+    pub(super) began: u32,
+    /// It ended before the call did.
+    pub(super) has_ended: bool,
+}
+
+/// Where one connection leads, as the records of its calls say it.
+#[allow(unnameable_types, reason = "only the sealed `Carrier` names it")]
+pub struct EndpointName {
+    address: Box<str>,
+    pub(super) counters: CountersSlot,
+}
+
+impl EndpointName {
+    pub(crate) fn new(address: &str) -> Arc<Self> {
+        Arc::new(Self { address: address.into(), counters: CountersSlot::new() })
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.address
+    }
+}
+
+impl fmt::Debug for EndpointName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.address.fmt(f)
+    }
 }
 
 /// How a call stands with the limits of its plan.
@@ -39,9 +86,6 @@ pub(super) enum PermitState {
     /// It holds a permit of each concurrency limit, until its ticket is dropped.
     Held,
 }
-
-/// Reads the record of every call of one engine, as each ends.
-pub(crate) type RecordReader = Box<dyn Fn(&CallRecord) + Send + Sync>;
 
 /// What a reader can ask, as the call ends.
 impl CallRecord {
@@ -62,27 +106,30 @@ impl CallRecord {
 
     /// Where each of a client's attempts went. An entry is `None` if its attempt found no
     /// connection, or if a layer's transport carried it.
-    pub fn endpoints(&self) -> &[Option<Arc<str>>] {
-        &self.endpoints
+    pub fn endpoints(&self) -> Vec<Option<&str>> {
+        (1..=self.attempts.len() as u32).map(|attempt| self.endpoint(attempt)).collect()
+    }
+
+    pub(crate) fn endpoint(&self, attempt: u32) -> Option<&str> {
+        Some(self.attempts.get(attempt as usize - 1)?.endpoint.as_ref()?.address())
     }
 
     /// Whether an attempt ended OK, whatever the call's interceptors made of that.
     pub(super) fn has_successful_attempt(&self) -> bool {
-        !self.endpoints.is_empty() && self.attempts_code.or(self.code) == Some(Code::Ok)
+        !self.attempts.is_empty() && self.attempts_code.or(self.code) == Some(Code::Ok)
     }
 }
 
 impl CallRecord {
+    /// The entry of attempt `number`, from 1, which begins now if it is new.
     #[inline]
-    pub(super) fn new(started: Option<Instant>) -> Self {
-        Self { started, ..Self::default() }
-    }
-
-    /// Notes where attempt `number`, from 1, has been sent.
-    pub(super) fn note_attempt(&mut self, number: u32, endpoint: Option<Arc<str>>) {
-        let count = self.endpoints.len().max(number as usize);
-        self.endpoints.resize(count, None);
-        self.endpoints[number as usize - 1] = endpoint;
+    pub(super) fn attempt_mut(&mut self, number: u32) -> &mut AttemptRecord {
+        while self.attempts.len() < number as usize {
+            let is_later = self.is_counted && !self.attempts.is_empty();
+            let began = if is_later { micros(self.elapsed()) } else { self.queued_micros };
+            self.attempts.push(AttemptRecord { endpoint: None, began, has_ended: false });
+        }
+        &mut self.attempts[number as usize - 1]
     }
 
     pub(super) fn end(&mut self, code: Code) {
@@ -94,6 +141,6 @@ impl CallRecord {
 
     pub(super) fn leave_queue(&mut self, permits: PermitState) {
         self.permits = permits;
-        self.queued_micros = self.elapsed().as_micros().try_into().unwrap_or(u32::MAX);
+        self.queued_micros = micros(self.elapsed());
     }
 }

@@ -1,13 +1,15 @@
 //! Admission: what a call gets on entry, and holds to its end.
 
+mod counting;
+
 use std::ops::Deref;
-use std::sync::Arc;
 
 use http::Request;
 use retune_core::cell::Capture;
 use retune_core::gate::Pass;
 use tonic::{Code, Status};
 
+use super::latency::micros;
 use super::plan::{self, Plan};
 use super::record::{CallRecord, PermitState};
 use super::{Engine, Generation, Lane, Phase, Shared};
@@ -34,31 +36,24 @@ impl Engine {
     /// Admits a call and captures its generation: the call's one read of the cell. Fails once stop
     /// has begun.
     #[inline(always)]
-    pub(crate) fn admit(&self) -> Result<Ticket, Status> {
+    pub(crate) fn admit<B>(&self, request: &Request<B>) -> Result<Ticket, Status> {
         let Some(pass) = self.gate.enter() else {
-            self.record_refusal(Code::Unavailable);
+            self.record_refusal(request.uri().path(), Code::Unavailable);
             return Err(status::stopped());
         };
-        let is_recorded = self.shared.record_reader.get().is_some();
-        Ok(Ticket {
+        let mut ticket = Ticket {
             generation: self.cell.capture(),
             pass,
             plan: 0,
             traits: MethodInfo::default(),
             deadline: Deadline::default(),
-            is_recorded,
-            record: SyncRefCell::new(CallRecord::new(is_recorded.then(rt::now))),
-        })
-    }
-
-    /// Shows the engine's reader the record of a call that was refused before it had a ticket.
-    #[cold]
-    pub(crate) fn record_refusal(&self, code: Code) {
-        if let Some(read) = self.shared.record_reader.get() {
-            let mut record = CallRecord::new(None);
-            record.end(code);
-            read(&record);
+            is_recorded: false,
+            record: SyncRefCell::default(),
+        };
+        if self.shared.readers.any() {
+            ticket.observe(request);
         }
+        Ok(ticket)
     }
 }
 
@@ -74,7 +69,8 @@ impl Ticket {
         let (path, own) = (request.uri().path(), timeout::find(request.headers()));
         self.traits = self.shared().methods.traits(path);
         self.plan = self.generation.get().map_or(0, |generation| generation.plans.find(path));
-        self.is_recorded |= self.plan().throttle.is_some();
+        self.is_recorded |=
+            self.plan().throttle.is_some() || matches!(self.retry(), Retry::Custom(_));
         let mut timeouts = self.plan().timeouts;
         timeouts.default.take_if(|_| own.is_some() && self.shared().side == Side::Client);
         self.deadline = timeouts.deadline(own, self.traits)?;
@@ -163,7 +159,10 @@ impl Ticket {
             (&self.plan().admission, permits, started)
         {
             self.record.borrow_mut().permits = PermitState::Awaited;
-            admission.wait(position, since, self.runtime()).await?;
+            admission
+                .wait(position, since, self.runtime())
+                .await
+                .inspect_err(|_| self.note_refused())?;
             self.record.borrow_mut().leave_queue(PermitState::Held);
         }
         Ok(())
@@ -172,6 +171,30 @@ impl Ticket {
 
 /// The record.
 impl Ticket {
+    /// Starts the record for the engine's readers.
+    #[inline(never)]
+    fn observe<B>(&mut self, request: &Request<B>) {
+        self.is_recorded = true;
+        let record = &mut *self.record.borrow_mut();
+        record.started = Some(rt::now());
+        if self.shared().readers.keeps_statistics() {
+            self.identify_method(record, request);
+            self.count_start(record);
+        }
+    }
+
+    /// Notes that a limit has turned the call away, or that it was over before it could start.
+    #[cold]
+    pub(crate) fn note_refused(&self) {
+        self.record.borrow_mut().is_refused = true;
+    }
+
+    /// Whether the record wants to know where attempts go.
+    #[inline]
+    pub(crate) fn records_attempts(&self) -> bool {
+        self.is_recorded && self.shared().side == Side::Client
+    }
+
     /// Has the record filled in, with its times.
     pub(crate) fn enable_record(&mut self) {
         self.is_recorded = true;
@@ -181,14 +204,6 @@ impl Ticket {
     #[inline]
     pub(crate) fn is_recorded(&self) -> bool {
         self.is_recorded
-    }
-
-    /// Notes where a client's attempt `number`, from 1, has been sent.
-    #[inline]
-    pub(crate) fn note_attempt(&self, number: u32, endpoint: impl FnOnce() -> Option<Arc<str>>) {
-        if self.is_recorded && self.shared().side == Side::Client {
-            self.record.borrow_mut().note_attempt(number, endpoint());
-        }
     }
 
     /// Notes how the attempts ended, before the call's interceptors can replace that.
@@ -215,7 +230,7 @@ impl Ticket {
         self.record.borrow_mut()
     }
 
-    fn notify_readers(&self, record: &CallRecord) {
+    fn notify_readers(&self, record: &mut CallRecord) {
         let shared = self.shared();
         // gRFC A6: every call that a server answers with OK refills the throttle, retryable or not.
         if let Some(throttle) =
@@ -223,7 +238,13 @@ impl Ticket {
         {
             shared.retry_tokens.refund(throttle);
         }
-        if let Some(read) = shared.record_reader.get() {
+        if let Some(path) = record.new_path.take() {
+            self.learn_method(record, &path);
+        }
+        if record.is_counted {
+            self.count_end(record, micros(record.elapsed()));
+        }
+        if let Some(read) = shared.readers.callback.get() {
             read(record);
         }
     }

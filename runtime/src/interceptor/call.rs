@@ -11,7 +11,9 @@ use sync_wrapper::SyncWrapper;
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 
-use super::{Checks, Deadline, Method, MethodInfo, Observers, ResponseHooks, Side, peer};
+use super::{
+    Checks, Deadline, EndpointLog, Method, MethodInfo, Observers, ResponseHooks, Side, peer,
+};
 use crate::rt::{Instant, PooledBox, Spare};
 use crate::wire::{Buffered, CancelHandle, DEFAULT_LIMIT};
 
@@ -64,6 +66,7 @@ pub(crate) struct Changes {
     pub(crate) request_observers: Observers,
     pub(crate) response: ResponseHooks,
     pub(crate) deadline: Option<Instant>,
+    pub(crate) endpoint_log: Option<EndpointLog>,
     /// The message that `Next::reply` answers with.
     pub(super) reply: Option<Bytes>,
 }
@@ -151,8 +154,8 @@ impl Call {
         self.changes().deadline = self.info().deadline.whole;
     }
 
-    /// The client's address, on a server that is reached over TCP. On a client it is `None`,
-    /// because each attempt picks its own endpoint after the interceptors have run.
+    /// The client's address, on a server that is reached over TCP. A client has
+    /// [`endpoints`](Self::endpoints) instead.
     pub fn peer(&self) -> Option<SocketAddr> {
         peer::address(self.extensions())
     }
@@ -170,6 +173,12 @@ impl Call {
     #[cfg(feature = "tls")]
     pub fn peer_identity(&self) -> Option<peer::PeerIdentity> {
         peer::identity(self.extensions())
+    }
+
+    /// Where a client's attempts go. Each picks its endpoint after the interceptors have passed the
+    /// call on, so read the result once `next.run` has returned.
+    pub fn endpoints(&mut self) -> EndpointLog {
+        self.changes().endpoint_log.get_or_insert_default().clone()
     }
 
     /// The request's metadata.

@@ -50,6 +50,7 @@ where
 pub struct FailedAttempt<'a> {
     pub(crate) method: Method<'a>,
     pub(crate) attempt: u32,
+    pub(crate) endpoint: Option<&'a str>,
     pub(crate) status: &'a Status,
     pub(crate) elapsed: Duration,
     pub(crate) metadata: &'a MetadataMap,
@@ -65,6 +66,11 @@ impl<'a> FailedAttempt<'a> {
     /// Which attempt failed, from 1.
     pub fn attempt(&self) -> u32 {
         self.attempt
+    }
+
+    /// The address that it was sent to, unless it found no connection or a layer's transport took it.
+    pub fn endpoint(&self) -> Option<&'a str> {
+        self.endpoint
     }
 
     /// How it failed. One that outlasted its `attempt_timeout` has DEADLINE_EXCEEDED.
@@ -94,6 +100,7 @@ impl fmt::Debug for FailedAttempt<'_> {
         f.debug_struct("FailedAttempt")
             .field("method", &self.method)
             .field("attempt", &self.attempt)
+            .field("endpoint", &self.endpoint)
             .field("status", &self.status)
             .field("elapsed", &self.elapsed)
             .finish_non_exhaustive()

@@ -1,5 +1,8 @@
 //! How much telemetry a generation asks for.
 
+use super::Policy;
+use crate::error::{Error, require};
+
 /// How much telemetry calls give.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -10,4 +13,20 @@ pub enum TelemetryLevel {
     Spans,
     /// The spans, and metrics on the meter of the builder's [`Telemetry`](crate::Telemetry).
     Metrics,
+}
+
+impl Policy {
+    /// For a channel, server or layer that has no meter.
+    pub(crate) fn refuse_metrics(&self) -> Result<(), Error> {
+        let check = |level| {
+            let allowed = "\"off\" or \"spans\" unless the builder has a `Telemetry` with metrics";
+            require(level != Some(TelemetryLevel::Metrics), "telemetry", allowed, "metrics")
+        };
+        check(self.telemetry)?;
+        self.methods.iter().try_for_each(|(pattern, rule)| {
+            let in_rule =
+                |cause| Error::InRule { pattern: pattern.clone(), cause: Box::new(cause) };
+            check(rule.telemetry).map_err(in_rule)
+        })
+    }
 }

@@ -172,8 +172,8 @@ impl Responder for Services {
         self.dispatcher.accept(request).ok()
     }
 
-    fn refused(&self, code: tonic::Code) {
-        self.dispatcher.engine.record_refusal(code);
+    fn refused(&self, path: &str, code: tonic::Code) {
+        self.dispatcher.engine.record_refusal(path, code);
     }
 
     fn deadline(accepted: &Accepted) -> Option<Instant> {

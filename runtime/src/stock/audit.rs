@@ -8,10 +8,10 @@ use tonic::{Code, Status};
 
 use super::key::Key;
 use crate::error::Error;
-use crate::interceptor::{Call, Interceptor, Next, Outcome};
+use crate::interceptor::{Call, Interceptor, Next, Outcome, Side};
 
 /// Logs each call as it ends, at INFO with the target `retune::audit`: its method, generation,
-/// peer, status code and duration.
+/// peer or endpoint, status code and duration.
 ///
 /// Metadata is logged only by allow-list. Messages and the status's text never are. The one
 /// setting in a document is `metadata`, the list of allowed names.
@@ -40,9 +40,10 @@ impl Audit {
 }
 
 impl Interceptor for Audit {
-    async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
+    async fn intercept(&self, mut call: Call, next: Next<'_>) -> Outcome {
         let method = call.method().path().to_owned();
         let (generation, peer, began) = (call.generation(), call.peer(), Instant::now());
+        let endpoints = (call.info().side == Side::Client).then(|| call.endpoints());
         let mut allowed = Vec::new();
         for Key(key) in &self.metadata {
             allowed.extend(call.metadata().get_all(key).iter().map(|value| (key, value.clone())));
@@ -57,6 +58,7 @@ impl Interceptor for Audit {
             method,
             generation,
             peer = peer.map(tracing::field::display),
+            endpoint = endpoints.and_then(|it| it.last()),
             code = ?outcome.as_ref().map_or_else(Status::code, |_| Code::Ok),
             elapsed = ?began.elapsed(),
             ?metadata,

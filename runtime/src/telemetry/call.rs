@@ -43,9 +43,10 @@ impl TraceScope {
 // Without the feature, only the spans are left to use these methods' arguments.
 #[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
 impl CallTelemetry {
+    /// It gives spans, and also metrics if `metrics` has a meter.
     #[inline(never)]
     pub(crate) fn start<B>(
-        telemetry: &Telemetry,
+        metrics: Option<&Telemetry>,
         ticket: &Ticket,
         request: &Request<B>,
     ) -> Box<Self> {
@@ -75,7 +76,7 @@ impl CallTelemetry {
             generation,
             attempts: SyncRefCell::default(),
             #[cfg(feature = "opentelemetry")]
-            meter: telemetry.instruments.clone().map(|instruments| {
+            meter: metrics.and_then(|it| it.instruments.clone()).map(|instruments| {
                 // Anyone can make up a path, and each label costs the metrics backend a series.
                 let from_stub = request.extensions().get::<tonic::GrpcMethod<'static>>().is_some();
                 let label =
@@ -140,8 +141,8 @@ impl CallTelemetry {
 
     pub(crate) fn call_ended(&self, record: &CallRecord) {
         let (span, code) = (&self.trace_scope.span, record.code());
-        let (queued, elapsed, endpoints) = (record.queued(), record.elapsed(), record.endpoints());
-        tracing::trace!(parent: span, ?queued, ?elapsed, ?endpoints, "a call ended");
+        let (queued, elapsed) = (record.queued(), record.elapsed());
+        tracing::trace!(parent: span, ?queued, ?elapsed, endpoints = ?record.endpoints(), "a call ended");
         self.attempts_ended(code);
         record_status(span, code);
         #[cfg(feature = "opentelemetry")]

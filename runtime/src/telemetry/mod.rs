@@ -51,6 +51,13 @@ impl Telemetry {
         self
     }
 
+    pub(crate) fn has_meter(&self) -> bool {
+        #[cfg(feature = "opentelemetry")]
+        return self.instruments.is_some();
+        #[cfg(not(feature = "opentelemetry"))]
+        false
+    }
+
     /// Reports on `engine` for as long as that lives, if metrics are on.
     #[cfg_attr(not(feature = "opentelemetry"), expect(unused_variables))]
     pub(crate) fn observe(&self, engine: &Arc<Engine>) {

@@ -6,6 +6,7 @@ use super::connection::Connection;
 use crate::balance::endpoint_stats::EndpointStats;
 use crate::balance::pick::Candidate;
 use crate::balance::subchannel_states::EndpointId;
+use crate::engine::EndpointName;
 use crate::rt::atomic::{AtomicBool, Ordering};
 
 /// A connection, with its endpoint's stats and a note of its use.
@@ -13,6 +14,7 @@ pub(super) struct PooledConnection {
     /// Unique among all the connections that the channel has or has had.
     pub(super) id: u64,
     pub(super) connection: Arc<Connection>,
+    pub(super) name: Arc<EndpointName>,
     pub(super) stats: Arc<EndpointStats>,
     // Relaxed, all: these flags only decide when the connection is redialled or closed.
     was_sent_to: AtomicBool,
@@ -24,7 +26,8 @@ pub(super) struct PooledConnection {
 impl PooledConnection {
     pub(super) fn new(id: u64, connection: Arc<Connection>, stats: Arc<EndpointStats>) -> Self {
         let (was_sent_to, has_answered, is_recent) = Default::default();
-        Self { id, connection, stats, was_sent_to, has_answered, is_recent }
+        let name = EndpointName::new(connection.name());
+        Self { id, connection, name, stats, was_sent_to, has_answered, is_recent }
     }
 
     #[inline]

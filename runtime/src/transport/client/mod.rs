@@ -34,7 +34,7 @@ pub use self::send::Sending;
 pub(crate) use self::settings::{Settings, USER_AGENT};
 pub use self::target::Target;
 use crate::attempt::{Attempt, Carrier, History, WaitReason};
-use crate::engine::{Endpoints, ReplayBudget};
+use crate::engine::{EndpointName, Endpoints, ReplayBudget};
 use crate::error::Error;
 use crate::policy::PickOptions;
 use crate::rt::RuntimeHandle;
@@ -110,7 +110,7 @@ impl Carrier<Buffered<Body>> for Transport {
         attempt.why_waiting()
     }
 
-    fn endpoint(attempt: &Sending) -> Option<Arc<str>> {
+    fn endpoint(attempt: &Sending) -> Option<Arc<EndpointName>> {
         attempt.endpoint.clone()
     }
 

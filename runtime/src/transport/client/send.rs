@@ -22,7 +22,7 @@ use super::resend::{Log, MAX_REFUSALS, Refusals};
 use super::wait::{self, PoolWait};
 use super::{Transport, WaitForReady};
 use crate::attempt::{Attempt, History, WaitReason};
-use crate::engine::ReplayBudget;
+use crate::engine::{EndpointName, ReplayBudget};
 use crate::transport::http2::{self, Cause};
 use crate::transport::inbox::Inbound;
 use crate::transport::pump::{Pump, Pumped};
@@ -43,7 +43,7 @@ pub struct Sending {
     handle: CancelHandle,
     refusals: Option<Box<Refusals>>,
     /// Where the request was last sent, if the attempt reports that.
-    pub(super) endpoint: Option<Arc<str>>,
+    pub(super) endpoint: Option<Arc<EndpointName>>,
     state: State,
 }
 
@@ -183,7 +183,7 @@ impl Sending {
             Err(Unopened::Invalid(status)) => return Err(status),
         };
         stream.sent(&self.attempt);
-        self.endpoint = self.attempt.reports_endpoint.then(|| stream.permit().address());
+        self.endpoint = self.attempt.reports_endpoint.then(|| Arc::clone(&stream.pooled().name));
         let history = &mut self.attempt.history;
         history.tried |= stream.pooled().stats.bit;
         if self.refusals.is_some() {

@@ -226,12 +226,15 @@ impl<'a, R: Responder> Task<'a, R> {
             (!calls.try_begin()).then(|| status::trailers_only(Err(calls.refusal()), ()))
         });
         if let Some(refusal) = refusal {
-            responder.refused(status::code(refusal.headers()).unwrap_or(Code::Unknown));
+            responder.refused(
+                request.uri().path(),
+                status::code(refusal.headers()).unwrap_or(Code::Unknown),
+            );
             _ = respond.send_response(refusal, true);
             return calls.note_reset();
         }
         let accepted = if self.phase == Phase::Refusing {
-            responder.refused(Code::Unavailable);
+            responder.refused(request.uri().path(), Code::Unavailable);
             None
         } else {
             responder.accept(&request)

@@ -42,7 +42,7 @@ pub(crate) trait Responder: Send + Sync + 'static {
     fn accept<B>(&self, request: &Request<B>) -> Option<Self::Accepted>;
 
     /// The transport has turned a request away by itself, with this code.
-    fn refused(&self, _code: tonic::Code) {}
+    fn refused(&self, _path: &str, _code: tonic::Code) {}
 
     /// When the whole call's time runs out.
     fn deadline(accepted: &Self::Accepted) -> Option<Instant>;

@@ -98,10 +98,6 @@ impl StreamPermit {
             .fit(metadata, 0);
     }
 
-    pub(crate) fn address(&self) -> Arc<str> {
-        Arc::clone(&self.connection.shared.remote.name)
-    }
-
     pub(crate) fn status_of(&self, error: &http2::Error) -> Status {
         let Shared { remote, peer_info, closed_because, .. } = &*self.connection.shared;
         let name = &remote.name;
