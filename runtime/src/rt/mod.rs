@@ -12,6 +12,8 @@ use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::PoisonError;
 pub(crate) use std::sync::{Mutex, MutexGuard, OnceLock, atomic};
+#[cfg(feature = "tls")]
+pub(crate) use std::time::SystemTime;
 
 pub(crate) use fastrand::f64 as random;
 use futures_util::FutureExt;

@@ -16,6 +16,8 @@ mod settings;
 mod tcp;
 #[cfg(feature = "tls")]
 pub mod tls;
+#[cfg_attr(not(feature = "tls"), allow(dead_code, reason = "only TLS makes any trust"))]
+pub(crate) mod trust;
 
 use std::time::Duration;
 

@@ -14,6 +14,7 @@ use super::target::{Address, Endpoint};
 use crate::contain::contain_io;
 use crate::rt::{sleep, timeout};
 use crate::transport::BoxIo;
+use crate::transport::trust::Trust;
 
 pub(super) async fn open(
     endpoint: &Endpoint,
@@ -33,7 +34,7 @@ fn scheme(settings: &Settings) -> Scheme {
     if settings.uses_tls() { Scheme::HTTPS } else { Scheme::HTTP }
 }
 
-async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
+async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<(BoxIo, Option<Trust>)> {
     // A host that drops packets refuses nothing, and the kernel's own retries grow seconds apart.
     // So further tries run beside the first, which a slow link may need all of its time for.
     let parallel_tries = async {
@@ -54,9 +55,10 @@ async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
     };
     #[cfg(feature = "tls")]
     if let Some(tls) = &settings.tls {
-        return tls.connect(endpoint.host(), io).await;
+        let (io, trust) = tls.connect(endpoint.host(), io).await?;
+        return Ok((io, Some(trust)));
     }
-    Ok(io)
+    Ok((io, None))
 }
 
 async fn connect(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {

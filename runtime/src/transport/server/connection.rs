@@ -25,6 +25,7 @@ use crate::transport::http2::{Reason, RecvStream};
 use crate::transport::inbox::{Collector, Inbound};
 use crate::transport::jitter;
 use crate::transport::outbox::{Gathered, Liveness, WriteStall};
+use crate::transport::trust::Trust;
 use crate::wire::status;
 
 /// How long a server waits for its peer at each step of a close that nothing hurries. A slow link
@@ -63,7 +64,7 @@ async fn try_serve(
     let calls = Arc::new(ConnectionCalls::new(&transport.calls));
     let permit = transport.connections.register(permit, &calls);
     let established = Box::pin(permit.evicted().unless_set(establish(transport, socket))).await;
-    let Established { connection, io, mut outbox, collector, peer_info, extensions } =
+    let Established { connection, io, mut outbox, collector, peer_info, extensions, trust } =
         established.ok_or("the handshake made room for another connection")??;
 
     let peer = Arc::new(Peer {
@@ -80,6 +81,7 @@ async fn try_serve(
     let mut task = Task {
         transport,
         peer: &peer,
+        trust: trust.as_ref(),
         connection,
         collector,
         write_stall: outbox.write_stall(),
@@ -113,6 +115,7 @@ async fn linger(mut io: Gathered) {
 
 /// Each event also sends GOAWAY, if none has been sent.
 enum Event {
+    /// The server is stopping, or no longer trusts the client.
     Drain,
     /// The connection has reached `max_connection_age`.
     Aged,
@@ -138,6 +141,7 @@ enum Phase {
 struct Task<'a, R> {
     transport: &'a Transport,
     peer: &'a Arc<Peer<R>>,
+    trust: Option<&'a Trust>,
     connection: Connection,
     collector: Collector,
     write_stall: Arc<WriteStall>,
@@ -155,6 +159,9 @@ impl<'a, R: Responder> Task<'a, R> {
         self.events.emit_when(Event::Cut, cut.wait());
         self.events.emit_when(Event::Evicted, evicted.wait());
         self.events.emit_when(Event::Close(TABLES_FULL), self.table.evicted());
+        if let Some(trust) = self.trust {
+            self.events.emit_when(Event::Drain, trust.until_lapsed());
+        }
         if let Some(age) = settings.max_connection_age {
             // gRFC A9's jitter keeps connections that were made together from all ending together.
             self.events.emit_when(Event::Aged, sleep(jitter(age, 0.1)));
@@ -233,7 +240,9 @@ impl<'a, R: Responder> Task<'a, R> {
             _ = respond.send_response(refusal, true);
             return calls.note_reset();
         }
-        let accepted = if self.phase == Phase::Refusing {
+        // GOAWAY alone would still serve the requests that cross it, or that ignore it.
+        let is_distrusted = self.trust.is_some_and(Trust::has_lapsed);
+        let accepted = if self.phase == Phase::Refusing || is_distrusted {
             responder.refused(request.uri().path(), Code::Unavailable);
             None
         } else {

@@ -14,6 +14,7 @@ use crate::transport::frame_observer::{FrameObserver, PeerInfo};
 use crate::transport::http2::server::{Connection, handshake};
 use crate::transport::inbox::Collector;
 use crate::transport::outbox::{Gathered, Outbox, gather};
+use crate::transport::trust::Trust;
 
 /// How long a server that has to close a connection waits for the peer at each step: to finish a
 /// handshake, to take the last frames, and to close its own side.
@@ -26,6 +27,8 @@ pub(super) struct Established {
     pub(super) collector: Collector,
     pub(super) peer_info: Arc<PeerInfo>,
     pub(super) extensions: Extensions,
+    /// `None` if the client presented no certificate.
+    pub(super) trust: Option<Trust>,
 }
 
 pub(super) async fn establish(
@@ -40,11 +43,12 @@ pub(super) async fn establish(
         transport.cut.unless_set(sleep(HURRIED_TIMEOUT)).await
     };
     let mut give_up = pin!(timeout(settings.handshake_timeout, drained));
-    let (opened, extensions) = tokio::select! {
+    let (opened, mut extensions) = tokio::select! {
         biased;
         opened = socket.open(settings) => opened?,
         _ = &mut give_up => return Err("the TLS handshake timed out".into()),
     };
+    let trust = extensions.remove();
     let observer = FrameObserver::for_server();
     let peer_info = observer.peer_info();
     let (io, mut outbox) = gather(opened, observer, &transport.tasks);
@@ -56,5 +60,5 @@ pub(super) async fn establish(
         connection = outbox.during(handshake) => connection?,
         _ = give_up => return Err("the HTTP/2 handshake timed out".into()),
     };
-    Ok(Established { connection, io, outbox, collector, peer_info, extensions })
+    Ok(Established { connection, io, outbox, collector, peer_info, extensions, trust })
 }

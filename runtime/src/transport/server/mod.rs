@@ -96,7 +96,7 @@ impl Settings {
     /// Whether a call can have a peer identity.
     pub(crate) fn asks_for_certificates(&self) -> bool {
         #[cfg(feature = "tls")]
-        return self.tls.as_ref().is_some_and(|tls| tls.asks_for_certificates);
+        return self.tls.as_ref().is_some_and(super::tls::ServerTls::asks_for_certificates);
         #[cfg(not(feature = "tls"))]
         false
     }

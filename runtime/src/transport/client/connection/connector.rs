@@ -18,6 +18,7 @@ use crate::transport::frame_observer::FrameObserver;
 use crate::transport::inbox::{Collector, UnreadBudget};
 use crate::transport::keepalive::OpenCalls;
 use crate::transport::outbox::gather;
+use crate::transport::trust::Trust;
 use crate::transport::{BoxIo, Http2, Keepalive, http2};
 
 pub(crate) struct Connector {
@@ -51,7 +52,7 @@ impl Connector {
     /// tasks run on the runtime that awaits this.
     pub(in crate::transport::client) async fn open(
         self: &Arc<Self>,
-        dial: impl Future<Output = io::Result<BoxIo>>,
+        dial: impl Future<Output = io::Result<(BoxIo, Option<Trust>)>>,
         remote: Remote,
     ) -> Result<Arc<Connection>, BoxError> {
         let observer = FrameObserver::for_client();
@@ -73,7 +74,7 @@ impl Connector {
 
     async fn handshake(
         self: &Arc<Self>,
-        io: BoxIo,
+        (io, trust): (BoxIo, Option<Trust>),
         observer: FrameObserver,
         remote: Remote,
     ) -> Result<Arc<Connection>, BoxError> {
@@ -102,11 +103,11 @@ impl Connector {
             streams: StreamLimit::default(),
             calls: OpenCalls::default(),
             liveness_check: LivenessCheck::new(),
-            retired: Latch::default(),
+            retired: trust.as_ref().map_or_else(Arc::default, |trust| Arc::clone(&trust.lapsed)),
             closed_because: OnceLock::new(),
         });
         let peer_tracker = PeerTracker::new(Arc::clone(&shared), *lock(&self.keepalive));
-        self.tasks.spawn(Box::new(Task { peer_tracker, socket, outbox, collector }).run());
+        self.tasks.spawn(Box::new(Task { peer_tracker, socket, outbox, collector, trust }).run());
         Ok(Arc::new(Connection { sender, shared }))
     }
 

@@ -48,8 +48,9 @@ struct Shared {
     streams: StreamLimit,
     calls: OpenCalls,
     liveness_check: LivenessCheck,
-    /// The connection takes no more calls. Those that it has may still finish.
-    retired: Latch,
+    /// The connection takes no more calls. Those that it has may still finish. Under TLS this is
+    /// the latch of its `Trust`, so a replacement of the authorities retires it at once.
+    retired: Arc<Latch>,
     /// The error that ended the connection's task.
     closed_because: OnceLock<String>,
 }

@@ -1,6 +1,6 @@
 //! The task that runs a connection's socket.
 
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::sync::Arc;
 use std::task::Poll;
 
@@ -11,6 +11,7 @@ use crate::rt::sleep;
 use crate::transport::events::Events;
 use crate::transport::inbox::Collector;
 use crate::transport::outbox::{Liveness, Outbox};
+use crate::transport::trust::Trust;
 use crate::transport::{Keepalive, http2};
 
 pub(super) struct Task {
@@ -19,11 +20,12 @@ pub(super) struct Task {
     pub(super) socket: http2::client::Connection,
     pub(super) outbox: Outbox,
     pub(super) collector: Collector,
+    pub(super) trust: Option<Trust>,
 }
 
 impl Task {
     pub(super) async fn run(mut self: Box<Self>) {
-        let Self { peer_tracker, socket, outbox, collector } = &mut *self;
+        let Self { peer_tracker, socket, outbox, collector, trust } = &mut *self;
         let shared = Arc::clone(&peer_tracker.shared);
         // Relaxed: only this task touches the flag.
         let wants_probe = AtomicBool::new(false);
@@ -31,6 +33,9 @@ impl Task {
         let mut events = Events::new();
         events.emit_when("it went silent", drain_if_silent(&shared, outbox.liveness(), probe));
         events.emit_when("the channel was stopped", shared.connector.cut.wait());
+        if let Some(trust) = trust {
+            events.emit_when("its certificate expired", retire_at_expiry(trust));
+        }
         if let Some(keepalive) = peer_tracker.keepalive
             && let Some(pings) = socket.pings()
         {
@@ -81,6 +86,12 @@ async fn drain_if_silent(shared: &Shared, liveness: Liveness, probe: impl Fn()) 
     while !shared.calls.is_empty() {
         sleep(liveness_check::PERIOD).await;
     }
+}
+
+/// Never returns, since h2 closes a retired connection with its last call.
+async fn retire_at_expiry(trust: &Trust) {
+    trust.until_lapsed().await;
+    pending().await
 }
 
 /// Applies the server's stream limit and GOAWAY to the connection, and retires it when dropped.
