@@ -1,4 +1,4 @@
-//! The operating system's reports about a file. They only say when to read it.
+//! The operating system's reports about some files. They only say when to read them.
 
 use std::collections::BTreeSet;
 use std::fs::Metadata;
@@ -36,10 +36,11 @@ struct Watches {
 #[derive(Default)]
 struct Reports {
     change: Notify,
-    target: Mutex<Target>,
+    /// One for each path.
+    targets: Mutex<Vec<Target>>,
 }
 
-/// The file that the path leads to.
+/// The file that a path leads to.
 #[derive(Default)]
 struct Target {
     path: Option<PathBuf>,
@@ -93,22 +94,30 @@ impl Events {
         Self { watches: watches.ok(), reports, ended }
     }
 
-    /// Watches the directories that now hold `path` and its target. A watch on the file itself
-    /// would stay with the old file after a rename. This blocks.
     pub(super) fn watch(&self, path: &Path) {
+        self.follow(&[path.to_owned()]);
+    }
+
+    pub(super) fn is_being_written(&self, times: Times) -> bool {
+        self.has_open_write(&[times])
+    }
+
+    /// Watches the directories that now hold `paths` and their targets. A watch on a file itself
+    /// would stay with the old file after a rename. This blocks.
+    pub(super) fn follow(&self, paths: &[PathBuf]) {
         let Some(watches) = &self.watches else { return };
-        let holder = path.parent().and_then(|parent| parent.canonicalize().ok());
-        // A file that is missing now may be created and half written before the next call.
-        let expected = || Some(holder.as_ref()?.join(path.file_name()?));
-        let target = path.canonicalize().ok().or_else(expected);
-        let wanted: BTreeSet<_> = holder
-            .into_iter()
-            .chain(target.as_deref().and_then(Path::parent).map(Into::into))
-            .collect();
-        {
-            let mut known = lock(&self.reports.target);
-            if known.path != target {
-                *known = Target { path: target, open_write: None };
+        let mut wanted = BTreeSet::new();
+        for (index, path) in paths.iter().enumerate() {
+            let holder = path.parent().and_then(|parent| parent.canonicalize().ok());
+            // A file that is missing now may be created and half written before the next call.
+            let expected = || Some(holder.as_ref()?.join(path.file_name()?));
+            let target = path.canonicalize().ok().or_else(expected);
+            wanted.extend(holder);
+            wanted.extend(target.as_deref().and_then(Path::parent).map(Into::into));
+            let mut known = lock(&self.reports.targets);
+            known.resize_with(paths.len(), Target::default);
+            if known[index].path != target {
+                known[index] = Target { path: target, open_write: None };
             }
         }
 
@@ -123,20 +132,17 @@ impl Events {
         *directories = wanted;
     }
 
-    /// Returns once the file may have changed since this last returned.
+    /// Returns once a file may have changed since this last returned.
     pub(super) async fn next(&self) {
         self.reports.change.notified().await;
     }
 
-    /// Whether a writer may have more to write to the file, which now has these `times`.
-    pub(super) fn is_being_written(&self, times: Times) -> bool {
-        let Some(write) = lock(&self.reports.target).open_write else { return false };
-        // inotify reports a new modification time as a write, and no writer's close need follow.
-        let only_set_the_time = times.differ && !write.precedes_other_change;
+    /// Whether a writer may have more to write to one of the files, which now have these `times`.
+    pub(super) fn has_open_write(&self, times: &[Times]) -> bool {
+        let targets = lock(&self.reports.targets);
         // Only inotify reports a close.
         RecommendedWatcher::kind() == WatcherKind::Inotify
-            && write.at.elapsed() < WRITER_PAUSE
-            && !only_set_the_time
+            && targets.iter().zip(times).any(|(target, times)| target.is_being_written(*times))
     }
 
     /// Completes when the watcher's thread has finished, after this was dropped.
@@ -146,25 +152,38 @@ impl Events {
 }
 
 impl Reports {
-    /// Any name in the directory may be a link on the way to the file, so its coming or going
-    /// matters. Writes to other files, such as a log, do not.
     fn matters(&self, event: &Event) -> bool {
-        let mut target = lock(&self.target);
-        let is_ours = target.path.as_ref().is_some_and(|path| event.paths.contains(path));
+        let mut targets = lock(&self.targets);
+        // Each target must see the event, so this does not stop at the first.
+        targets.iter_mut().fold(false, |matters, target| target.note(event) | matters)
+    }
+}
+
+impl Target {
+    fn is_being_written(&self, times: Times) -> bool {
+        let Some(write) = self.open_write else { return false };
+        // inotify reports a new modification time as a write, and no writer's close need follow.
+        let only_set_the_time = times.differ && !write.precedes_other_change;
+        write.at.elapsed() < WRITER_PAUSE && !only_set_the_time
+    }
+
+    /// Returns whether `event` matters. Any name in the directory may be a link on the way to the
+    /// file, so its coming or going does. Writes to other files, such as a log, do not.
+    fn note(&mut self, event: &Event) -> bool {
+        let is_ours = self.path.as_ref().is_some_and(|path| event.paths.contains(path));
         match event.kind {
             EventKind::Modify(ModifyKind::Data(_)) | EventKind::Access(_) if !is_ours => {
                 return false;
             }
             EventKind::Modify(ModifyKind::Data(_)) => {
-                target.open_write =
-                    Some(Write { at: Instant::now(), precedes_other_change: false });
+                self.open_write = Some(Write { at: Instant::now(), precedes_other_change: false });
             }
             EventKind::Modify(ModifyKind::Metadata(_)) => {
-                if let Some(write) = &mut target.open_write {
+                if let Some(write) = &mut self.open_write {
                     write.precedes_other_change |= is_ours;
                 }
             }
-            _ if is_ours => target.open_write = None,
+            _ if is_ours => self.open_write = None,
             _ => {}
         }
         true
