@@ -29,6 +29,10 @@ pub enum Error {
         expected: u64,
     },
 
+    /// There is no rollout to promote or abort.
+    #[error("no rollout is running")]
+    NoRollout,
+
     /// A rule is for no method, or asks what its method does not allow.
     #[error("invalid rule {pattern:?}: {reason}")]
     InvalidRule {

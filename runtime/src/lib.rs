@@ -79,9 +79,12 @@ pub use retune_core::throttle::Throttle;
 pub use self::channel::{Channel, ChannelBuilder};
 pub use self::context::Context;
 pub use self::engine::limits::report::*;
+pub use self::engine::rollout::{
+    BadCalls, Figures, Measure, Regression, RollbackReason, RolloutReport, Verdict,
+};
 pub use self::engine::{
-    Control, Report, ScopeReport, ServerControl, Snapshot, Subscription, TransportReport,
-    WeakControl,
+    Control, PendingVerdict, Report, ScopeReport, ServerControl, Snapshot, Subscription,
+    TransportReport, WeakControl,
 };
 use self::error::BoxError;
 pub use self::error::Error;
@@ -94,7 +97,7 @@ pub use self::policy::limits::*;
 pub use self::policy::{
     AnyPolicy, Balancer, Breaker, BreakerState, CircuitBreaker, Codes, CustomRetry, EndpointReport,
     EndpointState, FailedAttempt, HedgeOptions, MaxAttempts, Methods, Policy, Retry, RetryOptions,
-    RetryPolicy, Rule, ServerPolicy, ServerRule, TelemetryLevel,
+    RetryPolicy, Rollout, Rule, ServerPolicy, ServerRule, TelemetryLevel,
 };
 pub use self::server::{GrpcServer, Route, Server, ServerBuilder, UnboundServer};
 pub use self::telemetry::Telemetry;

@@ -69,7 +69,13 @@ impl MethodNames {
     }
 
     pub(crate) fn name(&self, method: MethodId) -> &str {
-        self.paths[usize::from(method)].get().map_or("other", |path| path)
+        self.path(method).unwrap_or("other")
+    }
+
+    /// `None` for `OTHER`.
+    #[inline]
+    pub(crate) fn path(&self, method: MethodId) -> Option<&str> {
+        self.paths[usize::from(method)].get().map(|path| &**path)
     }
 
     /// The path's number, or else the slot where that belongs.
@@ -80,7 +86,7 @@ impl MethodNames {
             let slot = &self.slots[at % Self::SLOTS];
             match slot.load(Ordering::Relaxed) {
                 OTHER => return Err(slot),
-                method if self.name(method) == path => return Ok(method),
+                method if self.path(method) == Some(path) => return Ok(method),
                 _ => at = at.wrapping_add(1),
             }
         }

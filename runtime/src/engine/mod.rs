@@ -1,19 +1,22 @@
 //! What one channel, server or layer shares between its calls: the cell, the stop gate and the
 //! state that outlives generations.
 
-mod arm;
+pub(crate) mod arm;
 mod control;
 mod counts;
+mod generation;
 mod handles;
 mod latency;
 pub(crate) mod limits;
-mod method_names;
+pub(crate) mod method_names;
 mod plan;
 mod publish;
 mod readers;
 mod record;
 mod replay;
 mod report;
+mod roll_out;
+pub(crate) mod rollout;
 mod shutdown;
 pub(crate) mod statistics;
 mod ticket;
@@ -31,13 +34,15 @@ pub use self::control::{Control, ServerControl, Snapshot};
 use self::counts::SourceCounts;
 #[cfg(any(feature = "file", feature = "etcd"))]
 pub(crate) use self::counts::SourceEntry;
+use self::generation::Generation;
 pub use self::handles::{Subscription, WeakControl};
-use self::publish::{Generation, Updates};
+use self::publish::Updates;
 use self::readers::Readers;
 pub use self::record::CallRecord;
 pub(crate) use self::record::EndpointName;
 pub(crate) use self::replay::{Charge, PER_CALL, ReplayBudget};
 pub use self::report::{Report, ScopeReport, TransportReport};
+pub use self::roll_out::PendingVerdict;
 use self::shutdown::Shutdown;
 pub(crate) use self::shutdown::{Phase, UNWINDING};
 pub(crate) use self::ticket::Ticket;
@@ -158,7 +163,7 @@ impl Engine {
         shared.warn_of_idle_retries(&policy);
         let mut updates = Updates::default();
         Ok(Arc::new(Self {
-            cell: Cell::new(lanes, updates.apply(1, policy, &shared)),
+            cell: Cell::new(lanes, updates.only(1, policy, &shared)),
             gate: Gate::new(lanes, lane),
             updates: Mutex::new(updates),
             latest: watch::Sender::new(Some(1)),
@@ -167,7 +172,7 @@ impl Engine {
     }
 
     pub(crate) fn generation(&self) -> u64 {
-        self.cell.capture().number()
+        self.capture().number()
     }
 
     pub(crate) fn in_flight(&self) -> usize {

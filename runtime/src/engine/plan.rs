@@ -90,6 +90,7 @@ impl Plan {
 }
 
 /// A generation's plans: the top's first, then one for each rule.
+#[derive(Default)]
 pub(super) struct Plans {
     pub(super) all: Vec<Plan>,
     /// A fast hash is safe here, since peers only look keys up and never add one.

@@ -10,6 +10,7 @@ use tonic::Code;
 use super::latency::micros;
 use super::limits::QueuePosition;
 use super::method_names::MethodId;
+use super::rollout::TrialCall;
 use super::statistics::CountersSlot;
 use crate::rt::{self, Instant};
 
@@ -35,6 +36,7 @@ pub struct CallRecord {
         reason = "every call has room for it, and hardly any has one"
     )]
     pub(super) new_path: Option<Box<String>>,
+    pub(super) in_trial: Option<TrialCall>,
     /// The statistics count it as open.
     pub(super) is_counted: bool,
     /// A limit has turned it away, or it was over before it could start.

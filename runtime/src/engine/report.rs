@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::Engine;
 use super::limits::report::LimitReport;
+use super::rollout::RolloutReport;
 use crate::interceptor::Chain;
 use crate::policy::{EndpointReport, Policy, Retry, Rule};
 use crate::rt::lock;
@@ -23,6 +24,9 @@ pub struct Report {
     pub scopes: Vec<ScopeReport>,
     /// The use of each of a server's limits.
     pub limits: Vec<LimitReport>,
+    /// The rollout that is running, or else the last one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<RolloutReport>,
     /// A channel's endpoints.
     pub endpoints: Vec<EndpointReport>,
     /// What a [`Server`](crate::Server)'s connections hold.
@@ -70,7 +74,7 @@ pub struct TransportReport {
 
 impl Engine {
     pub(crate) fn report(&self) -> Report {
-        let current = self.cell.capture();
+        let current = self.capture();
         let empty = Policy::default();
         let policy = current.get().map_or(&empty, |generation| &generation.policy);
         let top = Rule {
@@ -88,6 +92,7 @@ impl Engine {
             label: policy.label.clone(),
             scopes: [describe(super::limits::TOP, &top)].into_iter().chain(rules).collect(),
             limits,
+            rollout: self.rollout(),
             endpoints: self.shared.endpoints().map(|it| it.report()).unwrap_or_default(),
             transport: self.shared.carrier.report.as_ref().map(|report| report()),
             in_flight: self.in_flight(),

@@ -5,14 +5,14 @@ mod counting;
 use std::ops::Deref;
 
 use http::Request;
-use retune_core::cell::Capture;
 use retune_core::gate::Pass;
 use tonic::{Code, Status};
 
+use super::generation::{Captured, Role};
 use super::latency::micros;
 use super::plan::{self, Plan};
 use super::record::{CallRecord, PermitState};
-use super::{Engine, Generation, Lane, Phase, Shared};
+use super::{Engine, Lane, Phase, Shared};
 use crate::interceptor::{CallInfo, Deadline, MethodInfo, Side};
 use crate::policy::Retry;
 use crate::rt::{self, RuntimeHandle, SyncRefCell};
@@ -21,7 +21,7 @@ use crate::wire::{status, timeout};
 /// A call's generation, its plan in that, its record, and its part in the count of calls in flight.
 pub(crate) struct Ticket {
     /// Declared first, so that a drained gate means released generations.
-    generation: Capture<Generation>,
+    generation: Captured,
     pass: Pass<Lane>,
     plan: u32,
     pub(crate) traits: MethodInfo,
@@ -42,7 +42,7 @@ impl Engine {
             return Err(status::stopped());
         };
         let mut ticket = Ticket {
-            generation: self.cell.capture(),
+            generation: self.capture(),
             pass,
             plan: 0,
             traits: MethodInfo::default(),
@@ -50,7 +50,7 @@ impl Engine {
             is_recorded: false,
             record: SyncRefCell::default(),
         };
-        if self.shared.readers.any() {
+        if self.shared.readers.any() || ticket.generation.split().is_some() {
             ticket.observe(request);
         }
         Ok(ticket)
@@ -171,14 +171,21 @@ impl Ticket {
 
 /// The record.
 impl Ticket {
-    /// Starts the record for the engine's readers.
+    /// Starts the record for the engine's readers. In a rollout, it also draws the call's arm.
     #[inline(never)]
     fn observe<B>(&mut self, request: &Request<B>) {
         self.is_recorded = true;
         let record = &mut *self.record.borrow_mut();
         record.started = Some(rt::now());
-        if self.shared().readers.keeps_statistics() {
+        let is_counted = self.shared().readers.keeps_statistics();
+        if is_counted || self.generation.split().is_some() {
             self.identify_method(record, request);
+        }
+        if let Some(split) = self.generation.split() {
+            let call = record.in_trial.insert(split.trial.begin_call(record.method));
+            self.generation = split.capture(call.arm);
+        }
+        if is_counted {
             self.count_start(record);
         }
     }
@@ -241,8 +248,15 @@ impl Ticket {
         if let Some(path) = record.new_path.take() {
             self.learn_method(record, &path);
         }
-        if record.is_counted {
-            self.count_end(record, micros(record.elapsed()));
+        if record.is_counted || record.in_trial.is_some() {
+            let (role, elapsed) =
+                (self.generation.get().map(|it| &it.role), micros(record.elapsed()));
+            if let (Some(Role::Arm(trial)), Some(call)) = (role, record.in_trial) {
+                trial.end_call(call, record.code(), elapsed);
+            }
+            if record.is_counted {
+                self.count_end(record, elapsed);
+            }
         }
         if let Some(read) = shared.readers.callback.get() {
             read(record);

@@ -12,7 +12,14 @@ use crate::interceptor::Chain;
 pub(crate) const MAX_INTERCEPTORS: usize = retune_core::chain::Stages::MAX - 1;
 
 /// A policy that has passed every check. Nothing else can be published.
+#[derive(Clone)]
 pub(crate) struct Valid(Policy);
+
+impl Valid {
+    pub(crate) fn empty() -> Self {
+        Self(Policy::default())
+    }
+}
 
 impl Deref for Valid {
     type Target = Policy;

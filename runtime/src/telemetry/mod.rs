@@ -7,6 +7,8 @@ mod metrics;
 mod observed;
 #[cfg(feature = "opentelemetry")]
 mod propagation;
+#[cfg(feature = "opentelemetry")]
+mod rollout;
 
 use std::sync::Arc;
 

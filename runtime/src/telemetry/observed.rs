@@ -21,7 +21,7 @@ struct Metric {
     read: fn(&Engine, Record<'_>),
 }
 
-const GAUGES: [Metric; 3] = [
+const GAUGES: [Metric; 4] = [
     Metric {
         name: "retune.generation",
         unit: "{generation}",
@@ -31,6 +31,12 @@ const GAUGES: [Metric; 3] = [
             let label = report.label.map(|label| KeyValue::new("retune.label", label));
             record(report.generation, label.as_slice());
         },
+    },
+    Metric {
+        name: "retune.rollout.calls",
+        unit: "{call}",
+        description: "The figures of the running rollout, or else those behind the last verdict.",
+        read: super::rollout::read_figures,
     },
     Metric {
         name: "retune.sources.stale",
@@ -46,7 +52,17 @@ const GAUGES: [Metric; 3] = [
     },
 ];
 
-const COUNTERS: [Metric; 3] = [
+const COUNTERS: [Metric; 4] = [
+    Metric {
+        name: "retune.rollouts",
+        unit: "{rollout}",
+        description: "Rollouts that have ended.",
+        read: |engine, record| {
+            for (verdict, count) in engine.verdicts() {
+                record(count, &[KeyValue::new("retune.verdict", verdict)]);
+            }
+        },
+    },
     Metric {
         name: "retune.documents.rejected",
         unit: "{document}",
