@@ -4,6 +4,7 @@ mod documents;
 #[cfg(feature = "etcd")]
 mod etcd;
 mod file;
+mod groups;
 mod interceptors;
 mod lifecycle;
 mod properties;

@@ -25,13 +25,14 @@ fn a_misspelt_key_is_shown_with_the_valid_ones_at_every_depth() {
             "timout = '1s'",
             "column 1, at `timout`: unknown key `timout`; \
              the choices are `version`, `interceptors`, `settings`, `retry`, `timeout`, \
-             `max_timeout`, `attempt_interceptors`, `methods`, `wait_for_ready`, `balancer`, \
-             `breaker`, `health_check`, `label`",
+             `max_timeout`, `attempt_interceptors`, `methods`, `limits`, `wait_for_ready`, \
+             `balancer`, `breaker`, `health_check`, `label`, `telemetry`, `endpoints`, `prefer`, \
+             `headers_commit_calls`, `max_timeout_covers_streams`; the nearest is `timeout`",
         ),
         (
             "retry = { mode = 'built-in', throttle.tokens = 1 }",
             "column 39, at `retry.throttle.tokens`: unknown key `tokens`; \
-             the choices are `max_tokens`, `token_ratio`",
+             the choices are `max_tokens`, `token_ratio`; the nearest is `max_tokens`",
         ),
         (
             "settings.tenant.alowed = []",
@@ -48,10 +49,13 @@ fn an_unknown_name_is_shown_with_the_registered_ones() {
         error("{\n \"version\": 1,\n \"interceptors\": [\"audit\", \"é\"]}"),
         format!("line 3, column 28, at `interceptors[1]`: unknown interceptor `é`; {choices}"),
     );
+    let nearest = "the nearest is `audit`";
     assert_errors(&[
         (
             "[settings.adit]",
-            &format!("column 11, at `settings.adit`: unknown interceptor `adit`; {choices}"),
+            &format!(
+                "column 11, at `settings.adit`: unknown interceptor `adit`; {choices}; {nearest}"
+            ),
         ),
         (
             "retry.mode = 'on'",
@@ -172,11 +176,11 @@ fn one_sides_key_is_refused_in_the_others_document() {
     assert_eq!(
         on_a_server("methods.'/a.B/*'.wait_for_ready = true"),
         "line 3, column 18, at `methods.\"/a.B/*\".wait_for_ready`: `wait_for_ready` is for clients \
-         only; the choices are `interceptors`, `timeout`, `max_timeout`, `limits`",
+         only; the choices are `interceptors`, `timeout`, `max_timeout`, `limits`, `telemetry`, \
+         `settings`",
     );
-    for line in ["limits.rate = 1", "methods.'/a.B/C'.limits.rate = 1"] {
-        assert!(error(listing("") + line).contains("limits`: `limits` is for servers only"));
-    }
+    let error = error(listing("") + "end_older_calls = '1s'");
+    assert!(error.contains("`end_older_calls` is for servers only"), "{error}");
 }
 
 /// Checks the key and the start of the reason for these lines.
@@ -270,9 +274,9 @@ fn a_bad_rule_is_shown_at_its_key() {
             "no document can declare",
         ),
         (
-            "methods.'/echo.Echo/*'.balancer = 'pick-first'",
-            "methods.\"/echo.Echo/*\".balancer",
-            "unknown key `balancer`",
+            "methods.'/echo.Echo/*'.breaker = 'off'",
+            "methods.\"/echo.Echo/*\".breaker",
+            "unknown key `breaker`",
         ),
     ]);
 }

@@ -4,9 +4,10 @@ use std::fmt::{self, Debug, Display};
 use std::path::Path;
 use std::sync::Arc;
 
-use super::compile::{Compiled, explain_refusal};
+use super::compile::{Compiled, Products, explain_refusal};
 use super::document::Document;
-use super::{Error, Registry, disk, summary};
+use super::{Error, Registry, disk, group, summary};
+use crate::interceptor::Side;
 use crate::{AnyPolicy, Methods};
 
 /// Checks a document as a source would, for a client's [`Policy`](crate::Policy) or a
@@ -33,7 +34,7 @@ pub fn check<P: AnyPolicy>(
     document: impl AsRef<[u8]>,
 ) -> Result<Checked<P>, Error> {
     let document = Document::parse(document.as_ref())?;
-    let compiled = Compiled::new(&document, registry, P::SIDE, &Compiled::default())?;
+    let compiled = Compiled::new(&document, registry, P::SIDE, &Products::default())?;
     let summary = summary::of_document(&document.root, &compiled);
     Ok(Checked { summary, policy: P::from_stored(compiled.policy), document: Arc::new(document) })
 }
@@ -44,6 +45,28 @@ pub fn check_file<P: AnyPolicy>(
     path: impl AsRef<Path>,
 ) -> Result<Checked<P>, Error> {
     check(registry, disk::read(path.as_ref())?)
+}
+
+/// [`check`] for a document of any kind: a client's, a server's or a group's. Only
+/// [`Group::check`](super::Group::check) can tell whether a group's members exist.
+///
+/// The error has no setting's value, so a tool may print it.
+pub fn check_any(registry: &Registry, document: impl AsRef<[u8]>) -> Result<(), Error> {
+    let document = Document::parse(document.as_ref())?;
+    let check =
+        |part: &Document, side| Compiled::new(part, registry, side, &Products::default()).map(drop);
+    let checked = if group::is_for_a_group(&document) {
+        let members = group::named_in(&document);
+        let parts = group::split_among(&document, &members)?;
+        parts.iter().zip(members).try_for_each(|(part, (_, side))| check(part, side))
+    } else {
+        check(&document, Side::Client).or_else(|error| {
+            let is_a_servers = document.root.get("end_older_calls").is_some();
+            let as_server = check(&document, Side::Server);
+            if is_a_servers { as_server } else { as_server.map_err(|_| error) }
+        })
+    };
+    checked.map_err(Error::into_public)
 }
 
 /// A valid document. `Display` prints its policy with the settings, which may be secrets, and

@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use crate::error::BoxError;
 
-/// Why a factory refused its settings. The text is logged, so keep secrets out of it.
+/// Why a factory refused its settings. Logs and the admin service show the text, with any
+/// setting that it quotes left out.
 pub type FactoryError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a document was not applied. The running policy stays as it was.
@@ -49,6 +50,9 @@ pub enum Error {
         installed: Vec<String>,
     },
 
+    /// Another change came between the check of this one and its publication.
+    Overtaken,
+
     /// Stop has begun, so nothing more can be published.
     Stopped,
 }
@@ -65,6 +69,7 @@ impl Display for Error {
                 "a document would replace {installed:?}, which code installed: first say which \
                  interceptors are required, with `Registry::require(..)` or `Registry::require([])`"
             ),
+            Self::Overtaken => f.write_str("overtaken by another change"),
             Self::Stopped => Display::fmt(&crate::Error::Stopped, f),
         }
     }
@@ -85,6 +90,8 @@ impl StdError for Error {
 #[derive(Clone)]
 pub struct Reason {
     text: String,
+    /// The text without the values of settings, if it could have any.
+    public: Option<Box<str>>,
     source: Option<Cause>,
 }
 
@@ -138,19 +145,38 @@ pub struct Place {
 
 impl Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((line, column)) = self.position else { return f.write_str("in the document") };
-        write!(f, "line {line}, column {column}")?;
-        if !self.key.is_empty() {
-            write!(f, ", at `{}`", self.key)?;
+        match (self.position, self.key.as_str()) {
+            (None, "") => f.write_str("in the document"),
+            (None, key) => write!(f, "at `{key}`"),
+            (Some((line, column)), "") => write!(f, "line {line}, column {column}"),
+            (Some((line, column)), key) => write!(f, "line {line}, column {column}, at `{key}`"),
         }
-        Ok(())
     }
 }
 
 impl Error {
     pub(super) fn invalid(place: Place, reason: &str, source: Option<Cause>) -> Self {
         let place = Place { key: one_line(&place.key), ..place };
-        Self::Invalid { place, reason: Reason { text: one_line(reason), source } }
+        Self::Invalid { place, reason: Reason { text: one_line(reason), public: None, source } }
+    }
+
+    /// Gives the reason that [`into_public`](Self::into_public) keeps.
+    pub(super) fn or_in_public(mut self, public: &str) -> Self {
+        if let Self::Invalid { reason, .. } = &mut self {
+            reason.public = Some(one_line(public).into());
+        }
+        self
+    }
+
+    /// The error as logs and the admin service show it, with no setting's value.
+    pub(crate) fn into_public(self) -> Self {
+        match self {
+            Self::Invalid { place, reason: Reason { public: Some(text), .. } } => {
+                let reason = Reason { text: text.into(), public: None, source: None };
+                Self::Invalid { place, reason }
+            }
+            other => other,
+        }
     }
 
     pub(super) fn unreachable(origin: &str, cause: impl Into<BoxError>) -> Self {
@@ -158,7 +184,7 @@ impl Error {
         // A `Status` would display all of its fields.
         let status = cause.downcast_ref::<tonic::Status>();
         let text = status.map_or_else(|| cause.to_string(), |status| status.message().to_owned());
-        let cause = Reason { text: one_line(&text), source: Some(cause.into()) };
+        let cause = Reason { text: one_line(&text), public: None, source: Some(cause.into()) };
         Self::Unreachable { origin: origin.to_owned(), cause }
     }
 }

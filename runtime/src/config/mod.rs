@@ -1,4 +1,4 @@
-//! Drives a policy from a TOML or JSON document, in a watched file or in etcd.
+//! Drives a policy from a TOML or JSON document, in a watched file, in etcd or in any stream.
 //!
 //! The application names its interceptors in a [`Registry`] and attaches a source to a
 //! [`Control`](crate::Control). Each valid document then becomes one generation, and anything
@@ -12,35 +12,38 @@
 //! interceptors = ["audit"]
 //! ```
 //!
+//! A [`Group`] puts several controls under one document.
+//!
 //! `FileSource` needs the feature `file`, and `EtcdSource` the feature `etcd`.
-//! Either can follow a gRPC service config instead, as
+//! Any source can follow a gRPC service config instead, as
 //! [`Policy::import_service_config`](crate::Policy::import_service_config) reads one.
 //! `docs/configuration.md` and `docs/service-config.md` are the reference.
 
 mod check;
-mod compile;
+pub(crate) mod compile;
 mod disk;
-mod document;
+pub(crate) mod document;
 mod error;
+pub(crate) mod group;
+pub(crate) mod member;
 mod parts;
 mod registry;
 mod service_config;
-#[cfg(any(feature = "file", feature = "etcd"))]
 mod source;
 mod status;
 mod summary;
 
-pub use self::check::{Checked, check, check_file};
+pub use self::check::{Checked, check, check_any, check_file};
 pub use self::error::{Error, FactoryError, Place, Reason};
+pub use self::group::Group;
 pub use self::parts::{Part, Parts};
 pub use self::registry::Registry;
 pub use self::service_config::{Imported, NotApplied};
-#[cfg(any(feature = "file", feature = "etcd"))]
-pub use self::source::Attached;
 #[cfg(feature = "etcd")]
 pub use self::source::EtcdSource;
 #[cfg(feature = "file")]
 pub use self::source::FileSource;
+pub use self::source::{Attached, StreamSource};
 pub use self::status::{Outage, Rejection, Revision, Status};
 
 /// The size of the largest document: 1 MiB.

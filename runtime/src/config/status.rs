@@ -1,5 +1,6 @@
 //! What a source reports about itself.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -11,8 +12,10 @@ use super::{Error, NotApplied};
 pub struct Status {
     /// The last document that was applied.
     pub revision: Revision,
-    /// The generation that it became.
+    /// The generation that it became. For a group, this counts the documents that were applied.
     pub generation: u64,
+    /// For a group, the generation that each member last had from this source.
+    pub members: BTreeMap<String, u64>,
     /// The parts of that document that have no effect, if it is a service config.
     pub not_applied: Vec<NotApplied>,
     /// The last document that was refused. It stays here after a good one follows.
@@ -21,7 +24,7 @@ pub struct Status {
     pub stale: bool,
     /// Why the source cannot be read, for as long as it cannot.
     pub outage: Option<Outage>,
-    /// Whether something else has published since `generation`.
+    /// Whether something else has published since, to any member.
     pub overridden: bool,
     /// Whether the source has stopped, for good.
     pub stopped: bool,
@@ -41,12 +44,15 @@ impl Status {
 
 impl Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "revision {} is generation {}", self.revision, self.generation)?;
+        match self.members.len() {
+            0 => write!(f, "revision {} is generation {}", self.revision, self.generation)?,
+            _ => write!(f, "revision {} is applied", self.revision)?,
+        }
         if !self.not_applied.is_empty() {
             write!(f, "; parts not applied: {}", self.not_applied.len())?;
         }
         if let Some(rejection) = self.last_rejection.as_ref().filter(|_| self.stale) {
-            write!(f, "; a later one was rejected: {}", rejection.error)?;
+            write!(f, "; a later one was rejected: {}", rejection.error.clone().into_public())?;
         }
         if let Some(Outage { since, error }) = &self.outage {
             write!(f, "; unreachable for {} s: {error}", since.elapsed().as_secs())?;
@@ -69,12 +75,14 @@ pub enum Revision {
     File(u32),
     /// An etcd key's `mod_revision`.
     Etcd(i64),
+    /// The CRC-32 of a stream's item. It displays in hexadecimal.
+    Stream(u32),
 }
 
 impl Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::File(checksum) => write!(f, "{checksum:08x}"),
+            Self::File(checksum) | Self::Stream(checksum) => write!(f, "{checksum:08x}"),
             Self::Etcd(revision) => write!(f, "{revision}"),
         }
     }

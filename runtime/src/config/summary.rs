@@ -11,8 +11,9 @@ use crate::{Breaker, Codes, Limits, Policy, Retry, RetryOptions};
 pub(super) fn of_document(root: &Node, compiled: &Compiled) -> String {
     let mut summary = Summary::default();
     summary.chains(root);
-    for (name, settings) in compiled.settings() {
-        summary.line(&format!("settings.{name}"), settings);
+    for ((scope, name), instance) in &compiled.products.instances {
+        let rule = if scope.is_empty() { String::new() } else { format!("methods.{scope:?}.") };
+        summary.line(&format!("{rule}settings.{name}"), &instance.settings);
     }
     summary.policy(&compiled.policy, root)
 }

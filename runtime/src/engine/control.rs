@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{Engine, Report};
 use crate::error::Error;
-use crate::interceptor::Chain;
+use crate::interceptor::{Chain, Side};
 use crate::policy::{AnyPolicy, Limits, Policy, Retry, ServerPolicy};
 
 /// Publishes generations. Every update returns the new generation's number.
@@ -159,17 +159,25 @@ impl<P: AnyPolicy> Control<P> {
     }
 
     fn publish(&self, base: u64, policy: Policy) -> Result<u64, Error> {
-        let (side, published) = (P::SIDE.name(), self.engine.publish(base, policy.clone()));
+        // Documents reach either side through a `Control<Policy>`, so `P` does not tell the side.
+        let is_server = self.engine.shared.side == Side::Server;
+        let side = self.engine.shared.side.name();
+        let published = self.engine.publish(base, policy.clone());
         match &published {
-            Ok(generation) => {
-                let policy = P::from_stored(policy);
+            Ok(generation) if is_server => {
+                let policy = typed::<ServerPolicy>(policy);
                 tracing::info!(side, generation, ?policy, "published a policy");
             }
+            Ok(generation) => tracing::info!(side, generation, ?policy, "published a policy"),
             Err(Error::Superseded { .. }) => {}
             Err(error) => tracing::warn!(side, generation = base, %error, "rejected a policy"),
         }
         published
     }
+}
+
+fn typed<P: AnyPolicy>(stored: Policy) -> P {
+    P::from_stored(stored)
 }
 
 impl Control<ServerPolicy> {

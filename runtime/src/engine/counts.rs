@@ -1,10 +1,7 @@
 //! What the sources of a policy tell its metrics.
 
 // Sources write it and metrics read it, and each is a feature.
-#![cfg_attr(
-    not(all(feature = "opentelemetry", any(feature = "file", feature = "etcd"))),
-    allow(dead_code)
-)]
+#![cfg_attr(not(all(feature = "opentelemetry", feature = "config")), allow(dead_code))]
 
 use std::sync::Arc;
 

@@ -32,7 +32,7 @@ use retune_core::throttle::{HedgeTokens, Tokens};
 
 pub use self::control::{Control, ServerControl, Snapshot};
 use self::counts::SourceCounts;
-#[cfg(any(feature = "file", feature = "etcd"))]
+#[cfg(feature = "config")]
 pub(crate) use self::counts::SourceEntry;
 use self::generation::Generation;
 pub use self::handles::{Subscription, WeakControl};
@@ -60,6 +60,9 @@ pub(crate) struct Engine {
     updates: Mutex<Updates>,
     /// The latest generation's number, or `None` once stop has begun.
     latest: watch::Sender<Option<u64>>,
+    /// Weak, since it holds interceptors, and is of no use once no source or group is left.
+    #[cfg(feature = "config")]
+    document_state: Mutex<Option<Weak<dyn std::any::Any + Send + Sync>>>,
 }
 
 /// What calls read that is in no generation: it is fixed at build time, or owned by the channel
@@ -75,10 +78,7 @@ pub(crate) struct Shared {
     /// When the grace of a stop ran out.
     pub(crate) cut_at: OnceLock<Instant>,
     pub(crate) readers: Readers,
-    #[cfg_attr(
-        not(any(feature = "opentelemetry", feature = "file", feature = "etcd")),
-        allow(dead_code)
-    )]
+    #[cfg_attr(not(any(feature = "opentelemetry", feature = "config")), allow(dead_code))]
     pub(crate) sources: Arc<SourceCounts>,
 }
 
@@ -167,12 +167,24 @@ impl Engine {
             gate: Gate::new(lanes, lane),
             updates: Mutex::new(updates),
             latest: watch::Sender::new(Some(1)),
+            #[cfg(feature = "config")]
+            document_state: Mutex::new(None),
             shared,
         }))
     }
 
     pub(crate) fn generation(&self) -> u64 {
         self.capture().number()
+    }
+
+    /// The one `T` that all of this engine's sources and groups share.
+    #[cfg(feature = "config")]
+    pub(crate) fn document_state<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        let mut slot = rt::lock(&self.document_state);
+        let living = slot.as_ref().and_then(|state| state.upgrade()?.downcast().ok());
+        let state: Arc<T> = living.unwrap_or_default();
+        *slot = Some(Arc::<T>::downgrade(&state));
+        state
     }
 
     pub(crate) fn in_flight(&self) -> usize {

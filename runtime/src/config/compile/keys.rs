@@ -29,6 +29,8 @@ const TOP: &[Key] = &[
     ("endpoints", CLIENT),
     ("prefer", CLIENT),
     ("end_older_calls", Some(Side::Server)),
+    ("headers_commit_calls", CLIENT),
+    ("max_timeout_covers_streams", CLIENT),
 ];
 
 const RULE: &[Key] = &[
@@ -41,24 +43,37 @@ const RULE: &[Key] = &[
     ("wait_for_ready", CLIENT),
     ("balancer", CLIENT),
     ("telemetry", None),
+    ("settings", None),
+    ("max_timeout_covers_streams", CLIENT),
 ];
 
+/// Keys of the top level that are for editors and for the `retune` command, and set nothing.
+const NOTES: [&str; 2] = ["$schema", "member"];
+
 /// The version comes first, since another version may have other keys.
-pub(super) fn check_top(root: &Node, side: Side) -> Result<(), Fault> {
+pub(in crate::config) fn check_version(root: &Node) -> Result<(), Fault> {
     if !root.entries().is_ok_and(|entries| !entries.is_empty()) {
         return Err(root.fault("it is empty; the least is `version = 1` and `interceptors = []`"));
     }
     match root.get("version") {
-        Some(Node { value: Value::Integer(1), .. }) => {}
-        Some(other) => return Err(other.fault("the only version is 1, without quotes")),
-        None => return Err(root.fault("`version = 1` is missing from the top level")),
+        Some(Node { value: Value::Integer(1), .. }) => Ok(()),
+        Some(other) => Err(other.fault("the only version is 1, without quotes")),
+        None => Err(root.fault("`version = 1` is missing from the top level")),
     }
+}
+
+pub(super) fn check_top(root: &Node, side: Side) -> Result<(), Fault> {
+    check_version(root)?;
+    if let Some(key) = root.get("channels").or(root.get("servers")) {
+        return Err(key.fault("a group's document needs `attach_group`"));
+    }
+    NOTES.iter().try_for_each(|key| root.field::<&str>(key).map(drop))?;
     let tables = ["retry", "limits", "breaker"].map(|key| root.child(key));
     let strayed = tables.iter().find_map(|table| table.get("interceptors"));
     if let (None, Some(key)) = (root.get("interceptors"), strayed) {
         return Err(key.fault("`interceptors` is a top-level key, so it goes above any `[table]`"));
     }
-    check(root, TOP, side)?;
+    check(root, TOP, &NOTES, side)?;
     match root.entries()?.get("interceptors") {
         Some(list) => list.decode::<Vec<&str>>().map(drop),
         None => Err(root.fault("the key `interceptors` is missing from the top level")),
@@ -66,10 +81,16 @@ pub(super) fn check_top(root: &Node, side: Side) -> Result<(), Fault> {
 }
 
 pub(super) fn check_rule(rule: &Node, side: Side) -> Result<(), Fault> {
-    check(rule, RULE, side)
+    check(rule, RULE, &[], side)
 }
 
-fn check(table: &Node, keys: &[Key], side: Side) -> Result<(), Fault> {
+/// Checks the keys of one part of a group's document, which need not be complete.
+pub(in crate::config) fn check_keys(part: &Node, side: Side) -> Result<(), Fault> {
+    // The version is the group's.
+    check(part, &TOP[1..], &[], side)
+}
+
+fn check(table: &Node, keys: &[Key], notes: &[&str], side: Side) -> Result<(), Fault> {
     let retry = table.child("retry");
     let listed = table.get("methods").filter(|methods| methods.list().is_ok());
     let is_of_paths =
@@ -88,6 +109,7 @@ fn check(table: &Node, keys: &[Key], side: Side) -> Result<(), Fault> {
         || keys.iter().filter(|(_, only)| only.is_none_or(|it| it == side)).map(|(key, _)| key);
     for (key, node) in table.entries()? {
         match keys.iter().find(|(known, _)| known == key) {
+            None if notes.contains(&key.as_str()) => {}
             None => return Err(Fault::unknown("key", key, choices()).or_at(node.offset)),
             Some((_, Some(only))) if *only != side && node.value != Value::Null => {
                 let reason = format!("`{key}` is for {}s only", only.name());
@@ -104,11 +126,12 @@ fn check(table: &Node, keys: &[Key], side: Side) -> Result<(), Fault> {
 
 /// Finds the key behind the runtime's refusal of a policy.
 pub(in crate::config) fn explain_refusal(document: &Document, refusal: crate::Error) -> Error {
-    use crate::Error::{InRule, InvalidRule, RetryNeedsMethods, Stopped};
+    use crate::Error::{InRule, InvalidRule, RetryNeedsMethods, Stopped, Superseded};
 
     let (root, rules) = (&document.root, document.root.child("methods"));
     document.explain(&match refusal {
         Stopped => return Error::Stopped,
+        Superseded { .. } => return Error::Overtaken,
         InRule { pattern, cause } => blame_field(rules.child(&pattern), &cause),
         InvalidRule { pattern, reason } => rules.child(&pattern).fault(reason),
         RetryNeedsMethods => {

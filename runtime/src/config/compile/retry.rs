@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use crate::config::Registry;
 use crate::config::document::{Fault, Node};
+use crate::config::parts::check_is_given;
 use crate::{HedgeOptions, Retry, RetryOptions, Throttle};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +50,7 @@ struct ThrottleTable {
 }
 
 /// Custom policies, by their name and the text of their settings.
-pub(super) type CustomPolicies = BTreeMap<(String, String), Retry>;
+pub(in crate::config) type CustomPolicies = BTreeMap<(String, String), (Node, Retry)>;
 
 /// Reads one document's tables, and reuses each custom policy whose settings have not changed.
 pub(super) struct Retries<'a> {
@@ -115,11 +116,12 @@ impl<'a> Retries<'a> {
         let settings = table.child("settings");
         let key = (name.to_owned(), settings.to_string());
         let retry = match self.made.get(&key).or_else(|| self.previous.get(&key)) {
-            Some(same) => same.clone(),
-            None => (self.registry.find_retry_policy(name).and_then(|make| make(settings)))
+            Some((_, same)) => same.clone(),
+            None => (check_is_given(settings))
+                .and_then(|()| self.registry.find_retry_policy(name)?(settings))
                 .map_err(|fault| fault.or_at(table.child("policy").offset))?,
         };
-        self.made.insert(key, retry.clone());
+        self.made.insert(key, (settings.clone(), retry.clone()));
         Ok(retry)
     }
 }

@@ -7,36 +7,56 @@ use serde::de::{self, Expected, Unexpected};
 use crate::config::error::Cause;
 
 #[derive(Debug, thiserror::Error)]
-#[error("{reason}")]
+#[error("{reason}{choices}")]
 pub(crate) struct Fault {
     /// A byte offset in the text. A fault of the whole document has none.
     pub(crate) offset: Option<usize>,
     pub(crate) reason: String,
+    /// What would have been valid, as the end of the sentence that `reason` begins.
+    pub(crate) choices: Box<str>,
     #[source]
     pub(crate) cause: Option<Cause>,
 }
 
 impl Fault {
     pub(crate) fn new(offset: impl Into<Option<usize>>, reason: impl Display) -> Self {
-        Self { offset: offset.into(), reason: reason.to_string(), cause: None }
+        Self { offset: offset.into(), reason: reason.to_string(), choices: "".into(), cause: None }
     }
 
     /// `name` is not one of `choices`.
     pub(crate) fn unknown(kind: &str, name: &str, choices: impl Iterator<Item: Display>) -> Self {
-        Self::new(None, format_args!("unknown {kind} `{name}`")).offering(choices)
+        let choices: Vec<_> = choices.map(|choice| choice.to_string()).collect();
+        let fault =
+            Self::new(None, format_args!("unknown {kind} `{name}`")).offering(choices.iter());
+        match nearest(name, &choices).filter(|_| choices.len() > 1) {
+            Some(near) => Self {
+                choices: format!("{}; the nearest is `{near}`", fault.choices).into(),
+                ..fault
+            },
+            None => fault,
+        }
     }
 
     /// Adds what would have been valid.
     pub(crate) fn offering(self, choices: impl Iterator<Item: Display>) -> Self {
         let choices: Vec<_> = choices.map(|choice| format!("`{choice}`")).collect();
         let choices = if choices.is_empty() { "none".to_owned() } else { choices.join(", ") };
-        Self { reason: format!("{}; the choices are {choices}", self.reason), ..self }
+        Self { choices: format!("; the choices are {choices}").into(), ..self }
     }
 
     /// Gives the fault a place, unless it already has a more exact one.
     pub(crate) fn or_at(self, offset: Option<usize>) -> Self {
         Self { offset: self.offset.or(offset), ..self }
     }
+}
+
+/// The choice that `name` is most like, unless it is like none.
+fn nearest<'a>(name: &str, choices: &'a [String]) -> Option<&'a String> {
+    // An edit distance costs the product of the lengths, and a document's key can be huge.
+    let name = name[..name.floor_char_boundary(256)].to_lowercase();
+    let likeness = |it: &str| strsim::normalized_damerau_levenshtein(&name, &it.to_lowercase());
+    let rated = choices.iter().map(|choice| (likeness(choice), choice));
+    rated.filter(|(likeness, _)| *likeness >= 0.4).max_by(|a, b| a.0.total_cmp(&b.0)).map(|it| it.1)
 }
 
 impl de::Error for Fault {

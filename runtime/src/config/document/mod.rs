@@ -4,22 +4,31 @@ mod decode;
 mod duration;
 mod fault;
 mod key;
+mod secrets;
 mod spelling;
 mod syntax;
 mod tree;
 
-pub(super) use self::fault::Fault;
-pub(super) use self::tree::{ABSENT, Node, Value};
+use std::sync::Arc;
+
+pub(crate) use self::fault::Fault;
+pub(crate) use self::secrets::{FROM_CODE, HIDDEN};
+pub(crate) use self::tree::{ABSENT, Node, Value};
 use super::{Error, MAX_DOCUMENT_BYTES, Place};
 
-pub(super) struct Document {
-    text: String,
-    pub(super) root: Node,
+pub(crate) struct Document {
+    /// `None` if it was never text, so that its places have keys and no lines.
+    text: Option<Arc<str>>,
+    /// The tree in which places are looked up. For a member's part, it is the group's.
+    whole: Arc<Node>,
+    /// The member whose part this is.
+    member: Option<String>,
+    pub(crate) root: Node,
 }
 
 impl Document {
     /// TOML or JSON.
-    pub(super) fn parse(bytes: &[u8]) -> Result<Self, Error> {
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self, Error> {
         Self::parse_with(bytes, syntax::toml_or_json)
     }
 
@@ -38,23 +47,48 @@ impl Document {
             syntax::parse(&text, parser)
         };
         match root {
-            Ok(root) => Ok(Self { text: text.into_owned(), root }),
-            Err(fault) => Err(explain(&fault, &text, "")),
+            Ok(root) => Ok(Self::new(Some(text.into()), root)),
+            Err(Fault { offset, reason, cause, .. }) => {
+                let position = offset.map(|offset| position(&text, offset));
+                Err(Error::invalid(Place { position, key: String::new() }, &reason, cause))
+            }
         }
     }
 
+    fn new(text: Option<Arc<str>>, root: Node) -> Self {
+        Self { text, whole: Arc::new(root.clone()), member: None, root }
+    }
+
+    /// One member's document, whose errors have their places in this one.
+    pub(super) fn part(&self, member: &str, root: Node) -> Self {
+        let (text, whole) = (self.text.clone(), Arc::clone(&self.whole));
+        Self { text, whole, member: Some(member.to_owned()), root }
+    }
+
     /// Gives a fault its line, column and key.
-    pub(super) fn explain(&self, fault: &Fault) -> Error {
-        let path = fault.offset.and_then(|offset| self.root.path_to(offset)).unwrap_or_default();
-        explain(fault, &self.text, path.strip_prefix('.').unwrap_or(&path))
+    pub(crate) fn explain(&self, fault: &Fault) -> Error {
+        let path = fault.offset.and_then(|offset| self.whole.path_to(offset)).unwrap_or_default();
+        let position = self.text.as_ref().zip(fault.offset).map(|(text, at)| position(text, at));
+        // A place under `*` does not say which member refused it.
+        let is_shared = path.split('.').nth(2) == Some("\"*\"");
+        let member = self.member.as_ref().filter(|name| is_shared && *name != "*");
+        let member = member.map(|name| format!("for `{name}`, ")).unwrap_or_default();
+        let in_full = |reason: &str| format!("{member}{reason}{}", fault.choices);
+
+        let key = path.strip_prefix('.').unwrap_or(&path).to_owned();
+        let error =
+            Error::invalid(Place { position, key }, &in_full(&fault.reason), fault.cause.clone());
+        let is_setting = path.split('.').any(|key| key == "settings");
+        match fault.offset.filter(|_| is_setting).and_then(|offset| self.root.at(offset)) {
+            Some(setting) => error.or_in_public(&in_full(&setting.redact(&fault.reason))),
+            None => error,
+        }
     }
 }
 
-fn explain(fault: &Fault, text: &str, key: &str) -> Error {
-    let position = fault.offset.map(|offset| {
-        let before = &text[..text.floor_char_boundary(offset)];
-        let column = before.chars().rev().take_while(|&character| character != '\n').count();
-        (before.matches('\n').count() + 1, column + 1)
-    });
-    Error::invalid(Place { position, key: key.to_owned() }, &fault.reason, fault.cause.clone())
+/// The line and the column, both from 1.
+fn position(text: &str, offset: usize) -> (usize, usize) {
+    let before = &text[..text.floor_char_boundary(offset)];
+    let column = before.chars().rev().take_while(|&character| character != '\n').count();
+    (before.matches('\n').count() + 1, column + 1)
 }

@@ -27,6 +27,13 @@ pub(crate) enum Value {
 /// Stands for a table that the document leaves out.
 pub(crate) static ABSENT: Node = Node { offset: None, value: Value::Table(BTreeMap::new()) };
 
+/// An empty table.
+impl Default for Node {
+    fn default() -> Self {
+        ABSENT.clone()
+    }
+}
+
 impl Node {
     /// The value of `key`. A null is the same as none.
     pub(crate) fn get(&self, key: &str) -> Option<&Node> {
@@ -53,6 +60,16 @@ impl Node {
 
     pub(crate) fn fault(&self, reason: impl Display) -> Fault {
         Fault::new(self.offset, reason)
+    }
+
+    /// The node that starts at `offset`.
+    pub(super) fn at(&self, offset: usize) -> Option<&Node> {
+        match &self.value {
+            _ if self.offset == Some(offset) => Some(self),
+            Value::List(items) => items.iter().find_map(|item| item.at(offset)),
+            Value::Table(entries) => entries.values().find_map(|node| node.at(offset)),
+            _ => None,
+        }
     }
 
     /// The path to the node that starts at `offset`, with a dot before each key.

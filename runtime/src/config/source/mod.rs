@@ -7,7 +7,9 @@ mod file;
 mod follower;
 mod publisher;
 mod reading;
+mod stream;
 
+use futures_util::{StreamExt, stream as streams};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
@@ -15,14 +17,16 @@ use tokio::task::JoinHandle;
 pub use self::etcd::EtcdSource;
 #[cfg(feature = "file")]
 pub use self::file::FileSource;
-use self::follower::Follower;
+use self::follower::{Follower, is_overridden};
+pub use self::stream::StreamSource;
 use super::Status;
-use crate::{AnyPolicy, Control};
+use super::member::Member;
 
-/// A source that is attached to a [`Control`].
+/// A source that is attached to a [`Control`](crate::Control), or to a [`Group`](super::Group).
 ///
-/// It stops when this is dropped, or when the control's channel, server or layer stops. The last
-/// policy stays in force either way. A drop before then logs a warning, since it is often a slip:
+/// It stops when this is dropped, or when the control's channel, server or layer stops, or all of
+/// the group's. The last policy stays in force either way.
+/// A drop before then logs a warning, since it is often a slip:
 /// say [`stop`](Self::stop) or [`detach`](Self::detach) to mean it.
 #[derive(Debug)]
 #[must_use = "dropping it stops the source; keep it, or call `detach`"]
@@ -39,9 +43,9 @@ enum Command {
     Detach,
 }
 
-/// Follows one source for ever.
+/// Follows one source for as long as it lasts.
 trait Feed: Send + 'static {
-    fn follow<P: AnyPolicy>(&mut self, to: &mut Follower<P>) -> impl Future<Output = ()> + Send;
+    fn follow(&mut self, to: &mut Follower) -> impl Future<Output = ()> + Send;
 
     /// Returns once the feed has no task or thread left.
     fn close(self) -> impl Future<Output = ()> + Send;
@@ -71,16 +75,16 @@ impl Attached {
         _ = self.task.await;
     }
 
-    fn spawn<P: AnyPolicy>(mut feed: impl Feed, mut follower: Follower<P>) -> Self {
+    fn spawn(mut feed: impl Feed, mut follower: Follower) -> Self {
         let (command, commands) = oneshot::channel();
         let status = follower.status.subscribe();
         let task = tokio::spawn(async move {
-            let (control, status) = (follower.control().clone(), follower.status.clone());
+            let (members, status) = (follower.members(), follower.status.clone());
             let origin = follower.origin.clone();
             tokio::select! {
                 biased;
-                () = until_released(commands, &control, &origin) => {}
-                () = watch_for_overrides(&control, &status, &origin) => {}
+                () = until_released(commands, &members, &origin) => {}
+                () = watch_for_overrides(&members, &status, &origin) => {}
                 () = feed.follow(&mut follower) => {}
             }
             feed.close().await;
@@ -90,39 +94,39 @@ impl Attached {
     }
 }
 
-async fn until_released<P: AnyPolicy>(
-    command: oneshot::Receiver<Command>,
-    control: &Control<P>,
-    origin: &str,
-) {
+async fn until_released(command: oneshot::Receiver<Command>, members: &[Member], origin: &str) {
     match command.await {
         Ok(Command::Detach) => std::future::pending().await,
-        Err(_) if !control.is_stopped() => {
+        Err(_) if !members.iter().all(|member| member.control.is_stopped()) => {
             tracing::warn!(source = %origin, "the source's handle was dropped, so edits are ignored");
         }
         Ok(Command::Stop) | Err(_) => {}
     }
 }
 
-/// Notes when code overrides the source, until the control stops. This shares the feed's task, so
-/// it never runs between a publication and that publication's entry in the status.
-async fn watch_for_overrides<P: AnyPolicy>(
-    control: &Control<P>,
-    status: &watch::Sender<Status>,
-    origin: &str,
-) {
-    let mut generations = control.subscribe();
+/// Notes when something overrides the source, until every member stops. This shares the feed's
+/// task, so it never runs between a publication and that publication's entry in the status.
+async fn watch_for_overrides(members: &[Member], status: &watch::Sender<Status>, origin: &str) {
+    let mut generations = streams::select_all(members.iter().map(generations).collect::<Vec<_>>());
+    let mut generation = None;
     loop {
-        let generation = control.generation();
-        let noticed = status.send_if_modified(|status| {
-            let was = std::mem::replace(&mut status.overridden, generation != status.generation);
-            was != status.overridden
+        let mut is_news = false;
+        status.send_if_modified(|status| {
+            let (was, is) = (status.overridden, is_overridden(members, status));
+            (status.overridden, is_news) = (is, is && !was);
+            was != is
         });
-        if noticed {
+        if is_news {
             tracing::warn!(source = %origin, generation, "overridden until the next document");
         }
-        if generations.next().await.is_none() {
+        generation = generations.next().await;
+        if generation.is_none() {
             return;
         }
     }
+}
+
+fn generations(member: &Member) -> streams::BoxStream<'static, u64> {
+    let next = |mut it: crate::Subscription| async move { Some((it.next().await?, it)) };
+    streams::unfold(member.control.subscribe(), next).boxed()
 }

@@ -1,161 +1,132 @@
-//! Makes a generation of one document.
+//! Makes generations of a source's documents.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 
 use super::reading::Contents;
-use crate::config::compile::{Compiled, explain_refusal};
-use crate::config::document::Document;
+use crate::config::document::{Document, Node};
+use crate::config::member::{Member, Replace, discard};
 use crate::config::service_config::ServiceConfig;
-use crate::config::{Error, NotApplied, Place, Registry};
-use crate::contain::contain;
-use crate::interceptor::{DynInterceptor, Side};
-use crate::{AnyPolicy, Control, Policy, Snapshot};
-
-const DESTRUCTOR: &str = "an interceptor's destructor";
+use crate::config::{Error, Group, NotApplied, Place, Registry, group};
+use crate::interceptor::Side;
+use crate::{AnyPolicy, Control};
 
 /// The kind of document that a source holds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Format {
     Policy,
     ServiceConfig,
+    Group,
 }
 
-pub(super) struct Published {
-    pub(super) generation: u64,
-    pub(super) not_applied: Vec<NotApplied>,
+pub(super) struct Publisher {
+    pub(super) members: Arc<[Member]>,
+    pub(super) format: Format,
+    /// Each member's part of the last document, and the generation that it became.
+    applied: Vec<Option<(Node, u64)>>,
 }
 
-pub(super) struct Publisher<P> {
-    pub(super) control: Control<P>,
-    registry: Arc<Registry>,
-    format: Format,
-    applied: Arc<Compiled>,
-    /// The interceptors of every document so far, by address, since code may restore any of them.
-    /// A weak reference keeps the address from being reused, and not the interceptor alive.
-    ours: HashMap<usize, Weak<dyn DynInterceptor>>,
-}
-
-impl<P: AnyPolicy> Publisher<P> {
-    pub(super) fn new(control: &Control<P>, registry: &Registry, format: Format) -> Self {
-        let (control, registry) = (control.clone(), Arc::new(registry.clone()));
-        Self { control, registry, format, applied: Arc::default(), ours: HashMap::new() }
+impl Publisher {
+    pub(super) fn for_one<P: AnyPolicy>(
+        control: &Control<P>,
+        registry: &Registry,
+        format: Format,
+    ) -> Self {
+        Self { members: [Member::new("", control, registry)].into(), format, applied: vec![None] }
     }
 
+    pub(super) fn for_group(group: &Group, format: Format) -> Result<Self, Error> {
+        if format == Format::ServiceConfig {
+            return Err(rejection("a service config is for one channel, and not for a group"));
+        }
+        let members = group.members()?;
+        let applied = vec![None; members.len()];
+        Ok(Self { members: members.into(), format: Format::Group, applied })
+    }
+
+    /// The generation that each member last had from this source.
+    pub(super) fn generations(&self) -> impl Iterator<Item = (&Member, u64)> {
+        let applied = self.members.iter().zip(&self.applied);
+        applied.filter_map(|(member, applied)| Some((member, applied.as_ref()?.1)))
+    }
+
+    /// Returns the parts of the document that have no effect.
     pub(super) async fn publish(
         &mut self,
         contents: &Contents,
         origin: &str,
-    ) -> Result<Published, Error> {
-        if self.control.is_stopped() {
+    ) -> Result<Vec<NotApplied>, Error> {
+        if self.members.iter().all(|member| member.control.is_stopped()) {
             return Err(Error::Stopped);
         }
-        let (bytes, revision) = (Arc::clone(&contents.bytes), contents.revision);
-        let Published { generation, not_applied } = match self.format {
-            Format::Policy => {
-                Published { generation: self.publish_policy(bytes).await?, not_applied: Vec::new() }
-            }
-            Format::ServiceConfig => self.publish_service_config(bytes).await?,
-        };
-        tracing::info!(source = %origin, %revision, generation, "applied a document");
-        if let Some(first) = not_applied.first() {
-            let count = not_applied.len();
-            tracing::warn!(source = %origin, count, %first, "parts of it were not applied");
+        let bytes = Arc::clone(&contents.bytes);
+        match self.format {
+            Format::ServiceConfig => self.publish_service_config(bytes, origin).await,
+            _ => self.publish_policies(bytes, origin).await.map(|()| Vec::new()),
         }
-        Ok(Published { generation, not_applied })
     }
 
-    async fn publish_service_config(&self, bytes: Arc<[u8]>) -> Result<Published, Error> {
-        let rejection = |reason: &str| Error::invalid(Place::default(), reason, None);
-        if P::SIDE == Side::Server {
+    async fn publish_service_config(
+        &mut self,
+        bytes: Arc<[u8]>,
+        origin: &str,
+    ) -> Result<Vec<NotApplied>, Error> {
+        let member = &self.members[0];
+        if member.side() == Side::Server {
             return Err(rejection("a service config is for clients only"));
         }
         let config = off_the_runtime(move || ServiceConfig::parse(&bytes)).await?;
         let mut not_applied = Vec::new();
-        let published = self.replace(|current| {
-            let mut policy = current.clone();
-            not_applied = config.apply(&mut policy);
-            Ok(policy)
-        })?;
-        match published {
-            Ok(generation) => Ok(Published { generation, not_applied }),
-            Err(crate::Error::Stopped) => Err(Error::Stopped),
-            Err(refusal) => Err(rejection(&refusal.to_string())),
+        match member.edit(origin, |policy| not_applied = config.apply(policy))? {
+            Ok(generation) => self.applied[0] = Some((Node::default(), generation)),
+            Err(crate::Error::Stopped) => return Err(Error::Stopped),
+            Err(refusal) => return Err(rejection(&refusal.to_string())),
         }
+        Ok(not_applied)
     }
 
-    async fn publish_policy(&mut self, bytes: Arc<[u8]>) -> Result<u64, Error> {
-        let (registry, previous) = (Arc::clone(&self.registry), Arc::clone(&self.applied));
-        let (compiled, document) = off_the_runtime(move || {
+    async fn publish_policies(&mut self, bytes: Arc<[u8]>, origin: &str) -> Result<(), Error> {
+        let (members, applied) = (Arc::clone(&self.members), self.applied.clone());
+        let is_group = self.format == Format::Group;
+        let candidates = off_the_runtime(move || {
             let document = Document::parse(&bytes)?;
-            Ok((Arc::new(Compiled::new(&document, &registry, P::SIDE, &previous)?), document))
-        })
-        .await?;
-
-        let published = self
-            .replace(|current| self.may_replace(current).map(|()| compiled.policy.clone()))
-            .and_then(|settled| settled.map_err(|refusal| explain_refusal(&document, refusal)));
-        let unused = match published {
-            Ok(_) => {
-                self.ours.retain(|_, interceptor| interceptor.strong_count() > 0);
-                let added = interceptors(&compiled.policy);
-                self.ours.extend(added.map(|it| (address(it), Arc::downgrade(it))));
-                std::mem::replace(&mut self.applied, compiled)
+            let parts = if is_group { group::split(&document, &members)? } else { vec![document] };
+            let mut candidates = Vec::new();
+            for (index, (member, part)) in members.iter().zip(parts).enumerate() {
+                let previous = match &applied[index] {
+                    _ if is_group && member.control.is_stopped() => continue,
+                    Some((last, _)) if is_group && *last == part.root => continue,
+                    Some(_) => Arc::clone(&member.state().products),
+                    // What an earlier source made may have come from another registry.
+                    None => Arc::default(),
+                };
+                candidates.push((index, member.prepare(part, &previous)?));
             }
-            Err(_) => compiled,
-        };
-        _ = contain(DESTRUCTOR, || drop(unused));
+            Ok(candidates)
+        });
+
+        let mut candidates = candidates.await?.into_iter();
+        let published = candidates.try_for_each(|(index, candidate)| {
+            let part = candidate.document.root.clone();
+            match self.members[index].publish(candidate, Replace::Any, origin) {
+                Ok(generation) => self.applied[index] = Some((part, generation)),
+                Err(Error::Stopped) if is_group => {}
+                Err(error) => return Err(error),
+            }
+            Ok(())
+        });
+        discard(candidates);
         published
     }
+}
 
-    /// Publishes what `successor` makes of the current policy, and starts again if code has
-    /// published meanwhile. The outer error is `successor`'s, and the inner is the control's.
-    fn replace(
-        &self,
-        mut successor: impl FnMut(&Policy) -> Result<Policy, Error>,
-    ) -> Result<Result<u64, crate::Error>, Error> {
-        loop {
-            let Snapshot { generation, policy: replaced } = self.control.current();
-            // Held past the update, so that the destructors of what code installed run contained.
-            let replaced = replaced.into_stored();
-            let published = successor(&replaced)
-                .map(|policy| self.control.publish_if(generation, P::from_stored(policy)));
-            _ = contain(DESTRUCTOR, || drop(replaced));
-            if !matches!(published, Ok(Err(crate::Error::Superseded { .. }))) {
-                return published;
-            }
-        }
-    }
-
-    /// A document drops what code installed only if the application has said what is required.
-    fn may_replace(&self, current: &Policy) -> Result<(), Error> {
-        let installed: Vec<_> = interceptors(current)
-            .filter(|interceptor| !self.ours.contains_key(&address(interceptor)))
-            .map(|interceptor| interceptor.label().to_owned())
-            .collect();
-        if installed.is_empty() || self.registry.required.is_some() {
-            return Ok(());
-        }
-        Err(Error::RequiredUndeclared { installed })
-    }
+fn rejection(reason: &str) -> Error {
+    Error::invalid(Place::default(), reason, None)
 }
 
 async fn off_the_runtime<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Error> + Send + 'static,
 ) -> Result<T, Error> {
-    let panicked = |_| Error::invalid(Place::default(), "a destructor panicked", None);
-    spawn_blocking(work).await.map_err(panicked)?
-}
-
-/// The interceptors of all of a policy's chains.
-fn interceptors(policy: &Policy) -> impl Iterator<Item = &Arc<dyn DynInterceptor>> {
-    let rules = policy.methods.values().flat_map(|it| [&it.interceptors, &it.attempt_interceptors]);
-    let chains = [&policy.interceptors, &policy.attempt_interceptors].into_iter().chain(rules);
-    chains.flat_map(|chain| chain.stages())
-}
-
-fn address(interceptor: &Arc<dyn DynInterceptor>) -> usize {
-    Arc::as_ptr(interceptor).addr()
+    spawn_blocking(work).await.map_err(|_| rejection("a destructor panicked"))?
 }

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 
 use self::key::{BACKOFF, Interruption, Key, Login, OPEN_TIMEOUT, Pauses};
 use super::follower::Follower;
-use super::publisher::Format;
+use super::publisher::{Format, Publisher};
 use super::{Attached, Feed};
-use crate::config::{Error, Registry};
+use crate::config::{Error, Group, Registry};
 use crate::{AnyPolicy, Channel, ChannelBuilder, Control, Keepalive, Target};
 
 /// etcd's `--grpc-keepalive-min-time` forbids pings less than 5 s apart by default.
@@ -96,12 +96,23 @@ impl EtcdSource {
         control: &Control<P>,
         registry: &Registry,
     ) -> Result<Attached, Error> {
-        let Self { channel, key, format, login, attach_timeout } = self;
+        let publisher = Publisher::for_one(control, registry, self.format);
+        self.start(publisher).await
+    }
+
+    /// [`attach`](Self::attach) for a group's document. One watch serves all the members.
+    pub async fn attach_group(self, group: &Group) -> Result<Attached, Error> {
+        let publisher = Publisher::for_group(group, self.format)?;
+        self.start(publisher).await
+    }
+
+    async fn start(self, publisher: Publisher) -> Result<Attached, Error> {
+        let Self { channel, key, login, attach_timeout, .. } = self;
         let origin = format!("the etcd key {key:?}");
         let channel = channel.build().map_err(|cause| Error::unreachable(&origin, cause))?;
         let key = Key { channel, name: key, login, origin: origin.clone() };
         let (first, watch) = key.open_within(attach_timeout).await?;
-        let follower = Follower::start(control, registry, format, origin, first?).await?;
+        let follower = Follower::start(publisher, origin, first?).await?;
         Ok(Attached::spawn(EtcdFeed { key, first_watch: Some(watch) }, follower))
     }
 }
@@ -118,7 +129,7 @@ struct EtcdFeed {
 }
 
 impl Feed for EtcdFeed {
-    async fn follow<P: AnyPolicy>(&mut self, follower: &mut Follower<P>) {
+    async fn follow(&mut self, follower: &mut Follower) {
         let mut pauses = Pauses::default();
         loop {
             let began = Instant::now();
@@ -140,10 +151,7 @@ impl Feed for EtcdFeed {
 }
 
 impl EtcdFeed {
-    async fn session<P: AnyPolicy>(
-        &mut self,
-        follower: &mut Follower<P>,
-    ) -> Result<Infallible, Interruption> {
+    async fn session(&mut self, follower: &mut Follower) -> Result<Infallible, Interruption> {
         let mut watch = match self.first_watch.take() {
             Some(watch) => watch,
             None => {

@@ -11,10 +11,10 @@ use tokio::time::{sleep, timeout};
 
 use self::events::{Events, Times};
 use super::follower::Follower;
-use super::publisher::Format;
+use super::publisher::{Format, Publisher};
 use super::reading::{Contents, Reading};
 use super::{Attached, Feed};
-use crate::config::{Error, Registry, Revision, disk};
+use crate::config::{Error, Group, Registry, Revision, disk};
 use crate::{AnyPolicy, Control};
 
 /// How long `attach` waits for a file that keeps changing, beyond the settling time.
@@ -80,6 +80,17 @@ impl FileSource {
         control: &Control<P>,
         registry: &Registry,
     ) -> Result<Attached, Error> {
+        let publisher = Publisher::for_one(control, registry, self.format);
+        self.start(publisher).await
+    }
+
+    /// [`attach`](Self::attach) for a group's document. One watcher serves all the members.
+    pub async fn attach_group(self, group: &Group) -> Result<Attached, Error> {
+        let publisher = Publisher::for_group(group, self.format)?;
+        self.start(publisher).await
+    }
+
+    async fn start(self, publisher: Publisher) -> Result<Attached, Error> {
         let origin = disk::origin(&self.path);
         // The process may change its directory later.
         let path =
@@ -88,7 +99,7 @@ impl FileSource {
         let first = timeout(ATTACH_TIMEOUT.saturating_add(self.settle), feed.read_settled())
             .await
             .map_err(|_| Error::unreachable(&origin, "it is still being written"))??;
-        let follower = Follower::start(control, registry, self.format, origin, first).await?;
+        let follower = Follower::start(publisher, origin, first).await?;
         Ok(Attached::spawn(feed, follower))
     }
 }
@@ -99,7 +110,7 @@ struct FileFeed {
 }
 
 impl Feed for FileFeed {
-    async fn follow<P: AnyPolicy>(&mut self, follower: &mut Follower<P>) {
+    async fn follow(&mut self, follower: &mut Follower) {
         loop {
             _ = timeout(self.source.poll, self.events.next()).await;
             follower.offer(self.read_settled().await).await;
