@@ -33,7 +33,7 @@ async fn the_audit_log_has_allowed_metadata_as_text_and_nothing_else() {
     rig.service.fail_with(Status::not_found("secret status"));
     get_with(&rig, &[("x-tenant", "a\"} code=Ok"), ("authorization", "secret token")]).await;
 
-    let expected = r#" INFO retune::audit: call method="/echo.Echo/Get" generation=2 code=NotFound elapsed=0ns metadata={"x-tenant": "a\"} code=Ok"}"#;
+    let expected = r#" INFO retune::audit: call method="/echo.Echo/Get" generation=2 endpoint="memory:80" code=NotFound elapsed=0ns metadata={"x-tenant": "a\"} code=Ok"}"#;
     assert_eq!(logs.lines_with("retune::audit"), [expected]);
     assert!(logs.lines_with("secret").is_empty());
 }
