@@ -1,6 +1,7 @@
 //! Keeps open connections in step with authorities that can be replaced. `tls` reads the
 //! certificates, and this module only orders handshakes against replacements.
 
+use std::future::pending;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -8,6 +9,9 @@ use crate::rt::{Latch, Mutex, lock, sleep};
 
 /// Certificates go by the wall clock, which may be set or run on while timers are suspended.
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
+
+/// How long before its certificate expires a client is asked to connect again.
+const NOTICE: Duration = Duration::from_secs(10);
 
 /// The current authorities, and the connections that have been checked against them.
 pub(crate) struct TrustStore<A>(Mutex<State<A>>);
@@ -101,14 +105,24 @@ impl Trust {
 
     /// Returns once the trust has lapsed. Expiry is noticed only while this is awaited.
     pub(super) async fn until_lapsed(&self) {
-        let expire = async {
-            while let left = (self.time_left)()
-                && !left.is_zero()
-            {
-                sleep(left.min(CLOCK_CHECK)).await;
-            }
-        };
-        self.lapsed.unless_set(expire).await;
+        self.lapsed.unless_set(self.until_left(Duration::ZERO)).await;
         self.lapsed.set();
+    }
+
+    /// Returns shortly before the expiry, so that a peer can move to a renewed certificate with no
+    /// request refused. It never returns for a peer that has connected after that notice.
+    pub(super) async fn until_notice(&self) {
+        if (self.time_left)() <= NOTICE {
+            return pending().await;
+        }
+        self.until_left(NOTICE).await;
+    }
+
+    async fn until_left(&self, margin: Duration) {
+        while let wait = (self.time_left)().saturating_sub(margin)
+            && !wait.is_zero()
+        {
+            sleep(wait.min(CLOCK_CHECK)).await;
+        }
     }
 }

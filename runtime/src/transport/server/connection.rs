@@ -115,7 +115,7 @@ async fn linger(mut io: Gathered) {
 
 /// Each event also sends GOAWAY, if none has been sent.
 enum Event {
-    /// The server is stopping, or no longer trusts the client.
+    /// The server is stopping, or its trust in the client is ending.
     Drain,
     /// The connection has reached `max_connection_age`.
     Aged,
@@ -160,6 +160,7 @@ impl<'a, R: Responder> Task<'a, R> {
         self.events.emit_when(Event::Evicted, evicted.wait());
         self.events.emit_when(Event::Close(TABLES_FULL), self.table.evicted());
         if let Some(trust) = self.trust {
+            self.events.emit_when(Event::Drain, trust.until_notice());
             self.events.emit_when(Event::Drain, trust.until_lapsed());
         }
         if let Some(age) = settings.max_connection_age {
