@@ -47,6 +47,18 @@ macro_rules! policy_setters {
             self
         }
 
+        /// The first generation's limits. Change them later through `control()`.
+        pub fn limits(mut self, limits: $crate::Limits) -> Self {
+            self.setup.policy.limits = limits;
+            self
+        }
+
+        /// How the first generation's limits are shared among tenants.
+        pub fn keyed_limits(mut self, keyed_limits: $crate::KeyedLimits) -> Self {
+            self.setup.policy.keyed_limits = Some(keyed_limits);
+            self
+        }
+
         /// Declares the methods' shapes and idempotency, for good.
         pub fn methods(mut self, methods: $crate::Methods) -> Self {
             self.setup.methods = methods;
@@ -61,12 +73,6 @@ macro_rules! policy_setters {
     };
     (server) => {
         $crate::setup::policy_setters!();
-
-        /// The first generation's limits. Change them later through `control()`.
-        pub fn limits(mut self, limits: $crate::Limits) -> Self {
-            self.setup.policy.limits = limits;
-            self
-        }
     };
     (client) => {
         $crate::setup::policy_setters!();

@@ -7,3 +7,7 @@ pub(crate) use loom::sync::{Mutex, MutexGuard, atomic};
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap()
 }
+
+pub(crate) fn now() -> Instant {
+    Instant::now()
+}

@@ -14,6 +14,7 @@ use super::terminal::Invoker;
 use super::{Dispatcher, ResponseFuture, one_way};
 use crate::attempt::{self, Attempt, CallState, Carrier, HeadResult, Outgoing, TicketRef};
 use crate::engine::Ticket;
+use crate::engine::limits::KeyParts;
 use crate::interceptor::{Call, Shape};
 use crate::wire::{Buffered, timeout};
 
@@ -41,7 +42,10 @@ impl Dispatcher {
         mut request: Request<Body>,
         mut ticket: Ticket,
     ) -> ResponseFuture<C::Future> {
-        if let Err(status) = self.plan(&mut ticket, &request) {
+        let admitted = (self.plan(&mut ticket, &request))
+            .and_then(|()| ticket.enter_limits())
+            .and_then(|()| ticket.enter_keyed_limits_directly(KeyParts::of(&request)));
+        if let Err(status) = admitted {
             return self.refuse(ticket, &request, status);
         }
         let deadline = ticket.deadline();
@@ -52,7 +56,7 @@ impl Dispatcher {
         let one_way = self.one_way.as_ref().filter(|_| ticket.traits.shape == Some(Shape::OneWay));
         let telemetry = self.start_telemetry(&ticket, &request);
         let has_policy = ticket.plan().has_interceptors() || ticket.retry().is_enabled();
-        if !has_policy && telemetry.is_none() && one_way.is_none() {
+        if !has_policy && telemetry.is_none() && one_way.is_none() && !ticket.is_held_by_limits() {
             return send_direct(carrier, request, ticket);
         }
 

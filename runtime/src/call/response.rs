@@ -94,6 +94,7 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                         )));
                     }
                     Poll::Ready(Ok(response)) => {
+                        slot.iter().for_each(Ticket::note_headers);
                         let mut response = response.map(Buffered::new);
                         response.body_mut().read_ahead(cx);
                         let is_open = outlasts_headers(deadline, &response);

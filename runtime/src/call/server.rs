@@ -17,6 +17,7 @@ use super::terminal::Invoker;
 use super::{Dispatcher, RequestBody, ResponseFuture};
 use crate::attempt::{Attempt, CallState, Carrier, Head, HeadResult, TicketRef};
 use crate::engine::Ticket;
+use crate::engine::limits::KeyParts;
 use crate::interceptor::Call;
 use crate::rt::Instant;
 use crate::wire::{reply, status};
@@ -85,8 +86,11 @@ impl Dispatcher {
         if deadline.has_passed() {
             return self.refuse(ticket, &request, status::deadline_exceeded());
         }
+        if let Err(refusal) = ticket.enter_keyed_limits_directly(KeyParts::of(&request)) {
+            return self.refuse(ticket, &request, refusal);
+        }
         let telemetry = self.start_telemetry(&ticket, &request);
-        if telemetry.is_none() && !ticket.plan().has_interceptors() && !ticket.is_queued() {
+        if telemetry.is_none() && !ticket.plan().has_interceptors() && !ticket.is_held_by_limits() {
             return serve_direct(handlers, request, ticket);
         }
         let (info, ticket) = (ticket.info(0, deadline), TicketRef::Owned(ticket));

@@ -16,6 +16,7 @@ use super::exchange::Offer;
 use super::open_body::{MessageHooks, OpenBody, outcome_of};
 use crate::attempt::{CallState, Head, HeadResult};
 use crate::contain::contain;
+use crate::engine::limits::KeyParts;
 use crate::interceptor::{Call, Completed, Outcome, Side, Terminal};
 use crate::rt::{PooledBox, RuntimeHandle, SyncRefCell};
 use crate::wire::{Decoding, Framing, Rest, status};
@@ -124,10 +125,22 @@ pub(super) fn invoke<I: Invoker>(
         let head = match call.reply() {
             Some(message) => Head::of_one(message)?,
             None => {
+                let ticket = &*driver.call.ticket;
+                if !driver.is_attempt && ticket.is_before_keyed_limits() {
+                    let (metadata, extensions) = (call.metadata().as_ref(), call.extensions());
+                    ticket.enter_keyed_limits(KeyParts { metadata, extensions })?;
+                    if ticket.is_queued() || ticket.is_overloaded_by_key() {
+                        // Boxed, so that calls which do not wait keep no room for it.
+                        Box::pin(ticket.wait_for_keyed_permits()).await?;
+                    }
+                }
                 count_messages(driver, &mut call);
                 invoker.invoke(&driver.call, call).await?
             }
         };
+        if !driver.is_attempt {
+            driver.call.ticket.note_headers();
+        }
         deliver(driver, head, driver.call.ticket.traits.has_one_reply()).await
     }
 }

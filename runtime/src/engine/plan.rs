@@ -1,12 +1,13 @@
 //! Everything that a generation says about one method, worked out at publication.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use retune_core::throttle::Throttle;
 use rustc_hash::FxHashMap;
 
 use super::arm::Arm;
-use super::limits::{Admission, Limiters, ScopeLimit, TOP};
+use super::limits::{Admission, Limiters, TOP};
 use super::timeouts::{Timeout, Timeouts};
 use crate::interceptor::DynInterceptor;
 use crate::policy::{
@@ -83,8 +84,10 @@ impl Plan {
         self.telemetry = rule.telemetry.or(self.telemetry);
     }
 
-    fn limited(mut self, limits: Vec<ScopeLimit>) -> Self {
-        self.admission = (!limits.is_empty()).then_some(Admission { limits });
+    /// `scopes` are narrowest first.
+    fn limited(mut self, scopes: &[&str], limiters: &Limiters, arm: Arm) -> Self {
+        let limits = scopes.iter().flat_map(|scope| limiters.get(scope, arm));
+        self.admission = Admission::new(limits.collect());
         self
     }
 }
@@ -100,27 +103,32 @@ pub(super) struct Plans {
 
 impl Plans {
     pub(super) fn new(policy: &Policy, limiters: &Limiters, arm: Arm) -> Self {
-        let top = Plan::top(policy).limited(limiters.get(TOP, arm).into_iter().collect());
+        let top = Plan::top(policy).limited(&[TOP], limiters, arm);
         let (by_method, by_service) = Default::default();
         let mut plans = Self { all: vec![top], by_method, by_service };
         // The top's limits spare the health service, so that needs a plan of its own.
-        let health = (!policy.limits.is_none()).then(|| service_pattern(HEALTH_SERVICE));
-        for key in policy.methods.keys().chain(&health) {
+        let health = service_pattern(HEALTH_SERVICE);
+        // In a rollout, a scope that only the other arm has must count this arm's calls too.
+        let limited = limiters.scopes().map(|scope| if scope == TOP { &health } else { scope });
+        for key in policy.methods.keys().map(String::as_str).chain(limited).collect::<BTreeSet<_>>()
+        {
             let Some(pattern) = Pattern::parse(key) else { continue };
             let (service, index) = (pattern.service(), plans.all.len() as u32);
             let (service_key, mut plan) = (service_pattern(service), Plan::top(policy));
             let mut scopes = vec![service_key.as_str()];
             policy.methods.get(&service_key).inspect(|rule| plan.narrow(rule, false));
             if let Pattern::Method { .. } = pattern {
-                plan.narrow(&policy.methods[key], true);
+                policy.methods.get(key).inspect(|rule| plan.narrow(rule, true));
                 scopes.insert(0, key);
-                plans.by_method.insert(key.as_str().into(), index);
+                plans.by_method.insert(key.into(), index);
             } else {
                 plans.by_service.insert(service.into(), index);
             }
             scopes.extend((service != HEALTH_SERVICE).then_some(TOP));
-            let limits = scopes.into_iter().filter_map(|scope| limiters.get(scope, arm));
-            plans.all.push(plan.limited(limits.collect()));
+            let is_exempt =
+                |scope: &&str| policy.methods.get(*scope).is_some_and(|it| it.limits.is_exempt());
+            scopes.truncate(scopes.iter().position(is_exempt).map_or(usize::MAX, |at| at + 1));
+            plans.all.push(plan.limited(&scopes, limiters, arm));
         }
         let own_throttle = |plan: &Plan| plan.retry.bounds().throttle;
         let first_throttle = plans.all.iter().find_map(own_throttle);

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use tonic::Code;
 
 use super::latency::micros;
-use super::limits::QueuePosition;
+use super::limits::Progress;
 use super::method_names::MethodId;
 use super::rollout::TrialCall;
 use super::statistics::CountersSlot;
@@ -19,7 +19,7 @@ use crate::rt::{self, Instant};
 /// Only its permits are always kept up. The rest is filled in if something will read it.
 #[derive(Debug, Default)]
 pub struct CallRecord {
-    pub(super) permits: PermitState,
+    pub(super) limits: Progress,
     /// When the call was admitted, if it is timed.
     pub(super) started: Option<Instant>,
     /// The final status, once there is one.
@@ -28,6 +28,8 @@ pub struct CallRecord {
     pub(super) attempts_code: Option<Code>,
     /// It stops counting after 71 minutes.
     queued_micros: u32,
+    /// When it joined the queue that it is in, or else got its last permit, counted from `started`.
+    since_micros: u32,
     pub(super) attempts: SmallVec<[AttemptRecord; 1]>,
     pub(super) method: MethodId,
     /// The path of a method that has no number yet.
@@ -73,20 +75,6 @@ impl fmt::Debug for EndpointName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.address.fmt(f)
     }
-}
-
-/// How a call stands with the limits of its plan.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum PermitState {
-    /// It has no limits, or they have refused it.
-    #[default]
-    None,
-    /// It has joined a queue, and its driver has yet to wait there.
-    Queued(QueuePosition),
-    /// Its driver waits, and gives back what it has taken if it is dropped.
-    Awaited,
-    /// It holds a permit of each concurrency limit, until its ticket is dropped.
-    Held,
 }
 
 /// What a reader can ask, as the call ends.
@@ -136,13 +124,24 @@ impl CallRecord {
 
     pub(super) fn end(&mut self, code: Code) {
         self.code = Some(code);
-        if matches!(self.permits, PermitState::Queued(_) | PermitState::Awaited) {
-            self.leave_queue(self.permits);
+        if self.limits.is_queued() {
+            self.end_wait(rt::now());
         }
     }
 
-    pub(super) fn leave_queue(&mut self, permits: PermitState) {
-        self.permits = permits;
-        self.queued_micros = micros(self.elapsed());
+    /// When the call joined the queue that it is in, or else began to run.
+    pub(super) fn since(&self) -> Instant {
+        self.started.unwrap_or_else(rt::now) + Duration::from_micros(self.since_micros.into())
+    }
+
+    pub(super) fn restart_clock(&mut self) {
+        let now = rt::now();
+        self.since_micros = micros(now - *self.started.get_or_insert(now));
+    }
+
+    pub(super) fn end_wait(&mut self, at: Instant) {
+        let waited = micros(at - self.since());
+        self.queued_micros = self.queued_micros.saturating_add(waited);
+        self.since_micros = self.since_micros.saturating_add(waited);
     }
 }

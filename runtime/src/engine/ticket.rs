@@ -1,6 +1,7 @@
 //! Admission: what a call gets on entry, and holds to its end.
 
 mod counting;
+mod limiting;
 
 use std::ops::Deref;
 
@@ -11,7 +12,7 @@ use tonic::{Code, Status};
 use super::generation::{Captured, Role};
 use super::latency::micros;
 use super::plan::{self, Plan};
-use super::record::{CallRecord, PermitState};
+use super::record::CallRecord;
 use super::{Engine, Lane, Phase, Shared};
 use crate::interceptor::{CallInfo, Deadline, MethodInfo, Side};
 use crate::policy::Retry;
@@ -129,46 +130,6 @@ impl Ticket {
     }
 }
 
-/// The limits.
-impl Ticket {
-    /// Takes the permits of the plan's limits, or joins a queue for them. Fails if it can do neither.
-    #[inline]
-    pub(crate) fn enter_limits(&self) -> Result<(), Status> {
-        let Some(admission) = &self.plan().admission else { return Ok(()) };
-        let record = &mut *self.record.borrow_mut();
-        record.permits = match admission.enter()? {
-            Some(position) => {
-                record.started.get_or_insert_with(rt::now);
-                PermitState::Queued(position)
-            }
-            None => PermitState::Held,
-        };
-        Ok(())
-    }
-
-    #[inline]
-    pub(crate) fn is_queued(&self) -> bool {
-        self.plan().admission.is_some()
-            && matches!(self.record.borrow_mut().permits, PermitState::Queued(_))
-    }
-
-    /// Waits for the permits that [`enter_limits`](Self::enter_limits) has queued for.
-    pub(crate) async fn wait_for_permits(&self) -> Result<(), Status> {
-        let CallRecord { permits, started, .. } = *self.record.borrow_mut();
-        if let (Some(admission), PermitState::Queued(position), Some(since)) =
-            (&self.plan().admission, permits, started)
-        {
-            self.record.borrow_mut().permits = PermitState::Awaited;
-            admission
-                .wait(position, since, self.runtime())
-                .await
-                .inspect_err(|_| self.note_refused())?;
-            self.record.borrow_mut().leave_queue(PermitState::Held);
-        }
-        Ok(())
-    }
-}
-
 /// The record.
 impl Ticket {
     /// Starts the record for the engine's readers. In a rollout, it also draws the call's arm.
@@ -279,12 +240,6 @@ impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
         self.finish(|| self.code_when_dropped());
-        if let Some(admission) = &self.plan().admission {
-            match self.record.borrow_mut().permits {
-                PermitState::Held => admission.leave(),
-                PermitState::Queued(position) => admission.give_up(position),
-                PermitState::None | PermitState::Awaited => {}
-            }
-        }
+        self.leave_limits();
     }
 }

@@ -66,6 +66,7 @@ impl ServerBuilder {
                 format_args!("given {name} twice"),
             )?;
         }
+        let lacks_client_certificates = !self.settings.asks_for_certificates();
         let transport = Transport::new(self.settings);
         for (_, route) in self.services.iter_mut().filter(|(name, _)| *name == HEALTH_SERVICE) {
             *route = end_watches_at_stop(route.clone(), &transport);
@@ -73,7 +74,8 @@ impl ServerBuilder {
         let fallback = self.routes.pop().map(|routes| end_watches_at_stop(routes, &transport));
         let by_name = Route::by_name(self.services, fallback);
         let route = self.layers.into_iter().rfold(by_name, |inner, wrap| wrap(inner));
-        let mut carrier_info = CarrierInfo { is_own: true, ..CarrierInfo::default() };
+        let mut carrier_info =
+            CarrierInfo { is_own: true, lacks_client_certificates, ..CarrierInfo::default() };
         let reporting = Arc::clone(&transport);
         carrier_info.report = Some(Box::new(move || reporting.report()));
         let dispatcher = self.setup.build(Side::Server, carrier_info)?;

@@ -1,47 +1,99 @@
-//! A count of running calls under a limit that can change, with a first-come queue.
+//! A count of running calls, under a limit for each arm that can change, and the calls that wait.
 
-use std::collections::BTreeMap;
-use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
-use crate::rt::atomic::{AtomicU64, Ordering};
-use crate::rt::{Mutex, MutexGuard, lock};
+use rustc_hash::FxHashMap;
 
-/// The low half of `Permits::word` counts the permits that are taken. Above that is the limit.
-const LIMIT_SHIFT: u32 = 32;
-const TAKEN: u64 = (1 << LIMIT_SHIFT) - 1;
+use super::Arm;
+use super::queue::{Bound, Queue, Share};
+use crate::rt::atomic::{AtomicU32, AtomicU64, Ordering};
+use crate::rt::{self, Instant, Mutex, MutexGuard, lock};
+
+/// The low half of `Permits::word` counts the permits that are taken.
+const TAKEN: u64 = u32::MAX as u64;
 /// The queue is not empty, so permits go to it first. It changes only under the queue's lock.
-const QUEUED: u64 = 1 << 63;
-const NO_LIMIT: u32 = u32::MAX >> 1;
+const QUEUED: u64 = 1 << 32;
+/// The rest counts changes of the limits, so that no permit is taken under an earlier limit.
+const CHANGE: u64 = 1 << 33;
 
-#[derive(Default)]
+pub(super) const NO_LIMIT: u32 = u32::MAX;
+/// In place of an arm's limit, it says that the learnt one holds.
+pub(super) const LEARNT: u32 = 0;
+
 pub(super) struct Permits {
     word: AtomicU64,
-    queue: Mutex<Queue>,
+    limits: [AtomicU32; 2],
+    learnt: AtomicU32,
+    waiters: Mutex<Waiters>,
 }
 
 #[derive(Default)]
-struct Queue {
-    arrivals: u64,
-    /// By arrival. A waiter that finds itself gone from here has been given a permit.
-    waiters: BTreeMap<u64, Option<Waker>>,
+struct Waiters {
+    queue: Queue,
+    /// An entry stays until its call has read the answer, or has been cancelled.
+    by_arrival: FxHashMap<u32, Waiter>,
+    to_wake: Vec<Waker>,
 }
 
-// Relaxed throughout: the word is the only data outside the lock, and every change to it is one
-// read-modify-write, so each sees all those before it.
+enum Waiter {
+    Waiting(Option<Waker>),
+    Admitted(Instant),
+    Evicted,
+}
+
+impl Waiters {
+    fn answer(&mut self, arrival: u32, answer: Waiter) {
+        if let Some(Waiter::Waiting(waker)) = self.by_arrival.insert(arrival, answer) {
+            self.to_wake.extend(waker);
+        }
+    }
+}
+
+impl Default for Permits {
+    fn default() -> Self {
+        let ([stable, candidate, learnt], (word, waiters)) =
+            ([NO_LIMIT; 3].map(AtomicU32::new), Default::default());
+        Self { word, limits: [stable, candidate], learnt, waiters }
+    }
+}
+
+// Every change to the word is one read-modify-write, so each sees all those before it. Only the limits
+// are published through it, and all else is Relaxed.
 impl Permits {
     /// No running call is evicted. Follow it with [`Self::admit_waiters`].
-    pub(super) fn set_limit(&self, limit: Option<u32>) {
-        let limit = u64::from(limit.unwrap_or(NO_LIMIT)) << LIMIT_SHIFT;
-        self.change(|word| Some(word & (TAKEN | QUEUED) | limit));
+    pub(super) fn set_limits(&self, limits: [u32; 2]) {
+        self.limits.iter().zip(limits).for_each(|(slot, it)| slot.store(it, Ordering::Relaxed));
+        self.publish_limits();
     }
 
-    /// Takes a permit, if one is free and nobody is waiting for it.
+    pub(super) fn set_learnt(&self, limit: u32) {
+        let is_new = self.learnt.swap(limit, Ordering::Relaxed) != limit;
+        if is_new && self.publish_limits() & QUEUED != 0 {
+            self.admit_waiters();
+        }
+    }
+
+    fn publish_limits(&self) -> u64 {
+        // Release: pairs with `take_if`. A call that sees this change sees the limits before it.
+        self.word.fetch_add(CHANGE, Ordering::Release)
+    }
+
     #[inline]
-    pub(super) fn try_take(&self) -> bool {
-        self.change(|word| (word & QUEUED == 0 && has_room(word)).then_some(word + 1))
+    pub(super) fn limit(&self, arm: Arm) -> u32 {
+        match self.limits[arm as usize].load(Ordering::Relaxed) {
+            LEARNT => self.learnt.load(Ordering::Relaxed),
+            limit => limit,
+        }
     }
 
+    /// Takes a permit, if one is free and nobody is waiting. A keyed call must then be
+    /// [counted](Self::count).
+    #[inline]
+    pub(super) fn try_take(&self, arm: Arm) -> bool {
+        self.take_if(arm, |word| word & QUEUED == 0)
+    }
+
+    /// A keyed call must first be [discounted](Self::discount).
     #[inline]
     pub(super) fn give_back(&self) {
         if self.word.fetch_sub(1, Ordering::Relaxed) & QUEUED != 0 {
@@ -49,94 +101,117 @@ impl Permits {
         }
     }
 
-    /// Joins the queue, unless that would leave more than `bound` waiting. The number that it returns
-    /// must be given to [`Self::wait`], once.
-    pub(super) fn join(&self, bound: u32) -> Option<u64> {
-        let mut queue = lock(&self.queue);
-        queue.arrivals += 1;
-        let arrival = queue.arrivals;
-        queue.waiters.insert(arrival, None);
-        self.word.fetch_or(QUEUED, Ordering::Relaxed);
-        // A permit that came free before the flag was set is nobody else's to hand out.
-        let admitted = self.admit(&mut queue);
-        let is_over =
-            queue.waiters.len() > bound as usize && queue.waiters.remove(&arrival).is_some();
-        self.unlock(queue, admitted);
-        (!is_over).then_some(arrival)
+    /// Counts a running call towards its flow's share.
+    pub(super) fn count(&self, share: Share) {
+        lock(&self.waiters).queue.start(share);
     }
 
-    /// Dropping the future leaves the queue.
-    pub(super) fn wait(&self, arrival: u64) -> Acquire<'_> {
-        Acquire { permits: self, arrival: Some(arrival) }
+    pub(super) fn discount(&self, flow: u16) {
+        lock(&self.waiters).queue.end(flow);
+    }
+
+    /// Joins the queue, which may turn this call or another away. The number that it returns must be
+    /// given to [`Self::poll`] until that is ready, or to [`Self::cancel`].
+    pub(super) fn join(&self, arm: Arm, share: Share, bound: Bound) -> Joined {
+        let mut waiters = lock(&self.waiters);
+        let arrival = waiters.queue.push(arm, share);
+        waiters.by_arrival.insert(arrival, Waiter::Waiting(None));
+        self.word.fetch_or(QUEUED, Ordering::Relaxed);
+        // A permit that came free before the flag was set is nobody else's to hand out.
+        self.admit(&mut waiters);
+        let (permits, before) = (self.limit(arm), waiters.queue.len());
+        // A call that has its permit has not lengthened the queue, so nobody makes way for it.
+        while let Some(Waiter::Waiting(_)) = waiters.by_arrival.get(&arrival)
+            && (bound.evicts_excess || waiters.queue.len() == before)
+            && let Some(evicted) = waiters.queue.evict(arm, share.flow, bound, permits)
+        {
+            waiters.answer(evicted, Waiter::Evicted);
+        }
+        let is_refused = matches!(waiters.by_arrival[&arrival], Waiter::Evicted);
+        if is_refused {
+            waiters.by_arrival.remove(&arrival);
+        }
+        let was_full = waiters.queue.len() < before;
+        self.unlock(waiters);
+        Joined { arrival: (!is_refused).then_some(arrival), was_full }
+    }
+
+    /// Ready with the time at which the waiter got its permit, or `None` if it was turned away.
+    pub(super) fn poll(&self, arrival: u32, cx: &mut Context<'_>) -> Poll<Option<Instant>> {
+        let mut waiters = lock(&self.waiters);
+        if let Some(Waiter::Waiting(waker)) = waiters.by_arrival.get_mut(&arrival) {
+            *waker = Some(cx.waker().clone());
+            return Poll::Pending;
+        }
+        Poll::Ready(match waiters.by_arrival.remove(&arrival) {
+            Some(Waiter::Admitted(at)) => Some(at),
+            _ => None,
+        })
+    }
+
+    /// Leaves the queue, and passes on the permit if that has come.
+    pub(super) fn cancel(&self, arm: Arm, flow: u16, arrival: u32) {
+        let mut waiters = lock(&self.waiters);
+        let waiter = waiters.by_arrival.remove(&arrival);
+        let has_permit = matches!(waiter, Some(Waiter::Admitted(_)));
+        match waiter {
+            Some(Waiter::Waiting(_)) => waiters.queue.remove(arm, flow, arrival),
+            _ if has_permit && Share::is_keyed(flow) => waiters.queue.end(flow),
+            _ => {}
+        }
+        self.unlock(waiters);
+        if has_permit {
+            self.give_back();
+        }
     }
 
     pub(super) fn admit_waiters(&self) {
-        let mut queue = lock(&self.queue);
-        let admitted = self.admit(&mut queue);
-        self.unlock(queue, admitted);
+        let mut waiters = lock(&self.waiters);
+        self.admit(&mut waiters);
+        self.unlock(waiters);
+    }
+
+    /// How many are running, and whether any wait.
+    #[inline]
+    pub(super) fn load(&self) -> (u32, bool) {
+        let word = self.word.load(Ordering::Relaxed);
+        ((word & TAKEN) as u32, word & QUEUED != 0)
     }
 
     /// How many are running, and how many wait.
     pub(super) fn usage(&self) -> (u32, usize) {
-        let waiting = lock(&self.queue).waiters.len();
-        ((self.word.load(Ordering::Relaxed) & TAKEN) as u32, waiting)
+        let waiting = lock(&self.waiters).queue.len();
+        (self.load().0, waiting)
     }
 
-    fn admit(&self, queue: &mut Queue) -> Vec<Waker> {
-        let mut admitted = Vec::new();
-        while !queue.waiters.is_empty() && self.change(|word| has_room(word).then_some(word + 1)) {
-            admitted.extend(queue.waiters.pop_first().and_then(|(_, waker)| waker));
+    fn admit(&self, waiters: &mut Waiters) {
+        while let Some(arm) = waiters.queue.arms().find(|arm| self.take_if(*arm, |_| true)) {
+            let arrival = waiters.queue.pop(arm).expect("the arm has a waiter");
+            waiters.answer(arrival, Waiter::Admitted(rt::now()));
         }
-        admitted
     }
 
-    fn unlock(&self, queue: MutexGuard<'_, Queue>, admitted: Vec<Waker>) {
-        if queue.waiters.is_empty() {
+    fn unlock(&self, mut waiters: MutexGuard<'_, Waiters>) {
+        if waiters.queue.len() == 0 {
             self.word.fetch_and(!QUEUED, Ordering::Relaxed);
         }
-        drop(queue);
-        admitted.into_iter().for_each(Waker::wake);
+        let to_wake = std::mem::take(&mut waiters.to_wake);
+        drop(waiters);
+        to_wake.into_iter().for_each(Waker::wake);
     }
 
     #[inline]
-    fn change(&self, change: impl FnMut(u64) -> Option<u64>) -> bool {
-        self.word.fetch_update(Ordering::Relaxed, Ordering::Relaxed, change).is_ok()
+    fn take_if(&self, arm: Arm, may_take: impl Fn(u64) -> bool) -> bool {
+        let take =
+            |word| (may_take(word) && word & TAKEN < self.limit(arm).into()).then(|| word + 1);
+        // Acquire: pairs with `publish_limits`. If a limit changes after it is read, the swap fails.
+        self.word.fetch_update(Ordering::Acquire, Ordering::Acquire, take).is_ok()
     }
 }
 
-#[inline]
-fn has_room(word: u64) -> bool {
-    word & TAKEN < (word & !QUEUED) >> LIMIT_SHIFT
-}
-
-/// Ready once the waiter has a permit, which it must then give back.
-pub(super) struct Acquire<'a> {
-    permits: &'a Permits,
-    arrival: Option<u64>,
-}
-
-impl Future for Acquire<'_> {
-    type Output = ();
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let mut queue = lock(&self.permits.queue);
-        if let Some(waker) = self.arrival.and_then(|arrival| queue.waiters.get_mut(&arrival)) {
-            *waker = Some(cx.waker().clone());
-            return Poll::Pending;
-        }
-        self.arrival = None;
-        Poll::Ready(())
-    }
-}
-
-impl Drop for Acquire<'_> {
-    fn drop(&mut self) {
-        let Some(arrival) = self.arrival else { return };
-        let mut queue = lock(&self.permits.queue);
-        let waiter = queue.waiters.remove(&arrival);
-        self.permits.unlock(queue, Vec::new());
-        if waiter.is_none() {
-            self.permits.give_back();
-        }
-    }
+pub(super) struct Joined {
+    /// `None` if the call was turned away.
+    pub(super) arrival: Option<u32>,
+    /// This call or another was turned away.
+    pub(super) was_full: bool,
 }

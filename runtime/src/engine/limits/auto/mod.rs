@@ -1,0 +1,133 @@
+//! A concurrency limit that finds its own number.
+//!
+//! There is no limit until the calls' times show a backlog that grows (`watch`). Then the limit is
+//! twice what the handlers can work on at once (`search`), until the overload has passed. Calls add
+//! their times to atomic sums here, and one call in each tick hands those to that logic.
+
+mod search;
+mod watch;
+mod window;
+
+use std::time::Duration;
+
+use self::search::{Load, Search};
+use self::watch::Watch;
+use self::window::{Estimate, Window};
+use super::permits::{NO_LIMIT, Permits};
+use crate::rt::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
+use crate::rt::{Instant, SyncRefCell};
+
+const TICK_MICROS: u64 = 25_000;
+/// A longer call counts as this long, so that one long poll does not swamp the sums.
+const LONGEST: Duration = Duration::from_secs(10);
+/// The low half of `Auto::ended` counts the calls that ended, and the high half those given up on.
+const ABANDONED: u64 = 1 << 32;
+
+pub(super) struct Auto {
+    origin: Instant,
+    /// When the next tick is due, in microseconds from `origin`. The call that takes a tick makes it
+    /// `u64::MAX` meanwhile, and so has `controller` to itself.
+    due: AtomicU64,
+    ended: AtomicU64,
+    micros: AtomicU64,
+    square_micros: AtomicU64,
+    quickest_micros: AtomicU64,
+    has_overflowed: AtomicBool,
+    queue: AtomicU32,
+    controller: SyncRefCell<Controller>,
+}
+
+#[derive(Default)]
+struct Controller {
+    last_tick_micros: u64,
+    estimate: Estimate,
+    watch: Watch,
+    /// `None` while there is no overload.
+    search: Option<Search>,
+}
+
+// Relaxed, but for `due`: the rest are statistics, and a call that straddles two ticks harms neither.
+impl Auto {
+    pub(super) fn new(now: Instant) -> Self {
+        Self {
+            origin: now,
+            due: AtomicU64::new(TICK_MICROS),
+            ended: AtomicU64::new(0),
+            micros: AtomicU64::new(0),
+            square_micros: AtomicU64::new(0),
+            quickest_micros: AtomicU64::new(u64::MAX),
+            has_overflowed: AtomicBool::new(false),
+            queue: AtomicU32::new(search::ROOMY_QUEUE),
+            controller: SyncRefCell::default(),
+        }
+    }
+
+    /// How many calls may wait.
+    pub(super) fn queue(&self) -> u32 {
+        self.queue.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_overflow(&self) {
+        self.has_overflowed.store(true, Ordering::Relaxed);
+    }
+
+    /// Notes a call that ran for `time`. It `is_abandoned` if its caller gave up or its deadline passed.
+    pub(super) fn note_call(&self, time: Duration, is_abandoned: bool) {
+        let micros = time.min(LONGEST).as_micros() as u64;
+        self.ended.fetch_add(1 + u64::from(is_abandoned) * ABANDONED, Ordering::Relaxed);
+        self.micros.fetch_add(micros, Ordering::Relaxed);
+        self.square_micros.fetch_add(micros * micros, Ordering::Relaxed);
+        if micros < self.quickest_micros.load(Ordering::Relaxed) {
+            self.quickest_micros.fetch_min(micros, Ordering::Relaxed);
+        }
+    }
+
+    /// Revises the limit, if a tick is due. With no calls there are no ticks, so it needs no task.
+    #[inline]
+    pub(super) fn tick(&self, now: Instant, permits: &Permits) {
+        let now = (now - self.origin).as_micros() as u64;
+        let claim = |due| (due <= now).then_some(u64::MAX);
+        // Acquire and Release: each tick's changes to the limit come after those of the one before.
+        if self.due.fetch_update(Ordering::Acquire, Ordering::Relaxed, claim).is_ok() {
+            self.revise(now, permits);
+            self.due.store(now + TICK_MICROS, Ordering::Release);
+        }
+    }
+
+    #[cold]
+    fn revise(&self, now_micros: u64, permits: &Permits) {
+        let Controller { last_tick_micros, estimate, watch, search } =
+            &mut *self.controller.borrow_mut();
+        let (running, has_waiters) = permits.load();
+        let tick =
+            self.take_sums(now_micros - std::mem::replace(last_tick_micros, now_micros), running);
+        let has_overflowed = self.has_overflowed.swap(false, Ordering::Relaxed);
+        match search {
+            None if watch.sees_overload(&tick, estimate) => *search = Some(Search::new(estimate)),
+            None => {}
+            Some(active) => {
+                active.follow(&tick, Load { running, has_waiters, has_overflowed }, estimate);
+                if active.is_over(estimate) {
+                    (*search, *watch) = (None, Watch::default());
+                }
+            }
+        }
+        let queue = search.as_ref().map_or(search::ROOMY_QUEUE, |it| it.queue(estimate));
+        self.queue.store(queue, Ordering::Relaxed);
+        permits.set_learnt(search.as_ref().map_or(NO_LIMIT, Search::limit));
+    }
+
+    fn take_sums(&self, micros: u64, running: u32) -> Window {
+        let seconds = |micros: u64| micros as f64 / 1e6;
+        let ended = self.ended.swap(0, Ordering::Relaxed);
+        Window {
+            seconds: seconds(micros),
+            ended: (ended % ABANDONED) as f64,
+            abandoned: (ended / ABANDONED) as f64,
+            total: seconds(self.micros.swap(0, Ordering::Relaxed)),
+            squares: seconds(self.square_micros.swap(0, Ordering::Relaxed)) / 1e6,
+            quickest: seconds(self.quickest_micros.swap(u64::MAX, Ordering::Relaxed)),
+            fewest_running: f64::from(running),
+        }
+    }
+}

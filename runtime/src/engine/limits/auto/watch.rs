@@ -1,0 +1,94 @@
+//! Tells overload from mere slowness, while there is no limit.
+//!
+//! Overload is a backlog that grows: the calls' times rise again and again, and no more of them end.
+//! A dependency that slows down, or a slow method that comes into use, raises the times only once.
+
+use std::mem;
+
+use super::window::{Estimate, Window};
+
+/// A time has risen when it is this many times what it was.
+const RISE: f64 = 1.3;
+/// Throughput that grows by this much shows that there was capacity to spare.
+const GROWTH: f64 = 1.5;
+
+#[derive(Default)]
+pub(super) struct Watch {
+    short: Window,
+    long: Window,
+    /// A backlog that every call waits behind shows in the quickest, however the methods are mixed.
+    quickest: Climb,
+    /// One that some calls bypass shows only in the mean, which needs more calls.
+    mean: Climb,
+}
+
+impl Watch {
+    /// Keeps `estimate` up to date until it sees overload.
+    pub(super) fn sees_overload(&mut self, tick: &Window, estimate: &mut Estimate) -> bool {
+        self.short.add(tick);
+        self.long.add(tick);
+        let Some(backlog) = self.check_short(estimate).or_else(|| self.check_long(estimate)) else {
+            return false;
+        };
+        estimate.throughput = estimate.throughput.max(backlog.throughput());
+        true
+    }
+
+    fn check_short(&mut self, estimate: &mut Estimate) -> Option<Window> {
+        let window = (self.short.ended >= 8.0).then(|| mem::take(&mut self.short))?;
+        if estimate.baseline == 0.0 {
+            estimate.set_baseline(window.latency());
+            estimate.turnover = window.turnover();
+        }
+        self.quickest.follow(window.quickest, &window, estimate.baseline, 1.0);
+        (self.quickest.rises >= 3).then_some(self.quickest.since_first)
+    }
+
+    fn check_long(&mut self, estimate: &mut Estimate) -> Option<Window> {
+        let window = Some(self.long).filter(|it| it.seconds >= 0.5 && it.ended >= 20.0)?;
+        // Deadlines keep times from rising, so there the backlog shows as wasted work.
+        if window.abandoned > window.ended / 4.0 && window.latency() > 2.0 * estimate.baseline {
+            return Some(window);
+        }
+        if !window.is_precise() && window.seconds < 10.0 {
+            return None;
+        }
+        self.long = Window::default();
+        self.mean.follow(window.latency(), &window, estimate.baseline, 5.0);
+        if self.mean.rises == 0 && self.quickest.rises == 0 {
+            estimate.set_baseline(estimate.baseline.midpoint(window.latency()));
+            estimate.throughput = window.throughput();
+            (estimate.turnover, estimate.idle) = (window.turnover(), window.idle());
+        }
+        (self.mean.rises >= 4).then_some(self.mean.since_first)
+    }
+}
+
+/// A run of rises in some measure of the calls' times.
+#[derive(Default)]
+struct Climb {
+    rises: u32,
+    /// The measure at the last rise, or where it has since settled.
+    level: f64,
+    steady_for: f64,
+    since_first: Window,
+}
+
+impl Climb {
+    /// The run ends if the measure falls back, or stays level for `patience` seconds.
+    fn follow(&mut self, measure: f64, window: &Window, baseline: f64, patience: f64) {
+        let earlier = self.since_first;
+        let has_grown =
+            earlier.ended >= 30.0 && window.throughput() > GROWTH * earlier.throughput();
+        if self.rises > 0 {
+            self.since_first.add(window);
+        }
+        self.steady_for += window.seconds;
+        if measure > RISE * self.level.max(baseline) {
+            (self.rises, self.level, self.steady_for) =
+                (self.rises + u32::from(!has_grown), measure, 0.0);
+        } else if measure < self.level / RISE || self.steady_for > patience.max(2.0 * measure) {
+            *self = Self { level: measure, ..Self::default() };
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The calls that ended in a stretch of time, and what is inferred from them. Times are in seconds.
+
+/// Times below this are the scheduler's noise, and waiting that long harms nobody.
+const SHORTEST_BASELINE: f64 = 0.005;
+
+#[derive(Clone, Copy)]
+pub(super) struct Window {
+    pub(super) seconds: f64,
+    pub(super) ended: f64,
+    /// Those of `ended` whose callers gave up, or whose deadlines passed.
+    pub(super) abandoned: f64,
+    /// The sum of the calls' times, and of their squares.
+    pub(super) total: f64,
+    pub(super) squares: f64,
+    pub(super) quickest: f64,
+    pub(super) fewest_running: f64,
+}
+
+impl Default for Window {
+    fn default() -> Self {
+        let (seconds, ended, abandoned, total, squares) = Default::default();
+        let (quickest, fewest_running) = (f64::INFINITY, f64::INFINITY);
+        Self { seconds, ended, abandoned, total, squares, quickest, fewest_running }
+    }
+}
+
+impl Window {
+    pub(super) fn add(&mut self, other: &Self) {
+        self.seconds += other.seconds;
+        self.ended += other.ended;
+        self.abandoned += other.abandoned;
+        self.total += other.total;
+        self.squares += other.squares;
+        self.quickest = self.quickest.min(other.quickest);
+        self.fewest_running = self.fewest_running.min(other.fewest_running);
+    }
+
+    pub(super) fn served(&self) -> f64 {
+        self.ended - self.abandoned
+    }
+
+    /// Calls served each second.
+    pub(super) fn throughput(&self) -> f64 {
+        self.served() / self.seconds
+    }
+
+    /// The time spent for each call that was served, which includes what abandoned calls wasted.
+    pub(super) fn latency(&self) -> f64 {
+        self.total / self.served().max(1.0)
+    }
+
+    /// The mean time of the calls that hold permits at any moment, among which slow ones weigh more.
+    pub(super) fn turnover(&self) -> f64 {
+        if self.total > 0.0 { self.squares / self.total } else { 0.0 }
+    }
+
+    /// Whether `latency` is known to about an eighth, given how much the calls' times vary.
+    pub(super) fn is_precise(&self) -> bool {
+        let squared_variation =
+            self.turnover() * self.ended / self.total.max(f64::MIN_POSITIVE) - 1.0;
+        self.ended >= (64.0 * squared_variation).max(10.0)
+    }
+
+    /// The running calls that those which ended do not account for, by Little's law: uploads and long
+    /// polls that have yet to send headers. A small number is taken for noise.
+    pub(super) fn idle(&self) -> f64 {
+        let idle = self.fewest_running - self.total / self.seconds;
+        if idle > self.fewest_running / 2.0 { idle } else { 0.0 }
+    }
+}
+
+/// What has been learnt of the handlers.
+#[derive(Default)]
+pub(super) struct Estimate {
+    /// A call's mean time when it waits behind no other.
+    pub(super) baseline: f64,
+    pub(super) throughput: f64,
+    pub(super) turnover: f64,
+    pub(super) idle: f64,
+}
+
+impl Estimate {
+    pub(super) fn set_baseline(&mut self, seconds: f64) {
+        self.baseline = seconds.max(SHORTEST_BASELINE);
+    }
+
+    /// `factor` times the calls that the handlers can work on at once, by Little's law.
+    pub(super) fn limit(&self, factor: f64) -> u32 {
+        let working = (factor * self.throughput * self.baseline).max(factor);
+        (self.idle + working).round().clamp(1.0, 1e9) as u32
+    }
+}
