@@ -52,6 +52,16 @@ pub enum Error {
         cause: Box<Error>,
     },
 
+    /// What a target or a policy says about one endpoint is out of range.
+    #[error("for the endpoint {address:?}, {cause}")]
+    InEndpoint {
+        /// The address as it was written.
+        address: String,
+        /// The field's own error.
+        #[source]
+        cause: Box<Error>,
+    },
+
     /// Retry was enabled where no [`Methods`](crate::Methods) were given.
     #[error(
         "retry needs to know which methods are idempotent: give the builder \

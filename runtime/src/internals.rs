@@ -10,6 +10,7 @@ use tonic::{Code, Status};
 use tower::Service;
 
 use crate::attempt::{Attempt, Carrier};
+pub use crate::balance::offline::OfflinePicks;
 pub use crate::engine::CallRecord;
 use crate::engine::arm::Arm;
 use crate::engine::method_names::MethodNames;

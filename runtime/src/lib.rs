@@ -95,9 +95,10 @@ pub use self::interceptor::{
 pub use self::layer::{ClientLayer, ServerLayer};
 pub use self::policy::limits::*;
 pub use self::policy::{
-    AnyPolicy, Balancer, Breaker, BreakerState, CircuitBreaker, Codes, CustomRetry, EndpointReport,
-    EndpointState, FailedAttempt, HedgeOptions, MaxAttempts, Methods, Policy, Retry, RetryOptions,
-    RetryPolicy, Rollout, Rule, ServerPolicy, ServerRule, TelemetryLevel,
+    AnyPolicy, Balancer, Breaker, BreakerState, Candidate, CircuitBreaker, Codes, CustomRetry,
+    Endpoint, EndpointOverride, EndpointReport, EndpointState, FailedAttempt, HedgeOptions, Labels,
+    MaxAttempts, Methods, Pick, Picker, Policy, Retry, RetryOptions, RetryPolicy, Rollout, Rule,
+    ServerPolicy, ServerRule, TelemetryLevel,
 };
 pub use self::server::{GrpcServer, Route, Server, ServerBuilder, UnboundServer};
 pub use self::telemetry::Telemetry;
@@ -119,5 +120,6 @@ pub use self::wire::framing::Message;
 #[doc = include_str!("../../docs/recipes.md")]
 #[doc = include_str!("../../docs/transport.md")]
 #[doc = include_str!("../../docs/balancing.md")]
+#[doc = include_str!("../../docs/access.md")]
 #[doc = include_str!("../../docs/migrating-from-tonic.md")]
 struct Manual;

@@ -1,64 +1,16 @@
 //! How the default balancer shares calls when endpoints fail, hang, lag or hold idle streams.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use futures_util::stream;
-use retune::{Call, Chain, Channel, Interceptor, Next, Outcome, Shape};
+use retune::{Channel, Shape};
 use retune_tests::{EchoClient, HOLD, call, idle, millis, note, open_chat, secs};
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
 
 use retune_tests::network::Network;
-use retune_tests::node::{Node, failures_in, put, put_request, within};
+use retune_tests::node::{failures_in, put, put_request, within};
 
-/// A server that takes its time over each call before the handler sees it.
-struct Backend {
-    node: Node,
-    pace: Arc<Pace>,
-}
-
-#[derive(Default)]
-struct Pace {
-    delay_ms: AtomicU64,
-    calls: AtomicUsize,
-}
-
-struct Delay(Arc<Pace>);
-
-impl Interceptor for Delay {
-    async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
-        self.0.calls.fetch_add(1, Ordering::Relaxed);
-        sleep(millis(self.0.delay_ms.load(Ordering::Relaxed))).await;
-        next.run(call).await
-    }
-}
-
-impl Backend {
-    fn new(network: &Network, host: &str) -> Self {
-        let backend = Self { node: network.serve(host), pace: Arc::default() };
-        let chain = Chain::new().with(Delay(Arc::clone(&backend.pace)));
-        backend.node.server.control().set_interceptors(chain).unwrap();
-        backend.takes(millis(10));
-        backend
-    }
-
-    fn takes(&self, delay: Duration) {
-        self.pace.delay_ms.store(delay.as_millis() as u64, Ordering::Relaxed);
-    }
-
-    /// How many calls have come since this was last asked.
-    fn calls(&self) -> usize {
-        self.pace.calls.swap(0, Ordering::Relaxed)
-    }
-}
-
-async fn fleet<const N: usize>(hosts: [&str; N]) -> ([Backend; N], Channel) {
-    let network = Network::default();
-    (hosts.map(|host| Backend::new(&network, host)), network.connected(&hosts, |it| it).await)
-}
+use crate::pace::{Backend, fleet};
 
 /// Makes 600 calls from `callers` loops, each with a deadline of 100 ms.
 async fn load(callers: usize, channel: &Channel) {
@@ -142,7 +94,7 @@ async fn a_slow_backend_is_not_mistaken_for_an_idle_one() {
     let ([_quick, slow], channel) = &fleet(["quick", "slow"]).await;
     slow.takes(millis(90));
     load(20, channel).await;
-    assert_share(slow, 5..22);
+    assert_share(slow, 1..10);
 }
 
 #[tokio::test(start_paused = true)]

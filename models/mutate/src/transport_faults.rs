@@ -55,7 +55,7 @@ pub const FAULTS: &[Switched] = &[
     fault(
         "a race: a new call takes a stream ahead of the queue",
         POOL,
-        ("self.occupancy.has_older_call(pick_info.checks_health)", "false"),
+        ("self.occupancy.has_older_call(pick_info)", "false"),
         "oldest_first",
     ),
     fault(

@@ -13,7 +13,7 @@ use crate::body::{Feed, read_to_end};
 use crate::engine::{Endpoints, ReplayBudget};
 use crate::explore::settle;
 use crate::peer::{Peer, stream_limit};
-use crate::policy::Balancer;
+use crate::policy::{Balancer, PickOptions, Policy};
 use crate::rt::{self, JoinHandle, SyncRefCell};
 use crate::transport::BoxIo;
 use crate::transport::client::{Download, Sending, Settings, Target, Transport};
@@ -109,6 +109,12 @@ impl Client {
     /// Spawns a call whose request is empty.
     pub(crate) fn call(&self, path: &str) -> Call {
         self.call_with(path, empty_request())
+    }
+
+    /// The same, for a call whose generation has `policy`.
+    pub(crate) fn call_under(&self, policy: &Policy, path: &str) -> Call {
+        let attempt = Attempt { pick_options: PickOptions::top(policy), ..Attempt::default() };
+        rt::spawn(finish_call(self.sending(path, empty_request(), attempt)))
     }
 
     pub(crate) fn call_with(&self, path: &str, body: Feed) -> Call {

@@ -55,4 +55,5 @@ pub mod models {
     pub mod queue;
     pub mod stop;
     pub mod streams;
+    pub mod trust;
 }

@@ -83,7 +83,7 @@ impl Attempt {
             deadline: deadline.whole,
             headers_deadline: deadline.current.filter(|_| deadline.current != deadline.whole),
             is_policy_timeout: deadline.is_from_policy,
-            pick_options: ticket.plan().pick_options,
+            pick_options: ticket.plan().pick_options.clone(),
             reports_endpoint: ticket.is_recorded(),
             ..Self::default()
         }

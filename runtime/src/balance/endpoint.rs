@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::endpoint_stats::EndpointStats;
-use super::health::Health;
+use super::health::{Health, WATCHES};
 use super::redial::{Redial, RedialPolicy};
-use crate::policy::{BreakerState, EndpointReport, EndpointState};
+use crate::policy::{self, BreakerState, EndpointReport, EndpointState, Routing};
 use crate::rt::Instant;
 
 /// How long calls wait for a dial whose predecessor failed. A host that drops packets would
@@ -24,14 +24,16 @@ const SHORT_LIVED: Duration = Duration::from_secs(1);
 const MAX_SHORT_LIVED: u32 = 3;
 
 pub(super) struct Endpoint {
-    pub(super) address: String,
+    /// As the target lists it.
+    pub(super) listed: Arc<policy::Endpoint>,
     pub(super) stats: Arc<EndpointStats>,
     pub(super) connections: u32,
     /// Every connection is at its stream limit, and the endpoint may have another.
     pub(super) wants_more: bool,
     /// A connection has streams free, but its socket takes no writes.
     pub(super) is_stalled: bool,
-    pub(super) health: Health,
+    /// What each watch says.
+    pub(super) health: [Health; WATCHES],
     dial: Dial,
     /// Why the last dial failed. Calls fail with this until the backoff is reset.
     failure: Option<String>,
@@ -66,14 +68,14 @@ enum DialState {
 
 impl Endpoint {
     pub(super) fn new(
-        address: String,
+        listed: Arc<policy::Endpoint>,
         bit: u64,
         policy: RedialPolicy,
-        health: Health,
+        health: [Health; WATCHES],
         now: Instant,
     ) -> Self {
         Self {
-            address,
+            listed,
             stats: Arc::new(EndpointStats::new(bit, now)),
             connections: 0,
             wants_more: false,
@@ -92,6 +94,10 @@ impl Endpoint {
             connected_at: now,
             short_lived: 0,
         }
+    }
+
+    pub(super) fn address(&self) -> &str {
+        &self.listed.address
     }
 
     pub(super) fn is_dialling(&self) -> bool {
@@ -119,13 +125,13 @@ impl Endpoint {
             .then_some(self.dial.number)
     }
 
-    /// Whether the endpoint is connected, and has not said NOT_SERVING.
-    pub(super) fn may_serve(&self) -> bool {
-        self.connections > 0 && self.health != Health::NotServing
+    /// Whether the endpoint is connected, and has not said NOT_SERVING to this watch.
+    pub(super) fn may_serve(&self, watch: usize) -> bool {
+        self.connections > 0 && self.health[watch] != Health::NotServing
     }
 
-    pub(super) fn is_serving(&self) -> bool {
-        self.connections > 0 && self.health == Health::Serving
+    pub(super) fn is_serving(&self, watch: usize) -> bool {
+        self.connections > 0 && self.health[watch] == Health::Serving
     }
 
     pub(super) fn begin_dial(&mut self, number: u64, was_on_demand: bool, now: Instant) {
@@ -188,7 +194,7 @@ impl Endpoint {
     }
 
     fn fail(&mut self, reason: &str) {
-        self.failure = Some(format!("cannot connect to {}: {reason}", self.address));
+        self.failure = Some(format!("cannot connect to {}: {reason}", self.address()));
         self.last_dial_failed = true;
         self.redial.failed(self.dial.began, self.dial.was_on_demand);
     }
@@ -207,47 +213,60 @@ impl Endpoint {
     }
 
     /// What is wrong with the endpoint, if that is known.
-    pub(super) fn error(&self) -> Option<String> {
-        match &self.health {
+    pub(super) fn error(&self, watch: usize) -> Option<String> {
+        match &self.health[watch] {
             _ if self.connections == 0 => self.failure.clone(),
-            Health::NotServing => {
-                Some(format!("{} is unhealthy: its health service says NOT_SERVING", self.address))
-            }
+            Health::NotServing => Some(format!(
+                "{} is unhealthy: its health service says NOT_SERVING",
+                self.address()
+            )),
             Health::NoVerdict(why) => {
-                Some(format!("{} gives no verdict on its health: {why}", self.address))
+                Some(format!("{} gives no verdict on its health: {why}", self.address()))
             }
             _ => None,
         }
     }
 
     /// Describes the endpoint to a call that is waiting for it.
-    pub(super) fn wait_reason(&self) -> String {
-        self.error().unwrap_or_else(|| match self.connections {
-            0 => format!("{} has not answered the dial", self.address),
-            _ => format!("{} has not answered the health check", self.address),
+    pub(super) fn wait_reason(&self, watch: usize) -> String {
+        self.error(watch).unwrap_or_else(|| match self.connections {
+            0 => format!("{} has not answered the dial", self.address()),
+            _ => format!("{} has not answered the health check", self.address()),
         })
     }
 
     /// `is_usable` says whether the endpoint's health allows calls.
-    pub(super) fn report(&self, checks_health: bool, is_usable: bool) -> EndpointReport {
-        let state = match (self.connections, &self.health) {
+    pub(super) fn report(
+        &self,
+        routing: &Routing,
+        checks_health: bool,
+        is_usable: bool,
+    ) -> EndpointReport {
+        let state = match (self.connections, &self.health[0]) {
             (0, _) if self.failure.is_some() => EndpointState::Failed,
             (0, _) if !self.is_dialling() => EndpointState::Idle,
-            (0, _) | (_, Health::Unknown) => EndpointState::Connecting,
+            (0, _) => EndpointState::Connecting,
+            (_, Health::Unknown) if checks_health => EndpointState::Connecting,
             _ if is_usable => EndpointState::Ready,
             _ => EndpointState::Unhealthy,
         };
-        let EndpointStats { load, breaker, .. } = &*self.stats;
+        let EndpointStats { load, breaker, recent, .. } = &*self.stats;
+        let policy::Endpoint { address, weight, labels, .. } =
+            Arc::unwrap_or_clone(routing.apply(&self.listed));
         EndpointReport {
-            address: self.address.clone(),
+            address,
             state,
-            error: self.error().filter(|_| checks_health || self.connections == 0),
-            unverified: matches!(self.health, Health::NoVerdict(_)),
+            error: self.error(0).filter(|_| checks_health || self.connections == 0),
+            unverified: checks_health && matches!(self.health[0], Health::NoVerdict(_)),
             connections: self.connections,
             load: load.calls(),
             suspect: load.is_suspect(),
             breaker: if breaker.is_open() { BreakerState::Open } else { BreakerState::Closed },
             failures: breaker.failures(),
+            failure_rate: recent.failure_rate(),
+            latency: recent.latency().typical(),
+            weight,
+            labels,
         }
     }
 }

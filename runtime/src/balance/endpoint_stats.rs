@@ -5,19 +5,20 @@ use std::num::NonZeroU32;
 use tonic::Code;
 
 use super::breaker::Breaker;
-use super::health::Health;
+use super::health::{Health, Verdict, WATCHES};
 use super::load::{Calls, Load};
+use super::recent::{Recent, Stamp};
 use super::silence::Silence;
+use crate::policy::HealthCheck;
 use crate::rt::Instant;
 use crate::rt::atomic::Ordering::Relaxed;
-use crate::rt::atomic::{AtomicBool, AtomicU8};
+use crate::rt::atomic::{AtomicBool, AtomicU64};
 
 /// With fewer calls open than this, an endpoint's silence may be just a long poll or two.
 const MIN_SILENT_CALLS: u32 = 4;
 
-const UNUSABLE: u8 = 0;
-const FALLBACK: u8 = 1;
-const SERVING: u8 = 2;
+/// The bits of [`EndpointStats::health`] that hold its two verdicts.
+const VERDICTS: u64 = 0b1111;
 
 /// These belong to the endpoint, so they outlive connections and policy updates.
 pub(crate) struct EndpointStats {
@@ -25,12 +26,16 @@ pub(crate) struct EndpointStats {
     pub(crate) bit: u64,
     pub(super) load: Load,
     pub(super) breaker: Breaker,
+    pub(super) recent: Recent,
     silence: Silence,
     /// The server has refused a request, and answered none since. Relaxed: this only paces dials.
     is_refusing: AtomicBool,
-    /// The endpoint's [`Health`], as far as picks need it. Relaxed: a call that finds no endpoint
-    /// then takes the pool's lock, and any other stale read began before the change could be known.
-    health: AtomicU8,
+    /// A [`Verdict`] for each watch, below the rest of the second watch's [`HealthCheck`]. They
+    /// share a word so that no call takes one service's verdict for the other's.
+    ///
+    /// Relaxed: a call that finds no endpoint then takes the pool's lock, and any other stale read
+    /// began before the change could be known.
+    health: AtomicU64,
 }
 
 impl EndpointStats {
@@ -40,28 +45,31 @@ impl EndpointStats {
             bit,
             load,
             breaker: Breaker::new(now),
+            recent: Recent::new(now),
             silence: Silence::new(now),
             is_refusing,
             health,
         }
     }
 
+    /// What a call that makes this check must go by. One whose service is no longer watched obeys
+    /// the first watch.
     #[inline]
-    pub(super) fn is_serving(&self) -> bool {
-        self.health.load(Relaxed) == SERVING
+    pub(super) fn verdict(&self, check: Option<HealthCheck>) -> Verdict {
+        let Some(HealthCheck(check)) = check else { return Verdict::Serving };
+        let word = self.health.load(Relaxed);
+        let is_second = (word ^ check.get()) & !VERDICTS == 0;
+        match (if is_second { word >> 2 } else { word }) & 0b11 {
+            0 => Verdict::Unusable,
+            1 => Verdict::Fallback,
+            _ => Verdict::Serving,
+        }
     }
 
-    pub(super) fn is_fallback(&self) -> bool {
-        self.health.load(Relaxed) == FALLBACK
-    }
-
-    pub(super) fn set_health(&self, health: &Health) {
-        let health = match health {
-            Health::Serving => SERVING,
-            _ if health.is_fallback() => FALLBACK,
-            _ => UNUSABLE,
-        };
-        self.health.store(health, Relaxed);
+    pub(super) fn set_health(&self, health: &[Health; WATCHES], second: Option<HealthCheck>) {
+        let check = second.map_or(0, |HealthCheck(check)| check.get() & !VERDICTS);
+        let [first, second] = health.each_ref().map(|it| it.verdict() as u64);
+        self.health.store(check | second << 2 | first, Relaxed);
     }
 
     #[inline]
@@ -112,6 +120,8 @@ pub(super) enum Rank {
 pub(super) enum PickKind {
     /// There was no other endpoint, so the call's result is not recorded.
     OnlyChoice,
+    /// There was no other endpoint, and the call is one of those that its report goes by.
+    Sample,
     Balanced,
     /// The call tests an endpoint that has been losing picks.
     Probe,
@@ -134,6 +144,7 @@ pub(crate) struct PickGuard {
     limit: Option<NonZeroU32>,
     kind: PickKind,
     progress: Progress,
+    sent_at: Stamp,
     /// The result has been recorded, or is not wanted. Relaxed: only the call's owner touches this.
     has_result: AtomicBool,
 }
@@ -144,24 +155,37 @@ impl PickGuard {
         if kind == PickKind::Probe {
             stats.load.probe_began();
         }
+        let began = stats.load.begin();
+        let kind = match kind {
+            PickKind::OnlyChoice if began.is_sampled() || !stats.recent.is_uneventful() => {
+                PickKind::Sample
+            }
+            kind => kind,
+        };
         Self {
-            began: stats.load.begin(),
+            began,
             limit: limit.and_then(NonZeroU32::new),
             kind,
             progress: Progress::Unsent,
+            sent_at: Stamp::default(),
             has_result: AtomicBool::new(kind == PickKind::OnlyChoice),
         }
     }
 
     #[inline]
-    pub(crate) fn sent(&mut self) {
+    pub(crate) fn sent(&mut self, stats: &EndpointStats, now: impl FnOnce() -> Instant) {
+        if self.kind != PickKind::OnlyChoice {
+            self.sent_at = stats.recent.stamp(now());
+        }
         self.progress = Progress::Sent;
     }
 
     /// The response's headers have come, and more will follow them.
     #[inline]
     pub(crate) fn answered(&mut self, stats: &EndpointStats, now: impl FnOnce() -> Instant) {
-        stats.silence.end(now);
+        let now = now();
+        stats.silence.end(|| now);
+        stats.recent.record_latency(self.sent_at, self.kind == PickKind::Probe, now);
         self.progress = Progress::Answered;
         stats.load.answered();
         if self.kind == PickKind::Probe {
@@ -183,6 +207,10 @@ impl PickGuard {
         now: impl Fn() -> Instant,
     ) {
         self.has_result.store(true, Relaxed);
+        stats.recent.record_result(code != Code::Ok);
+        if self.kind == PickKind::Sample {
+            return;
+        }
         stats.silence.end(&now);
         let is_hard_failure =
             matches!(code, Code::Unavailable | Code::Internal | Code::Unknown | Code::DataLoss);
@@ -231,6 +259,9 @@ impl PickGuard {
                 Progress::Answered => is_overdue(),
             };
         if met_silence {
+            stats.recent.record_result(true);
+        }
+        if met_silence && self.kind != PickKind::Sample {
             stats.load.failed();
         }
     }

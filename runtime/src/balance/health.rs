@@ -2,6 +2,9 @@
 
 use prost::Message;
 
+/// A channel watches at most this many services: a rollout's two policies may each name one.
+pub(super) const WATCHES: usize = 2;
+
 pub(crate) const WATCH_PATH: &str = "/grpc.health.v1.Health/Watch";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +21,15 @@ pub(crate) enum Health {
     /// The policy checks no health. Calls from an earlier generation still may, and they treat this
     /// like no verdict.
     Unwatched,
+}
+
+/// As much of a [`Health`] as picks need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Unusable,
+    /// It takes calls while none says SERVING, and only then.
+    Fallback,
+    Serving,
 }
 
 #[derive(Message)]
@@ -38,9 +50,12 @@ pub(crate) fn request(service: &str) -> Vec<u8> {
 }
 
 impl Health {
-    /// Whether the endpoint takes calls while none says SERVING, and only then.
-    pub(super) fn is_fallback(&self) -> bool {
-        matches!(self, Self::NoVerdict(_) | Self::Unwatched)
+    pub(super) fn verdict(&self) -> Verdict {
+        match self {
+            Self::Serving => Verdict::Serving,
+            Self::NoVerdict(_) | Self::Unwatched => Verdict::Fallback,
+            Self::Unknown | Self::NotServing => Verdict::Unusable,
+        }
     }
 
     /// Reads one message of a watch.

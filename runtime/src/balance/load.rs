@@ -9,12 +9,17 @@ use crate::rt::atomic::{AtomicBool, AtomicU32, AtomicU64};
 
 /// The picks that a busy endpoint loses before a probe.
 const BUSY_PROBE_INTERVAL: u32 = 16;
-/// The same for a suspect one, after one failure and after each further one in a row.
+/// For a slow one that is multiplied by its slowdown, up to this, so that callers lose about as much
+/// time to probes however slow it is.
+const MAX_SLOWDOWN: f64 = 8.0;
+/// The picks that a suspect one loses, after one failure and after each further one in a row.
 const SUSPECT_PROBE_INTERVALS: [u32; 4] = [4, 8, 16, 32];
 /// The same for one that keeps returning errors. It then gets two thirds of an even share.
 const ERRING_PROBE_INTERVAL: u32 = 2;
 /// From this many of the application's own errors in a row, an endpoint is *erring*.
 const ERRING_AFTER: u32 = 4;
+/// From this many failures in a row, an endpoint does not count as well.
+const UNWELL_AFTER: u32 = 3;
 /// Each unanswered probe doubles the interval, up to this many times.
 const MAX_DOUBLINGS: u32 = 12;
 
@@ -50,6 +55,13 @@ impl Calls {
         Self { open: word as u32, ended: (word >> 32) as u16, epoch: (word >> 48) as u16 }
     }
 
+    /// Whether a call that began now is one of the sixteenth that stand for the rest. The choice has
+    /// no period, so it cannot fall in step with a pattern of failures.
+    #[inline]
+    pub(super) fn is_sampled(self) -> bool {
+        self.ended.wrapping_add(self.open as u16).wrapping_mul(40_503) < u16::MAX / 16
+    }
+
     #[inline]
     fn pack(self) -> u64 {
         u64::from(self.open) | u64::from(self.ended) << 32 | u64::from(self.epoch) << 48
@@ -70,6 +82,10 @@ impl Load {
     #[inline]
     pub(super) fn is_erring(&self) -> bool {
         self.errors.load(Relaxed) >= ERRING_AFTER
+    }
+
+    pub(super) fn keeps_failing(&self) -> bool {
+        self.is_suspect() && self.failures.load(Relaxed) >= UNWELL_AFTER
     }
 
     /// Counts a call, which hands the result back to [`end`](Self::end).
@@ -112,15 +128,15 @@ impl Load {
     }
 
     /// Counts a lost pick. Returns `true` if the endpoint should get the call after all, as a
-    /// probe.
-    pub(super) fn lose_or_probe(&self) -> bool {
+    /// probe. `slowdown` is how many times slower than the winner it is.
+    pub(super) fn lose_or_probe(&self, slowdown: f64) -> bool {
         let interval = if self.is_suspect() {
             let further = self.failures.load(Relaxed).saturating_sub(1) as usize;
             SUSPECT_PROBE_INTERVALS[further.min(SUSPECT_PROBE_INTERVALS.len() - 1)]
         } else if self.is_erring() {
             ERRING_PROBE_INTERVAL
         } else {
-            BUSY_PROBE_INTERVAL
+            BUSY_PROBE_INTERVAL * slowdown.min(MAX_SLOWDOWN) as u32
         };
         let interval = interval << self.unanswered_probes.load(Relaxed).min(MAX_DOUBLINGS);
         let lose = |losses| Some(if losses < interval { losses + 1 } else { 0 });

@@ -3,14 +3,14 @@
 //! start of an outage and a change of health check, which visit each endpoint once.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::mem;
 use std::sync::Arc;
+use std::{array, mem};
 
 use super::endpoint::Endpoint;
 use super::endpoint_stats::EndpointStats;
-use super::health::Health;
+use super::health::{Health, Verdict, WATCHES};
 use super::redial::RedialPolicy;
-use crate::policy::EndpointReport;
+use crate::policy::{self, EndpointReport, HealthCheck, PickOptions};
 use crate::rt::Instant;
 
 /// How many endpoints an error describes.
@@ -27,7 +27,7 @@ pub(crate) enum Action {
     Dial(EndpointId),
     /// Look the target's names up again soon.
     LookUp,
-    /// End every health watch, and start those that [`SubchannelStates::health_check`] now asks for.
+    /// End every health watch, and start those that [`SubchannelStates::watched`] now asks for.
     Rewatch,
 }
 
@@ -56,7 +56,10 @@ pub(crate) struct Arrival(u64);
 pub(crate) struct SubchannelStates {
     redial_policy: RedialPolicy,
     max_connections: u32,
-    health_check: Option<Arc<str>>,
+    /// The services whose health is watched. An index here is a *watch*.
+    watched: Vec<Arc<str>>,
+    /// What stands for the second of them.
+    second_check: Option<HealthCheck>,
     lookup: Lookup,
     /// Boxed, since a tree's node has room for eleven and most channels have one.
     endpoints: BTreeMap<EndpointId, Box<Endpoint>>,
@@ -79,8 +82,8 @@ struct Index {
     due: BTreeSet<(Instant, EndpointId)>,
     awaited_dials: BTreeSet<u64>,
     connected: BTreeSet<EndpointId>,
-    may_serve: BTreeSet<EndpointId>,
-    serving: BTreeSet<EndpointId>,
+    may_serve: [BTreeSet<EndpointId>; WATCHES],
+    serving: [BTreeSet<EndpointId>; WATCHES],
 }
 
 impl Index {
@@ -92,8 +95,10 @@ impl Index {
         set(&mut self.due, endpoint.due().map(|at| (at, id)), is_in);
         set(&mut self.awaited_dials, endpoint.awaited_dial(), is_in);
         set(&mut self.connected, (endpoint.connections > 0).then_some(id), is_in);
-        set(&mut self.may_serve, endpoint.may_serve().then_some(id), is_in);
-        set(&mut self.serving, endpoint.is_serving().then_some(id), is_in);
+        for watch in 0..WATCHES {
+            set(&mut self.may_serve[watch], endpoint.may_serve(watch).then_some(id), is_in);
+            set(&mut self.serving[watch], endpoint.is_serving(watch).then_some(id), is_in);
+        }
     }
 }
 
@@ -103,7 +108,8 @@ impl SubchannelStates {
         Self {
             redial_policy,
             max_connections,
-            health_check: None,
+            watched: Vec::new(),
+            second_check: None,
             lookup: Lookup::default(),
             endpoints: BTreeMap::new(),
             index: Index::default(),
@@ -117,27 +123,33 @@ impl SubchannelStates {
 
     /// Forgets every endpoint, and keeps the settings.
     pub(crate) fn clear(&mut self) {
-        let (health_check, serial) = (self.health_check.take(), self.serial);
-        *self =
-            Self { health_check, serial, ..Self::new(self.redial_policy, self.max_connections) };
+        let Self { second_check, serial, .. } = *self;
+        let (watched, new) =
+            (mem::take(&mut self.watched), Self::new(self.redial_policy, self.max_connections));
+        *self = Self { watched, second_check, serial, ..new };
     }
 
     /// Adds an endpoint, and dials it.
     pub(crate) fn add(
         &mut self,
-        address: String,
+        listed: Arc<policy::Endpoint>,
         now: Instant,
     ) -> (EndpointId, Arc<EndpointStats>) {
         let bit = (0..64).min_by_key(|bit| self.bits[*bit]).unwrap_or_default();
         self.bits[bit] += 1;
         self.serial += 1;
         let endpoint =
-            Endpoint::new(address, 1 << bit, self.redial_policy, self.first_health(), now);
+            Endpoint::new(listed, 1 << bit, self.redial_policy, self.first_health(), now);
         let (id, stats) = (EndpointId(self.serial), Arc::clone(&endpoint.stats));
         self.endpoints.insert(id, Box::new(endpoint));
         self.dial(id, true, now);
         self.arrival_floor = None;
         (id, stats)
+    }
+
+    /// The target gives an endpoint another weight or other labels.
+    pub(crate) fn relist(&mut self, id: EndpointId, listed: Arc<policy::Endpoint>) {
+        self.edit(id, |endpoint| endpoint.listed = listed);
     }
 
     pub(crate) fn remove(&mut self, id: EndpointId, now: Instant) {
@@ -160,7 +172,7 @@ impl SubchannelStates {
     }
 
     pub(crate) fn dial_failed(&mut self, id: EndpointId, reason: &str, now: Instant) {
-        let failed = |it: &mut Endpoint| (it.error().is_none(), it.dial_failed(reason, now));
+        let failed = |it: &mut Endpoint| (it.error(0).is_none(), it.dial_failed(reason, now));
         let Some((is_first_failure, counts)) = self.edit(id, failed) else { return };
         self.wants_lookup |= is_first_failure || self.index.connected.is_empty();
         if !counts {
@@ -172,10 +184,12 @@ impl SubchannelStates {
     pub(crate) fn lost(&mut self, id: EndpointId, was_used: bool, now: Instant) {
         let (redial_policy, health) = (self.redial_policy, self.first_health());
         let has_failed = self.edit(id, |endpoint| {
-            // With no watch to ask again, NOT_SERVING outlasts the connection.
-            let stays = endpoint.health == Health::NotServing && health == Health::Unwatched;
-            if endpoint.connections == 1 && !stays {
-                endpoint.health = health;
+            for (health, first) in endpoint.health.iter_mut().zip(health) {
+                // With no watch to ask again, NOT_SERVING outlasts the connection.
+                let stays = *health == Health::NotServing && first == Health::Unwatched;
+                if endpoint.connections == 1 && !stays {
+                    *health = first;
+                }
             }
             endpoint.lost(was_used, redial_policy, now)
         });
@@ -209,44 +223,55 @@ impl SubchannelStates {
         });
     }
 
-    /// Sets the service whose health is watched.
-    pub(crate) fn set_health_check(&mut self, service: Option<Arc<str>>) {
-        if self.health_check != service {
-            self.health_check = service;
-            let health = self.first_health();
-            self.edit_all(|endpoint| {
+    /// Sets the services whose health is watched. One that was watched before keeps its verdicts.
+    pub(crate) fn watch<'a>(&mut self, services: impl IntoIterator<Item = &'a str>) {
+        let mut services: Vec<Arc<str>> =
+            services.into_iter().take(WATCHES).map(Arc::from).collect();
+        services.dedup();
+        if self.watched == services {
+            return;
+        }
+        let earlier: [_; WATCHES] = array::from_fn(|watch| self.watch_of(services.get(watch)?));
+        self.second_check = services.get(1).map(|service| HealthCheck::of(service));
+        self.watched = services;
+        let first = self.first_health();
+        self.edit_all(|Endpoint { health, .. }| {
+            *health = array::from_fn(|watch| match (earlier[watch], &health[watch]) {
+                (Some(earlier), _) => health[earlier].clone(),
                 // When the watches end, their last verdicts stay for the calls that still check.
-                let has_verdict = matches!(endpoint.health, Health::Serving | Health::NotServing);
-                if !(has_verdict && health == Health::Unwatched) {
-                    endpoint.health = health.clone();
+                (None, last @ (Health::Serving | Health::NotServing))
+                    if first[0] == Health::Unwatched =>
+                {
+                    last.clone()
                 }
+                (None, _) => first[watch].clone(),
             });
-            if !self.actions.contains(&Action::Rewatch) {
-                self.actions.push_back(Action::Rewatch);
-            }
+        });
+        if !self.actions.contains(&Action::Rewatch) {
+            self.actions.push_back(Action::Rewatch);
         }
     }
 
     /// A watch of `service` has reported `health`.
     pub(crate) fn set_health(&mut self, id: EndpointId, service: &str, health: Health) {
-        if self.health_check.as_deref() == Some(service) {
-            self.edit(id, |endpoint| {
-                // NOT_SERVING stands until there is another verdict.
-                if endpoint.health != Health::NotServing || !health.is_fallback() {
-                    endpoint.health = health;
-                }
-            });
-            self.arrival_floor = None;
-        }
+        let Some(watch) = self.watch_of(service) else { return };
+        self.edit(id, |endpoint| {
+            // NOT_SERVING stands until there is another verdict.
+            if endpoint.health[watch] != Health::NotServing || health.verdict() != Verdict::Fallback
+            {
+                endpoint.health[watch] = health;
+            }
+        });
+        self.arrival_floor = None;
     }
 
     /// The endpoint has no stream free for a watch of `service`. It is serving all the calls that
     /// it allows, so it counts as healthy unless it has said otherwise. Returns whether it does.
     pub(crate) fn presume_health(&mut self, id: EndpointId, service: &str) -> bool {
-        let is_unhealthy = self
-            .endpoints
-            .get(&id)
-            .is_some_and(|it| matches!(it.health, Health::NotServing | Health::NoVerdict(_)));
+        let is_unhealthy =
+            self.endpoints.get(&id).zip(self.watch_of(service)).is_some_and(|(it, watch)| {
+                matches!(it.health[watch], Health::NotServing | Health::NoVerdict(_))
+            });
         if !is_unhealthy {
             self.set_health(id, service, Health::Serving);
         }
@@ -281,8 +306,14 @@ impl SubchannelStates {
         self.actions.push_back(Action::Dial(id));
     }
 
-    fn first_health(&self) -> Health {
-        if self.health_check.is_some() { Health::Unknown } else { Health::Unwatched }
+    fn first_health(&self) -> [Health; WATCHES] {
+        array::from_fn(
+            |watch| if watch < self.watched.len() { Health::Unknown } else { Health::Unwatched },
+        )
+    }
+
+    fn watch_of(&self, service: &str) -> Option<usize> {
+        self.watched.iter().position(|watched| **watched == *service)
     }
 
     fn edit<T>(&mut self, id: EndpointId, edit: impl FnOnce(&mut Endpoint) -> T) -> Option<T> {
@@ -290,7 +321,7 @@ impl SubchannelStates {
         self.index.set(id, endpoint, false);
         let output = edit(endpoint);
         self.index.set(id, endpoint, true);
-        endpoint.stats.set_health(&endpoint.health);
+        endpoint.stats.set_health(&endpoint.health, self.second_check);
         Some(output)
     }
 
@@ -317,50 +348,86 @@ impl SubchannelStates {
         self.index.due.first().map(|(at, _)| *at)
     }
 
-    pub(crate) fn health_check(&self) -> Option<&Arc<str>> {
-        self.health_check.as_ref()
+    pub(crate) fn watched(&self) -> &[Arc<str>] {
+        &self.watched
+    }
+
+    /// Whether some endpoint is connected, and another has yet to be found, dialled or checked.
+    pub(crate) fn is_partly_connected(&self) -> bool {
+        let is_unchecked = |id| self.endpoints[id].health.contains(&Health::Unknown);
+        !self.index.connected.is_empty()
+            && (!self.lookup.is_complete
+                || !self.index.awaited_dials.is_empty()
+                || self.index.connected.iter().any(is_unchecked))
     }
 
     /// Why a call that does not wait for ready must fail, if nothing is left for it to wait for.
     /// Dials that began after it do not count, or those of many endpoints could hold it for ever.
-    pub(crate) fn fail_fast_reason(&self, arrival: Arrival, checks_health: bool) -> Option<String> {
-        let usable = if checks_health { &self.index.may_serve } else { &self.index.connected };
+    pub(crate) fn fail_fast_reason(&self, arrival: Arrival, call: &PickOptions) -> Option<String> {
+        let usable =
+            self.watch_for(call).map_or(&self.index.connected, |it| &self.index.may_serve[it]);
         let arrival = arrival.0.max(self.arrival_floor?);
         let awaits_dial = self.index.awaited_dials.first().is_some_and(|dial| *dial <= arrival);
-        let may_succeed = !self.lookup.is_complete || !usable.is_empty() || awaits_dial;
-        (!may_succeed).then(|| self.reasons())
+        let has_usable = self.undrained(usable, call).next().is_some();
+        let may_succeed = !self.lookup.is_complete || has_usable || awaits_dial;
+        (!may_succeed).then(|| self.reasons(call))
     }
 
     /// What a call that found no stream is waiting for.
-    pub(crate) fn wait_reason(&self, checks_health: bool) -> String {
-        let mut connected = self.index.connected.iter().map(|id| &self.endpoints[id]);
-        match connected.find(|it| self.is_usable(it, checks_health)) {
+    pub(crate) fn wait_reason(&self, call: &PickOptions) -> String {
+        let mut connected = self.undrained(&self.index.connected, call);
+        match connected.find(|it| self.is_usable(it, call)) {
             Some(stalled) if stalled.is_stalled => {
-                let address = &stalled.address;
+                let address = stalled.address();
                 format!("waiting for a stream: the connection to {address} takes no writes")
             }
             Some(full) => {
-                let Endpoint { address, connections, .. } = &**full;
+                let (address, connections) = (full.address(), full.connections);
                 format!(
                     "waiting for a stream: {address} has none free on {connections} connection(s)"
                 )
             }
-            None => format!("waiting for a connection: {}", self.reasons()),
+            None => format!("waiting for a connection: {}", self.reasons(call)),
         }
     }
 
-    /// Whether the endpoint's health allows calls.
-    fn is_usable(&self, endpoint: &Endpoint, checks_health: bool) -> bool {
-        !checks_health
-            || endpoint.health == Health::Serving
-            || endpoint.health.is_fallback() && self.index.serving.is_empty()
+    /// The watch that a call obeys, if it checks health.
+    fn watch_for(&self, call: &PickOptions) -> Option<usize> {
+        call.health_check.map(|check| usize::from(Some(check) == self.second_check))
     }
 
-    fn reasons(&self) -> String {
+    /// Those of `ids` that the call's routing gives a weight, or all if it gives none a weight.
+    fn undrained<'a>(
+        &'a self,
+        ids: impl IntoIterator<Item = &'a EndpointId>,
+        call: &'a PickOptions,
+    ) -> impl Iterator<Item = &'a Endpoint> {
+        let is_drained = |it: &Endpoint| call.routing().weight_of(&it.listed) == 0.0;
+        let are_all_drained = self.endpoints.values().all(|it| is_drained(it));
+        ids.into_iter()
+            .map(|id| &*self.endpoints[id])
+            .filter(move |it| are_all_drained || !is_drained(it))
+    }
+
+    /// Whether the endpoint's health allows the call.
+    fn is_usable(&self, endpoint: &Endpoint, call: &PickOptions) -> bool {
+        self.watch_for(call).is_none_or(|watch| match endpoint.health[watch].verdict() {
+            Verdict::Serving => true,
+            Verdict::Fallback => self.undrained(&self.index.serving[watch], call).next().is_none(),
+            Verdict::Unusable => false,
+        })
+    }
+
+    fn reasons(&self, call: &PickOptions) -> String {
         let pending =
             (!self.lookup.is_complete).then(|| "the target is still being resolved".into());
-        let endpoints = self.endpoints.values().take(REASONS).map(|it| it.wait_reason());
-        let reasons: Vec<_> = endpoints.chain(self.lookup.failure.clone()).chain(pending).collect();
+        let undrained = || self.undrained(self.endpoints.keys(), call);
+        let watch = self.watch_for(call).unwrap_or(0);
+        let endpoints = undrained().take(REASONS).map(|it| it.wait_reason(watch));
+        let count = call.routing.as_ref().map_or(0, |_| self.endpoints.len() - undrained().count());
+        let drained = (count > 0).then(|| format!("{count} more endpoint(s) are drained"));
+        let reasons: Vec<_> =
+            endpoints.chain(drained).chain(self.lookup.failure.clone()).chain(pending).collect();
         if reasons.is_empty() {
             "the target has no endpoints".to_owned()
         } else {
@@ -368,11 +435,17 @@ impl SubchannelStates {
         }
     }
 
-    pub(crate) fn report(&self) -> Vec<EndpointReport> {
-        let checks_health = self.health_check.is_some();
-        self.endpoints
-            .values()
-            .map(|it| it.report(checks_health, self.is_usable(it, checks_health)))
-            .collect()
+    /// The endpoints as the stable policy sees them, and then the addresses that only it has.
+    pub(crate) fn report(&self, stable: &PickOptions) -> Vec<EndpointReport> {
+        let (routing, checks_health) = (stable.routing(), stable.health_check.is_some());
+        let endpoints = self.endpoints.values();
+        let known: BTreeSet<_> = endpoints.clone().flat_map(|it| it.listed.keys()).collect();
+        let absent = routing
+            .overrides
+            .iter()
+            .filter(|(key, _)| self.lookup.is_complete && !known.contains(key));
+        let present =
+            endpoints.map(|it| it.report(routing, checks_health, self.is_usable(it, stable)));
+        present.chain(absent.map(|(key, it)| EndpointReport::absent(key, it))).collect()
     }
 }

@@ -7,24 +7,33 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tonic::Code;
 
-use super::endpoint_stats::EndpointStats;
-use super::health::Health;
-use super::pick::{Candidate, PickInfo, Picker};
+use super::endpoint_stats::{EndpointStats, PickGuard};
+use super::health::{Health, Verdict};
+use super::offline::{AlwaysConnected, OfflinePicks, routes};
+use super::pick::PickInfo;
 use super::redial::RedialPolicy;
+use super::routes::{Routes, Subchannel};
 use super::subchannel_states::{Action, Capacity, EndpointId, Lookup, SubchannelStates};
-use crate::policy::{Balancer, CircuitBreaker, EndpointState};
+use crate::policy::{
+    Balancer, CircuitBreaker, Endpoint, EndpointState, HealthCheck, PickOptions, Policy, Routing,
+};
 
 const MAX_CONNECTIONS: u32 = 3;
 const SECOND: Duration = Duration::from_secs(1);
 
-impl Candidate for EndpointStats {
-    fn stats(&self) -> &EndpointStats {
-        self
-    }
+fn listed(address: &str) -> Arc<Endpoint> {
+    Arc::new(address.into())
+}
 
-    fn has_capacity(&self) -> bool {
-        true
-    }
+/// The pick of a call that `accepts` some endpoints, all of which have capacity.
+fn pick<'a>(
+    routes: &'a Routes<AlwaysConnected>,
+    info: &PickInfo<'_>,
+    accepts: impl Fn(&EndpointStats) -> bool,
+    now: impl Fn() -> Instant,
+) -> (&'a EndpointStats, PickGuard) {
+    let picked = routes.pick(info, |it| accepts(it.stats()), |_| true, now);
+    picked.unwrap().map(|(endpoint, guard)| (endpoint.stats(), guard)).unwrap()
 }
 
 /// What the channel task would know, kept apart from the state machine's own counts.
@@ -56,7 +65,7 @@ impl World {
         let (states, now) = (&mut self.states, self.now);
         let known = random.choice(self.connections.iter().map(|(id, count)| (*id, *count)));
         match (random.u32(..12), known) {
-            (_, None) | (0, _) => _ = self.connections.insert(states.add("a:1".into(), now).0, 0),
+            (_, None) | (0, _) => _ = self.connections.insert(states.add(listed("a:1"), now).0, 0),
             (1, Some((id, _))) => {
                 states.remove(id, now);
                 self.connections.remove(&id);
@@ -82,7 +91,7 @@ impl World {
                 "",
                 random.choice([Health::NotServing, Health::NoVerdict(String::new())]).unwrap(),
             ),
-            (10, _) => states.set_health_check(random.bool().then(|| Arc::from(""))),
+            (10, _) => states.watch(["", "other"].into_iter().filter(|_| random.bool())),
             (11, _) => _ = states.demand(now),
             _ => {
                 self.now += Duration::from_millis(1 << random.u32(..16));
@@ -103,7 +112,11 @@ fn after_any_events_the_books_agree_and_a_call_neither_fails_early_nor_waits_for
         for _ in 0..random.u32(1..200) {
             world.step(&mut random);
         }
-        let reported = world.states.report().into_iter().map(|endpoint| endpoint.connections);
+        let reported = world
+            .states
+            .report(&PickOptions::NONE)
+            .into_iter()
+            .map(|endpoint| endpoint.connections);
         assert!(reported.eq(world.connections.values().copied()), "seed {seed}");
 
         // A second after its last dial, a call has every endpoint with no connection dialled.
@@ -124,7 +137,7 @@ fn after_any_events_the_books_agree_and_a_call_neither_fails_early_nor_waits_for
         }
         let is_connected = world.connections.values().any(|count| *count > 0);
         assert_eq!(
-            world.states.fail_fast_reason(arrival, false).is_none(),
+            world.states.fail_fast_reason(arrival, &PickOptions::NONE).is_none(),
             is_connected,
             "seed {seed}"
         );
@@ -134,39 +147,40 @@ fn after_any_events_the_books_agree_and_a_call_neither_fails_early_nor_waits_for
 #[test]
 fn a_dial_that_began_before_an_outage_fails_no_call() {
     let World { mut states, now, .. } = World::new(RedialPolicy::fixed(SECOND, SECOND));
-    let [last, late] = ["last:1", "late:1"].map(|address| states.add(address.into(), now).0);
+    let [last, late] = ["last:1", "late:1"].map(|address| states.add(listed(address), now).0);
     states.connected(last, now);
     states.lost(last, true, now);
     let arrival = states.demand(now);
     states.dial_failed(last, "refused", now);
     states.dial_failed(late, "refused", now);
     states.demand(now);
-    assert_eq!(states.fail_fast_reason(arrival, false), None);
+    assert_eq!(states.fail_fast_reason(arrival, &PickOptions::NONE), None);
 
     states.dial_failed(late, "refused", now);
     let reasons = "cannot connect to last:1: refused; cannot connect to late:1: refused";
-    assert_eq!(states.fail_fast_reason(arrival, false).unwrap(), reasons);
+    assert_eq!(states.fail_fast_reason(arrival, &PickOptions::NONE).unwrap(), reasons);
 }
 
 #[test]
 fn news_from_a_watch_that_has_been_replaced_is_ignored() {
     let World { mut states, now, .. } = World::new(RedialPolicy::default());
-    let (id, _) = states.add("a:1".into(), now);
+    let (id, _) = states.add(listed("a:1"), now);
     states.connected(id, now);
-    states.set_health_check(Some("new".into()));
+    states.watch(["new"]);
+    let stable = PickOptions { health_check: Some(HealthCheck::of("new")), ..PickOptions::NONE };
     states.set_health(id, "old", Health::Serving);
-    assert_eq!(states.report()[0].state, EndpointState::Connecting);
+    assert_eq!(states.report(&stable)[0].state, EndpointState::Connecting);
     states.set_health(id, "new", Health::Serving);
-    assert_eq!(states.report()[0].state, EndpointState::Ready);
+    assert_eq!(states.report(&stable)[0].state, EndpointState::Ready);
 }
 
 #[test]
 fn up_to_sixty_four_endpoints_have_a_bit_each_however_many_have_come_and_gone() {
     let World { mut states, now, .. } = World::new(RedialPolicy::default());
-    let mut subchannels: Vec<_> = (0..64).map(|_| states.add(String::new(), now)).collect();
+    let mut subchannels: Vec<_> = (0..64).map(|_| states.add(listed(""), now)).collect();
     for turn in 0..100 {
         states.remove(subchannels.swap_remove(turn * 7 % 64).0, now);
-        subchannels.push(states.add(String::new(), now));
+        subchannels.push(states.add(listed(""), now));
         assert_eq!(subchannels.iter().fold(0, |bits, (_, it)| bits | it.bit), u64::MAX);
     }
 }
@@ -174,11 +188,11 @@ fn up_to_sixty_four_endpoints_have_a_bit_each_however_many_have_come_and_gone() 
 #[test]
 fn of_the_threads_that_find_a_trial_due_exactly_one_gets_it() {
     const THREADS: usize = 3;
-    let (picker, start) = (Picker::default(), Instant::now());
+    let start = Instant::now();
     let breaker = Some(CircuitBreaker { failures: 1, cool_down: SECOND });
     let pick_info = PickInfo { balancer: Balancer::PickFirst, breaker, ..PickInfo::default() };
-    let endpoints = [EndpointStats::new(1, start), EndpointStats::new(2, start)];
-    let (broken, guard) = picker.pick(&endpoints, &pick_info, |_| true, || start).unwrap();
+    let endpoints = routes(["a", "b"], Routing::NONE, start);
+    let (broken, guard) = pick(&endpoints, &pick_info, |_| true, || start);
     guard.record_result(broken, Code::Internal, || start);
 
     // A pick reads the time to see that the trial is due, and again to take it. All wait there.
@@ -191,7 +205,7 @@ fn of_the_threads_that_find_a_trial_due_exactly_one_gets_it() {
             }
             start + SECOND
         };
-        picker.pick(&endpoints, &pick_info, |_| true, now).unwrap().0.bit
+        pick(&endpoints, &pick_info, |_| true, now).0.bit
     };
     let mut picked = std::thread::scope(|scope| {
         [(); THREADS].map(|()| scope.spawn(pick)).map(|thread| thread.join().unwrap())
@@ -204,13 +218,14 @@ fn of_the_threads_that_find_a_trial_due_exactly_one_gets_it() {
 fn load_returns_to_zero_however_calls_end_and_whatever_was_forgotten() {
     for seed in 0..50 {
         fastrand::seed(seed);
-        let (picker, now, mut open) = (Picker::default(), Instant::now(), Vec::new());
-        let endpoints = [1, 2, 4].map(|bit| EndpointStats::new(bit, now));
-        let pick = |all| picker.pick(all, &PickInfo::default(), |_| true, || now).unwrap();
-        open.extend((0..100).map(|_| pick(&endpoints[..1])));
+        let (now, mut open) = (Instant::now(), Vec::new());
+        let routes = routes(["a", "b", "c"], Routing::NONE, now);
+        let endpoints = [0, 1, 2].map(|index| routes.subchannels[index].stats());
+        let pick = |bits: u64| pick(&routes, &PickInfo::default(), |it| it.bit & bits != 0, || now);
+        open.extend((0..100).map(|_| pick(1)));
         for _ in 0..300 {
-            let (endpoint, mut guard) = pick(&endpoints);
-            guard.sent();
+            let (endpoint, mut guard) = pick(!0);
+            guard.sent(endpoint, || now);
             match fastrand::u32(..10) {
                 0 => open.push((endpoint, guard)),
                 1 => guard.release(endpoint, || false),
@@ -222,10 +237,52 @@ fn load_returns_to_zero_however_calls_end_and_whatever_was_forgotten() {
         }
         assert!(endpoints[0].load.calls() < 100, "seed {seed}: nothing was forgotten");
         // The end of a forgotten call takes nothing from the count of a later one.
-        let later = pick(&endpoints[..1]);
+        let later = pick(1);
         open.iter().for_each(|(endpoint, guard)| guard.release(endpoint, || false));
-        assert_eq!(endpoints.each_ref().map(|it| it.load.calls()), [1, 0, 0], "seed {seed}");
+        assert_eq!(endpoints.map(|it| it.load.calls()), [1, 0, 0], "seed {seed}");
         later.1.release(later.0, || false);
         assert_eq!(endpoints[0].load.calls(), 0);
     }
+}
+
+#[test]
+fn each_of_two_checks_has_its_own_verdict_and_the_winner_keeps_it() {
+    for (winner, verdict) in [("old", Verdict::Serving), ("new", Verdict::Unusable)] {
+        let World { mut states, now, .. } = World::new(RedialPolicy::default());
+        let (id, stats) = states.add(listed("a:1"), now);
+        let verdict_of = |service| stats.verdict(Some(HealthCheck::of(service)));
+        states.connected(id, now);
+        states.watch(["old"]);
+        states.set_health(id, "old", Health::Serving);
+        states.watch(["old", "new"]);
+        states.set_health(id, "new", Health::NotServing);
+        assert_eq!(["old", "new"].map(verdict_of), [Verdict::Serving, Verdict::Unusable]);
+
+        states.watch([winner]);
+        assert_eq!(verdict_of(winner), verdict);
+        assert!(!states.is_partly_connected(), "it has yet to answer its check");
+    }
+}
+
+#[test]
+fn a_pick_among_thousands_visits_as_few_endpoints_as_one_among_ten() {
+    let visits = |count: u32| {
+        let (now, visits) = (Instant::now(), std::cell::Cell::new(0));
+        let routes =
+            routes((0..count).map(|it| Endpoint::new(it).weight(1 + it % 3)), Routing::NONE, now);
+        for _ in 0..1_000 {
+            let count = |_: &EndpointStats| visits.replace(visits.get() + 1) < u32::MAX;
+            let (endpoint, guard) = pick(&routes, &PickInfo::default(), count, || now);
+            guard.release(endpoint, || false);
+        }
+        visits.get()
+    };
+    assert!(visits(2_000) < visits(10) + 100);
+}
+
+#[test]
+fn if_every_weight_is_zero_none_is() {
+    let policy = Policy { balancer: Some(Balancer::RoundRobin), ..Policy::default() };
+    let picks = OfflinePicks::new(["a", "b"].map(|it| Endpoint::new(it).weight(0)), &policy);
+    assert_eq!([(); 3].map(|()| picks.call(&Default::default())), ["a", "b", "a"]);
 }

@@ -12,9 +12,12 @@ use super::error::FactoryError;
 use super::parts::{Factories, Factory, Made, Parts};
 use crate::contain::contain;
 use crate::stock::{self, Audit, Propagate, Tag};
-use crate::{Call, Chain, FailedAttempt, Interceptor, Next, Outcome, Retry, RetryPolicy};
+use crate::{
+    Call, Candidate, Chain, FailedAttempt, Interceptor, Next, Outcome, Pick, Picker, Retry,
+    RetryPolicy,
+};
 
-/// The interceptors and retry policies that documents can name. Clones share the factories.
+/// The interceptors, retry policies and pickers that documents can name. Clones share the factories.
 ///
 /// A factory takes its settings as any `Deserialize` type, or `()` if it has none. An unknown key
 /// is an error, and a [`Duration`] reads as `"50ms"`. It runs only when its settings change, on a
@@ -45,6 +48,7 @@ use crate::{Call, Chain, FailedAttempt, Interceptor, Next, Outcome, Retry, Retry
 pub struct Registry {
     pub(super) interceptors: Factories,
     retry_policies: BTreeMap<String, Arc<MakeRetry>>,
+    pickers: BTreeMap<String, Arc<dyn Picker>>,
     /// `None` until `require` is called. Only after that may a document replace what code installed.
     pub(super) required: Option<Required>,
 }
@@ -64,11 +68,12 @@ impl Registry {
         Self::default()
     }
 
-    /// A registry with [`audit`](Audit), [`fault`](stock::Fault), [`propagate`](Propagate) and
-    /// [`tag`](Tag).
+    /// A registry with [`audit`](Audit), [`authorize`](stock::Authorize), [`fault`](stock::Fault),
+    /// [`propagate`](Propagate) and [`tag`](Tag).
     pub fn with_stock() -> Self {
         Self::new()
             .interceptor("audit", |audit: Audit| Ok(audit))
+            .interceptor("authorize", |authorize: stock::Authorize| Ok(authorize))
             .interceptor("fault", |fault: stock::Fault| Ok(fault))
             .interceptor("propagate", |propagate: Propagate| Ok(propagate))
             .interceptor("tag", |tag: Tag| Ok(tag))
@@ -152,6 +157,13 @@ impl Registry {
         self
     }
 
+    /// Names a picker, for `balancer.custom`. Every document that names it shares this instance, so
+    /// its state outlasts them.
+    pub fn picker(mut self, name: &str, picker: impl Picker) -> Self {
+        self.pickers.insert(name.to_owned(), Arc::new(Named(name.to_owned(), picker)));
+        self
+    }
+
     /// Rejects any document whose top-level `interceptors` list lacks one of these names, so they
     /// run for every method. Being in a rule, or a part of a composite, does not count.
     ///
@@ -185,6 +197,11 @@ impl Registry {
         self
     }
 
+    pub(super) fn find_picker(&self, name: &str) -> Result<Arc<dyn Picker>, Fault> {
+        let unknown = || Fault::unknown("picker", name, self.pickers.keys());
+        self.pickers.get(name).cloned().ok_or_else(unknown)
+    }
+
     pub(super) fn find_retry_policy(&self, name: &str) -> Result<&Arc<MakeRetry>, Fault> {
         let unknown = || Fault::unknown("retry policy", name, self.retry_policies.keys());
         self.retry_policies.get(name).ok_or_else(unknown)
@@ -213,12 +230,13 @@ impl fmt::Debug for Registry {
         f.debug_struct("Registry")
             .field("interceptors", &self.interceptors.0.keys())
             .field("retry_policies", &self.retry_policies.keys())
+            .field("pickers", &self.pickers.keys())
             .field("required", &self.required)
             .finish()
     }
 }
 
-/// An interceptor or retry policy under its registered name.
+/// An interceptor, retry policy or picker under its registered name.
 struct Named<T>(String, T);
 
 impl<I: Interceptor> Interceptor for Named<Arc<I>> {
@@ -234,6 +252,16 @@ impl<I: Interceptor> Interceptor for Named<Arc<I>> {
 impl<R: RetryPolicy> RetryPolicy for Named<R> {
     fn delay(&self, failed: &FailedAttempt<'_>) -> Option<Duration> {
         self.1.delay(failed)
+    }
+
+    fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+impl<P: Picker> Picker for Named<P> {
+    fn pick<'a>(&self, pick: &Pick<'a>) -> Option<Candidate<'a>> {
+        self.1.pick(pick)
     }
 
     fn name(&self) -> &str {

@@ -1,25 +1,14 @@
 //! How a channel chooses among its endpoints, as users set it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use super::picker::{Balancer, ByMetadata, Picker};
+use super::routing::{EndpointOverride, HealthCheck, Labels, Routing, check_weight};
 use super::{Policy, Rule};
-use crate::error::{Error, positive};
-
-/// How each attempt picks an endpoint.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Balancer {
-    /// The less loaded of two random endpoints. Failures and silences count as load, until the
-    /// endpoint answers again. Idle streams do not.
-    #[default]
-    LeastLoaded,
-    /// Each endpoint in turn.
-    RoundRobin,
-    /// The first endpoint of the target that is usable.
-    PickFirst,
-}
+use crate::error::{Error, positive, require};
 
 /// What a policy says about the circuit breaker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,39 +56,101 @@ impl CircuitBreaker {
 }
 
 /// What a call's generation says to the transport. Where it says nothing, the builder's setting holds.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct PickOptions {
     pub(crate) balancer: Option<Balancer>,
+    /// The application's picker, or the one behind `hash`.
+    pub(crate) picker: Option<Arc<dyn Picker>>,
+    pub(crate) routing: Option<Arc<Routing>>,
     pub(crate) breaker: Option<Breaker>,
     /// A request's own `WaitForReady` comes before this.
     pub(crate) wait_for_ready: Option<bool>,
-    /// Pass over endpoints that their health service reports as unhealthy.
-    pub(crate) checks_health: bool,
+    /// Pass over endpoints that report this service as unhealthy.
+    pub(crate) health_check: Option<HealthCheck>,
 }
 
 impl PickOptions {
     /// What the empty policy says.
-    pub(crate) const NONE: Self =
-        Self { balancer: None, breaker: None, wait_for_ready: None, checks_health: false };
+    pub(crate) const NONE: Self = Self {
+        balancer: None,
+        picker: None,
+        routing: None,
+        breaker: None,
+        wait_for_ready: None,
+        health_check: None,
+    };
 
     /// What the top of `policy` says.
     pub(crate) fn top(policy: &Policy) -> Self {
         Self {
             balancer: policy.balancer,
+            picker: picker(policy.hash.as_deref(), policy.picker.as_ref()),
+            routing: policy.routing(),
             breaker: policy.breaker,
             wait_for_ready: policy.wait_for_ready,
-            checks_health: policy.health_check.is_some(),
+            health_check: policy.health_check.as_deref().map(HealthCheck::of),
         }
     }
 
     /// Applies a rule over what wider scopes have said.
     pub(crate) fn narrow(&mut self, rule: &Rule) {
         self.wait_for_ready = rule.wait_for_ready.or(self.wait_for_ready);
+        let picker = picker(rule.hash.as_deref(), rule.picker.as_ref());
+        if picker.is_some() || rule.balancer.is_some() {
+            (self.picker, self.balancer) = (picker, rule.balancer.or(self.balancer));
+        }
+    }
+
+    /// The same without the application's code, for the channel to keep under its lock.
+    pub(crate) fn without_picker(&self) -> Self {
+        Self { picker: None, routing: self.routing.clone(), ..*self }
+    }
+
+    #[inline]
+    pub(crate) fn routing(&self) -> &Routing {
+        self.routing.as_deref().unwrap_or(Routing::NONE)
+    }
+}
+
+fn picker(hash: Option<&str>, custom: Option<&Arc<dyn Picker>>) -> Option<Arc<dyn Picker>> {
+    custom.cloned().or_else(|| Some(Arc::new(ByMetadata::new(hash?).ok()?)))
+}
+
+/// Checks one scope's `hash` and `picker`.
+pub(super) fn validate_picker(hash: Option<&str>, has_picker: bool) -> Result<(), Error> {
+    let Some(name) = hash else { return Ok(()) };
+    require(!has_picker, "hash", "unset where `picker` is set", name)?;
+    ByMetadata::new(name).map(drop)
+}
+
+impl Policy {
+    pub(crate) fn routing(&self) -> Option<Arc<Routing>> {
+        Routing::new(&self.endpoints, &self.prefer)
+    }
+
+    pub(crate) fn hashes(&self) -> bool {
+        self.hash.is_some() || self.methods.values().any(|rule| rule.hash.is_some())
+    }
+
+    /// Whether some calls belong on particular endpoints.
+    pub(crate) fn has_affinity(&self) -> bool {
+        let has_picker =
+            self.picker.is_some() || self.methods.values().any(|it| it.picker.is_some());
+        has_picker || self.hashes() || !self.prefer.is_empty()
+    }
+
+    pub(super) fn validate_routing(&self) -> Result<(), Error> {
+        validate_picker(self.hash.as_deref(), self.picker.is_some())?;
+        self.endpoints.iter().try_for_each(|(address, endpoint)| {
+            let in_endpoint =
+                |cause| Error::InEndpoint { address: address.clone(), cause: Box::new(cause) };
+            endpoint.weight.map_or(Ok(()), check_weight).map_err(in_endpoint)
+        })
     }
 }
 
 /// One address of a channel's target, as it stands now.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct EndpointReport {
     /// What is dialled, such as `127.0.0.1:50051`.
@@ -120,7 +171,42 @@ pub struct EndpointReport {
     pub breaker: BreakerState,
     /// The failures in a row that its breaker has counted.
     pub failures: u32,
+    /// The share of its recent calls that met silence or ended with any status but OK, from 0 to 1.
+    pub failure_rate: f64,
+    /// How long its recent calls have typically waited for their response's headers.
+    pub latency: Option<Duration>,
+    /// Its weight, from the policy or else the target. At 0 it is drained, unless all are.
+    pub weight: f64,
+    /// Its labels, from the policy and the target.
+    pub labels: Labels,
 }
+
+impl EndpointReport {
+    /// The report of an address that only the policy has.
+    pub(crate) fn absent(
+        address: &str,
+        EndpointOverride { weight, labels }: &EndpointOverride,
+    ) -> Self {
+        Self {
+            address: address.to_owned(),
+            state: EndpointState::Absent,
+            error: Some("the target has no such address".to_owned()),
+            unverified: false,
+            connections: 0,
+            load: 0,
+            suspect: false,
+            breaker: BreakerState::Closed,
+            failures: 0,
+            failure_rate: 0.0,
+            latency: None,
+            weight: weight.unwrap_or(1.0),
+            labels: labels.clone(),
+        }
+    }
+}
+
+// No field is ever NaN.
+impl Eq for EndpointReport {}
 
 /// Whether an endpoint takes calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -137,6 +223,8 @@ pub enum EndpointState {
     Unhealthy,
     /// Its last dial failed.
     Failed,
+    /// The policy names it, but the target does not have it now.
+    Absent,
 }
 
 /// The state of one endpoint's [`CircuitBreaker`].

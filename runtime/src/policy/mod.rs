@@ -5,8 +5,10 @@ mod codes;
 mod custom;
 pub(crate) mod limits;
 mod methods;
+mod picker;
 mod retry;
 mod rollout;
+mod routing;
 mod rule;
 mod sealed;
 mod telemetry;
@@ -14,20 +16,25 @@ mod validate;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use self::balancing::PickOptions;
-pub use self::balancing::{
-    Balancer, Breaker, BreakerState, CircuitBreaker, EndpointReport, EndpointState,
-};
+pub use self::balancing::{Breaker, BreakerState, CircuitBreaker, EndpointReport, EndpointState};
 pub use self::codes::Codes;
 pub use self::custom::{FailedAttempt, RetryPolicy};
 pub use self::limits::*;
 pub use self::methods::Methods;
 pub(crate) use self::methods::{Declared, HEALTH_SERVICE, split_path};
+#[cfg(feature = "config")]
+pub(crate) use self::picker::ByMetadata;
+pub use self::picker::{Balancer, Candidate, Pick, Picker};
+pub(crate) use self::picker::{Choice, Offer, RequestHead};
 pub(crate) use self::retry::Bounds;
 pub use self::retry::{CustomRetry, HedgeOptions, MaxAttempts, Retry, RetryOptions};
 pub use self::rollout::Rollout;
+pub use self::routing::{Endpoint, EndpointOverride, Labels};
+pub(crate) use self::routing::{HealthCheck, Routing, check_weight};
 pub(crate) use self::rule::{Pattern, service_pattern};
 pub use self::rule::{Rule, ServerRule};
 pub use self::telemetry::TelemetryLevel;
@@ -64,6 +71,15 @@ pub struct Policy {
     pub wait_for_ready: Option<bool>,
     /// How attempts pick an endpoint. If unset, the builder's setting holds.
     pub balancer: Option<Balancer>,
+    /// Calls with the same value of this metadata entry go to the same endpoint, in every process.
+    /// Calls without one go to the balancer.
+    pub hash: Option<String>,
+    /// The application's own choice of endpoint, in place of `hash`.
+    pub picker: Option<Arc<dyn Picker>>,
+    /// Weights and labels that replace the target's, by address or by `host:port`.
+    pub endpoints: BTreeMap<String, EndpointOverride>,
+    /// Calls stay on the endpoints that have all of these labels, while half of those are well.
+    pub prefer: Labels,
     /// When an endpoint is passed over. If unset, the builder's setting holds.
     pub breaker: Option<Breaker>,
     /// The service whose health each endpoint is asked for, by gRFC A17. `""` is the whole server.
@@ -119,6 +135,17 @@ impl Policy {
         self.methods.entry(pattern.to_owned()).or_default()
     }
 
+    /// What the policy says about the endpoint at `address`, which is added if it is new.
+    ///
+    /// ```
+    /// let control = retune::Channel::builder("127.0.0.1:50051,127.0.0.1:50052").build()?.control();
+    /// control.update(|policy| policy.endpoint("127.0.0.1:50051").weight = Some(0.0))?;
+    /// # Ok::<(), retune::Error>(())
+    /// ```
+    pub fn endpoint(&mut self, address: &str) -> &mut EndpointOverride {
+        self.endpoints.entry(address.to_owned()).or_default()
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         matches!(self, Self {
             label: None,
@@ -132,6 +159,10 @@ impl Policy {
             methods,
             wait_for_ready: None,
             balancer: None,
+            hash: None,
+            picker: None,
+            endpoints,
+            prefer,
             breaker: None,
             health_check: None,
             limits,
@@ -142,6 +173,8 @@ impl Policy {
         } if interceptors.is_empty()
             && attempt_interceptors.is_empty()
             && methods.is_empty()
+            && endpoints.is_empty()
+            && prefer.is_empty()
             && limits.is_none())
     }
 }

@@ -1,8 +1,9 @@
 //! Policy for one service or one method.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::{KeyedLimits, Limits, Retry, TelemetryLevel};
+use super::{Balancer, KeyedLimits, Limits, Picker, Retry, TelemetryLevel};
 use crate::interceptor::Chain;
 
 /// What a client does differently for one service or method. Each field that is unset comes from
@@ -32,6 +33,12 @@ pub struct Rule {
     pub max_timeout_covers_streams: bool,
     /// Whether calls wait while no endpoint can be reached.
     pub wait_for_ready: Option<bool>,
+    /// How attempts pick an endpoint. It also takes a wider `hash` or `picker` away.
+    pub balancer: Option<Balancer>,
+    /// As [`Policy::hash`](crate::Policy::hash). It replaces a wider `picker` too.
+    pub hash: Option<String>,
+    /// As [`Policy::picker`](crate::Policy::picker). It replaces a wider `hash` too.
+    pub picker: Option<Arc<dyn Picker>>,
     /// The calls that the rule matches share these, and must pass the wider limits too.
     pub limits: Limits,
     /// How the limits are shared among tenants.
@@ -94,6 +101,25 @@ impl Rule {
     /// Sets the retry policy. [`Retry::Disabled`] takes a wider one away.
     pub fn set_retry(&mut self, retry: Retry) {
         self.retry = Some(retry);
+    }
+
+    #[cfg(feature = "config")]
+    pub(crate) fn is_empty(&self) -> bool {
+        matches!(self, Self {
+            interceptors,
+            attempt_interceptors,
+            retry: None,
+            timeout: None,
+            max_timeout: None,
+            max_timeout_covers_streams: false,
+            wait_for_ready: None,
+            balancer: None,
+            hash: None,
+            picker: None,
+            limits,
+            keyed_limits: None,
+            telemetry: None,
+        } if interceptors.is_empty() && attempt_interceptors.is_empty() && limits.is_none())
     }
 }
 

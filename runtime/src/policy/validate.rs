@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::time::Duration;
 
+use super::balancing::validate_picker;
 use super::limits::validate_scope;
 use super::{Breaker, Methods, Pattern, Policy, Retry, Rule, check_timeout, service_pattern};
 use crate::error::{Error, positive, require};
@@ -53,6 +54,7 @@ impl Policy {
             positive("breaker.cool_down", breaker.cool_down)?;
         }
         validate_scope(&self.limits, self.keyed_limits.as_ref())?;
+        self.validate_routing()?;
         self.retry.validate()?;
         self.methods.iter().try_for_each(|(pattern, rule)| {
             let in_rule =
@@ -75,6 +77,7 @@ impl Policy {
         check_timeout("timeout", rule.timeout.flatten())?;
         check_timeout("max_timeout", rule.max_timeout.flatten())?;
         validate_scope(&rule.limits, rule.keyed_limits.as_ref())?;
+        validate_picker(rule.hash.as_deref(), rule.picker.is_some())?;
         rule.retry.as_ref().map_or(Ok(()), Retry::validate)
     }
 

@@ -22,6 +22,20 @@ pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
     matches!(find(headers, &CONTENT_TYPE).and_then(suffix), Some([] | [b'+' | b';', ..]))
 }
 
+/// Whether gRPC or HTTP/2 gives a field of this name a meaning.
+pub(crate) fn is_reserved(name: &str) -> bool {
+    const OF_HTTP: [&str; 7] = [
+        "connection",
+        "host",
+        "keep-alive",
+        "proxy-connection",
+        "te",
+        "transfer-encoding",
+        "upgrade",
+    ];
+    name.starts_with("grpc-") || name.starts_with("content-") || OF_HTTP.contains(&name)
+}
+
 /// The size of these fields as HTTP/2's header list limit counts it.
 pub(crate) fn list_size<'a>(
     fields: impl IntoIterator<Item = (&'a HeaderName, &'a HeaderValue)>,

@@ -52,9 +52,9 @@ fn only_one_of_two_picks_probes_a_losing_endpoint() {
     explore([(true, false), (false, true)], || {
         let load = Arc::new(Load::default());
         load.failed();
-        (0..4).for_each(|_| assert!(!load.lose_or_probe()));
-        let rival = spawn(0, &load, Load::lose_or_probe);
-        (load.lose_or_probe(), rival.join().unwrap())
+        (0..4).for_each(|_| assert!(!load.lose_or_probe(1.0)));
+        let rival = spawn(0, &load, |load| load.lose_or_probe(1.0));
+        (load.lose_or_probe(1.0), rival.join().unwrap())
     });
 }
 

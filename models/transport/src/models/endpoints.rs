@@ -8,12 +8,11 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use h2::frame::Frame;
 
-use crate::attempt::Attempt;
 use crate::balance::health::WATCH_PATH;
-use crate::client::{Call, Client, empty_request, finish_call};
+use crate::client::{Call, Client};
 use crate::explore::{finished, meanwhile, race, sample, settle};
 use crate::peer::{Peer, data, ok, response, stream_limit};
-use crate::policy::{Balancer, EndpointState, PickOptions, Policy};
+use crate::policy::{Balancer, EndpointState, Policy};
 use crate::rt::{self, oneshot};
 use crate::transport::client::Target;
 
@@ -26,9 +25,7 @@ fn health(id: u32, status: u8) -> Frame {
 }
 
 fn call_that_checks_health(client: &Client, path: &str) -> Call {
-    let pick_options = PickOptions { checks_health: true, ..PickOptions::default() };
-    let attempt = Attempt { pick_options, ..Attempt::default() };
-    rt::spawn(finish_call(client.sending(path, empty_request(), attempt)))
+    client.call_under(&watching(Some("")), path)
 }
 
 fn two_endpoints(limit: u32) -> (Client, [Peer; 2]) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Entry, NotApplied, ServiceConfig, TOP};
 use crate::policy::{Declared, service_pattern, split_path};
-use crate::{Method, Methods, Policy, Retry, Rule, Shape};
+use crate::{Method, Methods, Policy, Retry, Shape};
 
 impl ServiceConfig {
     /// Replaces every field that a service config can speak of, so nothing of an earlier one stays.
@@ -14,12 +14,13 @@ impl ServiceConfig {
         let governed = methods.map(|methods| self.governed(methods));
 
         (policy.balancer, policy.health_check) = (self.balancer, self.health_check.clone());
+        (policy.hash, policy.picker) = (self.hash.clone(), None);
         (policy.timeout, policy.max_timeout, policy.wait_for_ready) = (None, None, None);
         (policy.retry, policy.max_timeout_covers_streams) = (Retry::Disabled, false);
         policy.methods.retain(|_, rule| {
-            let Rule { interceptors, attempt_interceptors, .. } = std::mem::take(rule);
-            *rule = Rule { interceptors, attempt_interceptors, ..Rule::default() };
-            !(rule.interceptors.is_empty() && rule.attempt_interceptors.is_empty())
+            (rule.timeout, rule.max_timeout, rule.wait_for_ready) = (None, None, None);
+            (rule.retry, rule.max_timeout_covers_streams) = (None, false);
+            !rule.is_empty()
         });
 
         for (scope, entry) in &self.entries {

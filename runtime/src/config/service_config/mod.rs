@@ -22,6 +22,7 @@ pub(super) struct ServiceConfig {
     /// By a rule's pattern, or [`TOP`].
     entries: BTreeMap<String, Entry>,
     balancer: Option<Balancer>,
+    hash: Option<String>,
     health_check: Option<String>,
     unsupported: Vec<NotApplied>,
 }
@@ -46,7 +47,8 @@ impl ServiceConfig {
 impl Policy {
     /// Takes timeouts, retry, hedging, throttling, `waitForReady`, the balancer and health checking
     /// from a gRPC service config, in place of any that the policy and its rules had. Interceptors,
-    /// the breaker and the label stay. After an error the policy is unchanged.
+    /// limits, the breaker, weights, `prefer`, rules' balancers and the label stay.
+    /// After an error the policy is unchanged.
     ///
     /// A policy that came from a [`Control`](crate::Control) knows its channel's [`Methods`], so an
     /// entry for no method, or retry for one that is not idempotent, is left out and listed. Any

@@ -8,7 +8,7 @@ use tonic::Code;
 use super::fields::{Fields, number};
 use super::{Entry, NotApplied, ServiceConfig, TOP};
 use crate::config::document::{Fault, Node};
-use crate::policy::{Pattern, check_timeout, service_pattern};
+use crate::policy::{ByMetadata, Pattern, check_timeout, service_pattern};
 use crate::wire::spelling::is_spelt;
 use crate::{Balancer, Codes, HedgeOptions, Retry, RetryOptions, Throttle};
 
@@ -47,7 +47,7 @@ pub(super) fn service_config(root: &Node) -> Result<ServiceConfig, Fault> {
     if root.get("connectionScaling")?.is_some() {
         unsupported.push(NotApplied::new(TOP, "connectionScaling", "the builder sets connections"));
     }
-    let balancer = balancer(root, &mut unsupported)?;
+    let (balancer, hash) = balancer(root, &mut unsupported)?;
     let mut health_check: Option<String> = match root.message("healthCheckConfig")? {
         Some(health) => health.value("serviceName")?,
         None => None,
@@ -56,7 +56,7 @@ pub(super) fn service_config(root: &Node) -> Result<ServiceConfig, Fault> {
         let reason = "`pick_first` does not check health, by gRFC A17";
         unsupported.push(NotApplied::new(TOP, "healthCheckConfig", reason));
     }
-    Ok(ServiceConfig { entries, balancer, health_check, unsupported })
+    Ok(ServiceConfig { entries, balancer, hash, health_check, unsupported })
 }
 
 /// A name as a rule's pattern, or [`TOP`]. A name that no method can have goes in `unsupported`,
@@ -164,8 +164,12 @@ fn throttle(policy: Fields<'_>) -> Result<Throttle, Fault> {
 }
 
 /// The first listed balancer that Retune has, or else the one in the older `loadBalancingPolicy`.
-fn balancer(root: Fields<'_>, passed: &mut Vec<NotApplied>) -> Result<Option<Balancer>, Fault> {
-    let mut find = |field, name: &str| {
+/// For `ring_hash_experimental` it is the name to hash.
+fn balancer(
+    root: Fields<'_>,
+    passed: &mut Vec<NotApplied>,
+) -> Result<(Option<Balancer>, Option<String>), Fault> {
+    let find = |field, name: &str, passed: &mut Vec<NotApplied>| {
         let found = BALANCERS.iter().find(|(known, _)| is_spelt(name, known));
         if found.is_none() {
             passed.push(NotApplied::new(TOP, field, &format!("there is no balancer `{name}`")));
@@ -177,15 +181,34 @@ fn balancer(root: Fields<'_>, passed: &mut Vec<NotApplied>) -> Result<Option<Bal
         let (Some((name, options)), None) = (policies.next(), policies.next()) else {
             return Err(choice.0.fault("expected one policy, as in {\"round_robin\": {}}"));
         };
-        if let Some(balancer) = find("loadBalancingConfig", name) {
+        if is_spelt(name, "ring_hash_experimental") {
+            if let Some(header) = ring_hash(Fields(options), passed)? {
+                return Ok((None, Some(header)));
+            }
+        } else if let Some(balancer) = find("loadBalancingConfig", name, passed) {
             if options.entries().is_ok_and(|options| !options.is_empty()) {
                 let reason = format!("`{name}` is used without its options");
                 passed.push(NotApplied::new(TOP, "loadBalancingConfig", &reason));
             }
-            return Ok(Some(balancer));
+            return Ok((Some(balancer), None));
         }
     }
     let name = root.value::<&str>("loadBalancingPolicy")?;
     let name = name.filter(|name| !name.is_empty() && !is_spelt(name, "unspecified"));
-    Ok(name.and_then(|name| find("loadBalancingPolicy", name)))
+    Ok((name.and_then(|name| find("loadBalancingPolicy", name, passed)), None))
+}
+
+/// The header to hash, by gRFC A76. With none the hash would come from xDS, which Retune lacks.
+fn ring_hash(options: Fields<'_>, passed: &mut Vec<NotApplied>) -> Result<Option<String>, Fault> {
+    let mut pass = |reason| passed.push(NotApplied::new(TOP, "loadBalancingConfig", reason));
+    let Some(node) = options.get("requestHashHeader")?.filter(|it| !it.is_word("")) else {
+        pass("`ring_hash_experimental` needs a `requestHashHeader`");
+        return Ok(None);
+    };
+    let header = node.decode()?;
+    ByMetadata::new(header).map_err(|refusal| node.fault(refusal))?;
+    if options.get("minRingSize")?.or(options.get("maxRingSize")?).is_some() {
+        pass("`ring_hash_experimental` is used without its ring sizes");
+    }
+    Ok(Some(header.to_owned()))
 }

@@ -7,6 +7,7 @@ use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tonic::Status;
 
@@ -18,11 +19,23 @@ use crate::balance::subchannel_states::Action;
 use crate::rt::atomic::Ordering;
 use crate::rt::{self, Instant, coop, lock, sleep_until};
 
+/// Where calls belong on particular endpoints, the first connection waits this long for the others.
+/// A new channel would otherwise send every key to whichever endpoint answered first.
+const GATHERING: Duration = Duration::from_millis(250);
+
+enum Startup {
+    Unconnected,
+    /// Picks are shown no connection until this time, or until all are made.
+    Gathering(Instant),
+    Over,
+}
+
 pub(super) struct ChannelTask {
     pool: Arc<Pool>,
     /// `None` only as the channel task is dropped.
     resolution: Option<Resolution>,
     subchannels: Subchannels,
+    startup: Startup,
     /// This task has set [`Pool::awaits_call`].
     awaits_call: bool,
     /// If this is set when the task ends, waiting calls fail with it instead of starting another
@@ -37,6 +50,7 @@ impl ChannelTask {
             pool,
             resolution: Some(resolution),
             subchannels,
+            startup: Startup::Unconnected,
             awaits_call: false,
             failure_reason: None,
         }
@@ -87,12 +101,28 @@ impl ChannelTask {
         self.subchannels.poll_events(cx).is_ready() || resolved.is_ready()
     }
 
+    /// The time until which picks must not see the connections, while the channel is starting.
+    fn gathers_until(&mut self, now: Instant) -> Option<Instant> {
+        let until = match self.startup {
+            Startup::Unconnected if self.subchannels.has_connected() => now + GATHERING,
+            Startup::Gathering(until) => until,
+            Startup::Unconnected | Startup::Over => return None,
+        };
+        let state = self.pool.state();
+        let gathers = state.has_affinity && now < until && state.states.is_partly_connected();
+        self.startup = if gathers { Startup::Gathering(until) } else { Startup::Over };
+        gathers.then_some(until)
+    }
+
     /// Serves the queue, and performs the pending actions. Returns when the next timer is due.
     fn act(&mut self) -> Option<Instant> {
-        let (pool, now) = (&*self.pool, rt::now());
+        let now = rt::now();
+        let (gathers_until, pool) = (self.gathers_until(now), &*self.pool);
         let saturated = mem::take(&mut *lock(&pool.saturated));
         saturated.into_iter().for_each(|id| self.subchannels.watch_capacity(id));
-        self.subchannels.publish();
+        if gathers_until.is_none() {
+            self.subchannels.publish();
+        }
 
         let mut state = pool.state();
         let State { states, queue, .. } = &mut *state;
@@ -101,13 +131,14 @@ impl ChannelTask {
             states.demand(now);
         }
         states.advance(now);
-        let served = queue.serve(|Waiter { pick_info, waits_for_ready, arrival, .. }| {
+        let served = queue.serve(|Waiter { options, tried, waits_for_ready, arrival, .. }| {
             let failure = || {
-                let fail_fast_reason =
-                    || states.fail_fast_reason(*arrival, pick_info.checks_health);
+                let fail_fast_reason = || states.fail_fast_reason(*arrival, options);
                 Some(Err(Status::unavailable((!waits_for_ready).then(fail_fast_reason)??)))
             };
-            pool.pick(pick_info, |_| true).map(Ok).or_else(failure)
+            pool.pick(&pool.settings.pick_info(options, *tried), |_| true)
+                .transpose()
+                .or_else(failure)
         });
         let actions: Vec<_> = std::iter::from_fn(|| states.next_action()).collect();
         let (timer, due) = (states.next_timer(), states.next_due());
@@ -131,14 +162,13 @@ impl ChannelTask {
             // A watch that found no stream free may have asked for a dial.
             return self.act();
         }
-        timer.into_iter().chain(due.filter(|at| *at > now)).min()
+        timer.into_iter().chain(gathers_until).chain(due.filter(|at| *at > now)).min()
     }
 }
 
 impl Drop for ChannelTask {
     fn drop(&mut self) {
-        // This cell is never closed, so the publish cannot be refused.
-        _ = self.pool.connected.publish(None);
+        self.pool.routes.clear();
         let resolution = self.resolution.take().map(Resolution::suspend);
         // Once the channel has closed, the application's stream of endpoints is let go.
         let resolution = resolution.filter(|_| !self.pool.closed.is_set());

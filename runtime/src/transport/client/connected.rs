@@ -1,12 +1,13 @@
-//! The connected endpoints, as picks see them.
+//! The endpoints and their connections, as picks see them.
 
 use std::sync::Arc;
 
 use super::connection::Connection;
 use crate::balance::endpoint_stats::EndpointStats;
-use crate::balance::pick::Candidate;
+use crate::balance::routes::Subchannel;
 use crate::balance::subchannel_states::EndpointId;
 use crate::engine::EndpointName;
+use crate::policy::Endpoint;
 use crate::rt::atomic::{AtomicBool, Ordering};
 
 /// A connection, with its endpoint's stats and a note of its use.
@@ -62,9 +63,9 @@ impl PooledConnection {
 }
 
 /// An endpoint with its connections, oldest first.
-#[derive(Clone)]
-pub(super) struct ConnectedEndpoint {
+pub(super) struct PooledEndpoint {
     pub(super) id: EndpointId,
+    pub(super) listed: Arc<Endpoint>,
     pub(super) stats: Arc<EndpointStats>,
     pub(super) connections: Vec<Arc<PooledConnection>>,
     /// A pick found no stream free here, and told the channel task. That task clears the flag once
@@ -75,14 +76,25 @@ pub(super) struct ConnectedEndpoint {
     pub(super) is_saturated: Arc<AtomicBool>,
 }
 
-impl Candidate for ConnectedEndpoint {
+impl PooledEndpoint {
+    /// Whether the endpoint may have a stream free.
+    #[inline]
+    pub(super) fn has_capacity(&self) -> bool {
+        !self.is_saturated.load(Ordering::Relaxed)
+    }
+}
+
+impl Subchannel for PooledEndpoint {
+    fn endpoint(&self) -> &Arc<Endpoint> {
+        &self.listed
+    }
+
     #[inline]
     fn stats(&self) -> &EndpointStats {
         &self.stats
     }
 
-    #[inline]
-    fn has_capacity(&self) -> bool {
-        !self.is_saturated.load(Ordering::Relaxed)
+    fn is_connected(&self) -> bool {
+        !self.connections.is_empty()
     }
 }

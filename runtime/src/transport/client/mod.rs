@@ -16,6 +16,7 @@ mod pool;
 mod queue;
 mod resend;
 mod resolve;
+mod routes;
 mod send;
 mod settings;
 mod subchannels;
@@ -36,7 +37,6 @@ pub use self::target::Target;
 use crate::attempt::{Attempt, Carrier, History, WaitReason};
 use crate::engine::{EndpointName, Endpoints, ReplayBudget};
 use crate::error::Error;
-use crate::policy::PickOptions;
 use crate::rt::RuntimeHandle;
 use crate::wire::Buffered;
 
@@ -75,10 +75,8 @@ impl Transport {
     /// Waits for a connection, as a call would.
     pub(crate) async fn connect(&self) -> Result<(), tonic::Status> {
         let pool = self.pool();
-        let checks_health = pool.state().states.health_check().is_some();
-        let pick_info =
-            pool.settings.pick_info(&PickOptions { checks_health, ..PickOptions::default() }, 0);
-        wait::for_stream(Arc::clone(pool), pick_info, pool.settings.wait_for_ready).await.map(drop)
+        let options = pool.state().stable.clone();
+        wait::for_stream(Arc::clone(pool), options, 0, pool.settings.wait_for_ready).await.map(drop)
     }
 
     /// The handle that updates and reports use. It keeps no connection open.

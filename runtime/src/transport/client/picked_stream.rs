@@ -65,7 +65,7 @@ impl PickedStream {
         }
         self.lost_to_hedge = attempt.lost_to_hedge.clone();
         if let Some(guard) = &mut self.guard {
-            guard.sent();
+            guard.sent(&self.pooled.stats, rt::now);
         }
         self.pooled.note_request();
     }

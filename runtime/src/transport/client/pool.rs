@@ -3,21 +3,20 @@
 
 use std::sync::Arc;
 
-use retune_core::cell::Cell;
-use retune_core::lanes::Lanes;
 use tonic::Status;
 
 use super::Settings;
-use super::connected::{ConnectedEndpoint, PooledConnection};
+use super::connected::{PooledConnection, PooledEndpoint};
 use super::connection::Connector;
 use super::picked_stream::PickedStream;
 use super::queue::{Grant, Occupancy, Position, Queue, Waiter};
 use super::resolve::Resolution;
+use super::routes::RouteCell;
 use super::target::Source;
-use crate::balance::pick::{PickInfo, Picker};
+use crate::balance::pick::{PickInfo, Picked};
 use crate::balance::subchannel_states::{EndpointId, SubchannelStates};
 use crate::engine::{Endpoints, ReplayBudget};
-use crate::policy::{EndpointReport, Policy};
+use crate::policy::{EndpointReport, PickOptions, Policy};
 use crate::rt::atomic::{AtomicBool, Ordering};
 use crate::rt::{
     self, Latch, Mutex, MutexGuard, Notify, RuntimeHandle, TaskTracker, lock, oneshot,
@@ -29,9 +28,7 @@ pub(super) struct Pool {
     pub(super) replay: Arc<ReplayBudget>,
     pub(super) connector: Arc<Connector>,
     pub(super) tasks: TaskTracker,
-    /// The connected endpoints, in the target's order. Only the channel task publishes them.
-    pub(super) connected: Cell<Vec<ConnectedEndpoint>>,
-    picker: Picker,
+    pub(super) routes: RouteCell,
     /// The channel task sets this when a call would cause a dial. The next pick clears it and wakes
     /// that task. Relaxed: the wake orders the rest.
     pub(super) awaits_call: AtomicBool,
@@ -48,6 +45,10 @@ pub(super) struct Pool {
 pub(super) struct State {
     pub(super) states: SubchannelStates,
     pub(super) queue: Queue,
+    /// What the top of the stable policy says, for reports and for connecting with no call.
+    pub(super) stable: PickOptions,
+    /// Some calls belong on particular endpoints.
+    pub(super) has_affinity: bool,
     /// The target's resolution while there is no channel task to own it: until the first call, and
     /// after the task's runtime has ended.
     pub(super) unowned_resolution: Option<Resolution>,
@@ -68,6 +69,8 @@ impl Pool {
                 settings.max_connections_per_endpoint,
             ),
             queue: Queue::default(),
+            stable: PickOptions::NONE,
+            has_affinity: false,
             unowned_resolution: Some(Resolution::new(source, Arc::clone(&settings))),
         };
         Self {
@@ -81,8 +84,7 @@ impl Pool {
                 tasks.clone(),
             ),
             tasks,
-            connected: Cell::new(Lanes::at_least(8), None),
-            picker: Picker::default(),
+            routes: RouteCell::new(),
             awaits_call: AtomicBool::new(false),
             saturated: Mutex::default(),
             occupancy: state.queue.occupancy(),
@@ -106,9 +108,9 @@ impl Pool {
     /// Takes a stream for a new call, unless an older one is waiting for it. A stream shows as free
     /// a moment before the channel task serves the queue.
     #[inline]
-    pub(super) fn pick_in_turn(&self, pick_info: &PickInfo) -> Option<PickedStream> {
-        if self.occupancy.has_older_call(pick_info.checks_health) {
-            return None;
+    pub(super) fn pick_in_turn(&self, pick_info: &PickInfo<'_>) -> Picked<PickedStream> {
+        if self.occupancy.has_older_call(pick_info) {
+            return Ok(None);
         }
         self.pick(pick_info, |_| true)
     }
@@ -117,32 +119,63 @@ impl Pool {
     #[inline]
     pub(super) fn pick(
         &self,
-        pick_info: &PickInfo,
+        pick_info: &PickInfo<'_>,
         accepts: impl Fn(&PooledConnection) -> bool,
-    ) -> Option<PickedStream> {
+    ) -> Picked<PickedStream> {
+        self.pick_or_keep(pick_info, accepts, &mut None)
+    }
+
+    /// Lets a call's picker choose, now that the queue has `granted` the call a stream. The call
+    /// holds that stream meanwhile, so that no later call can take its turn.
+    #[cold]
+    pub(super) fn pick_again(
+        &self,
+        pick_info: &PickInfo<'_>,
+        granted: PickedStream,
+    ) -> Picked<PickedStream> {
+        self.pick_or_keep(pick_info, |_| true, &mut Some(granted))
+    }
+
+    #[inline(always)]
+    fn pick_or_keep(
+        &self,
+        pick_info: &PickInfo<'_>,
+        accepts: impl Fn(&PooledConnection) -> bool,
+        granted: &mut Option<PickedStream>,
+    ) -> Picked<PickedStream> {
         if self.awaits_call.load(Ordering::Relaxed) {
             self.awaits_call.store(false, Ordering::Relaxed);
             self.wake_task.notify_one();
         }
-        let connected = self.connected.capture();
-        let accepts_any = |endpoint: &ConnectedEndpoint| {
-            endpoint.connections.iter().any(|pooled| accepts(pooled))
+        let routes = self.routes.capture(pick_info.routing);
+        let Some(routes) = routes.get() else { return Ok(None) };
+        let accepts_any =
+            |endpoint: &PooledEndpoint| endpoint.connections.iter().any(|pooled| accepts(pooled));
+        let is_granted = |endpoint: &PooledEndpoint| {
+            granted.as_ref().is_some_and(|it| Arc::ptr_eq(&it.pooled().stats, &endpoint.stats))
         };
-        loop {
-            let (endpoint, guard) =
-                self.picker.pick(connected.get()?, pick_info, accepts_any, rt::now)?;
+        let has_capacity =
+            |endpoint: &PooledEndpoint| endpoint.has_capacity() || is_granted(endpoint);
+        while let Some((endpoint, guard)) =
+            routes.pick(pick_info, accepts_any, has_capacity, rt::now)?
+        {
+            if is_granted(endpoint) {
+                guard.release(&endpoint.stats, || false);
+                return Ok(granted.take());
+            }
             for pooled in endpoint.connections.iter().filter(|pooled| accepts(pooled)) {
                 if let Some(permit) = pooled.connection.try_acquire() {
-                    return Some(PickedStream::new(pooled, permit, Some(guard)));
+                    return Ok(Some(PickedStream::new(pooled, permit, Some(guard))));
                 }
             }
             guard.release(&endpoint.stats, || false);
             self.note_saturated(endpoint);
         }
+        Ok(None)
     }
 
     #[cold]
-    fn note_saturated(&self, endpoint: &ConnectedEndpoint) {
+    fn note_saturated(&self, endpoint: &PooledEndpoint) {
         if !endpoint.is_saturated.swap(true, Ordering::Relaxed) {
             lock(&self.saturated).push(endpoint.id);
             self.wake_task.notify_one();
@@ -153,7 +186,8 @@ impl Pool {
     /// one.
     pub(super) fn join(
         &self,
-        pick_info: PickInfo,
+        options: PickOptions,
+        tried: u64,
         waits_for_ready: bool,
         answer: oneshot::Sender<Grant>,
     ) -> Result<(Position, Option<Resolution>), Status> {
@@ -165,11 +199,12 @@ impl Pool {
         if state.queue.len() >= limit as usize {
             return Err(Status::resource_exhausted(format!(
                 "`max_waiting_calls` ({limit}) are already {}",
-                state.states.wait_reason(pick_info.checks_health)
+                state.states.wait_reason(&options)
             )));
         }
         let arrival = state.states.demand(rt::now());
-        let position = state.queue.join(Waiter { pick_info, waits_for_ready, arrival, answer });
+        let position =
+            state.queue.join(Waiter { options, tried, waits_for_ready, arrival, answer });
         Ok((position, state.unowned_resolution.take()))
     }
 
@@ -183,13 +218,21 @@ impl Pool {
 }
 
 impl Endpoints for Pool {
-    fn follow(&self, stable: &Policy, _candidate: Option<&Policy>) {
-        let service = stable.health_check.as_deref();
-        self.update_states(|states| states.set_health_check(service.map(Arc::from)));
+    fn follow(&self, stable: &Policy, candidate: Option<&Policy>) {
+        let policies = [stable].into_iter().chain(candidate);
+        self.routes.follow(policies.clone());
+        let options = PickOptions::top(stable).without_picker();
+        let mut state = self.state();
+        state.stable = options;
+        state.has_affinity = policies.clone().any(Policy::has_affinity);
+        state.states.watch(policies.filter_map(|policy| policy.health_check.as_deref()));
+        drop(state);
+        self.wake_task.notify_one();
     }
 
     fn report(&self) -> Vec<EndpointReport> {
-        self.state().states.report()
+        let state = self.state();
+        state.states.report(&state.stable)
     }
 }
 

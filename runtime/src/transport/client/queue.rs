@@ -8,13 +8,16 @@ use tonic::Status;
 use super::picked_stream::PickedStream;
 use crate::balance::pick::PickInfo;
 use crate::balance::subchannel_states::Arrival;
+use crate::policy::{HealthCheck, PickOptions};
 use crate::rt::atomic::{AtomicU8, Ordering};
 use crate::rt::oneshot;
 
 pub(super) type Grant = Result<PickedStream, Status>;
 
 pub(super) struct Waiter {
-    pub(super) pick_info: PickInfo,
+    /// It has no picker. The call runs that itself, once it has been granted a stream.
+    pub(super) options: PickOptions,
+    pub(super) tried: u64,
     pub(super) waits_for_ready: bool,
     pub(super) arrival: Arrival,
     pub(super) answer: oneshot::Sender<Grant>,
@@ -23,32 +26,52 @@ pub(super) struct Waiter {
 /// A waiter's key in the queue.
 #[derive(Clone, Copy)]
 pub(super) struct Position {
-    line: usize,
+    line: Line,
     number: u64,
 }
 
 /// Calls that wait for the same things share a line. If the first of a line must go on waiting,
 /// so must the rest, and no event has to visit them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Line {
+    health_check: Option<HealthCheck>,
+    routing_id: u64,
+    waits_for_ready: bool,
+}
+
+impl Line {
+    /// Its bit in [`Occupancy`].
+    fn bit(self) -> u8 {
+        if self.health_check.is_some() || self.routing_id != 0 { CHOOSY } else { PLAIN }
+    }
+}
+
+/// Calls that can take any stream.
+const PLAIN: u8 = 1;
+/// Calls that pass over unhealthy or drained endpoints.
+const CHOOSY: u8 = 2;
+
 #[derive(Default)]
 pub(super) struct Queue {
-    lines: [BTreeMap<u64, Waiter>; 4],
+    /// No line here is empty.
+    lines: BTreeMap<Line, BTreeMap<u64, Waiter>>,
     last_number: u64,
     occupancy: Arc<Occupancy>,
 }
 
-/// Which lines have waiters, one bit each, for new calls to read without the queue's lock.
+/// Which kinds of call are waiting, for new calls to read without the queue's lock.
 // Relaxed: the word guards no data, and is written only under that lock. A call that reads a stale
 // bit either joins the queue, or began at the same time as the waiter that it passes.
 #[derive(Default)]
 pub(super) struct Occupancy(AtomicU8);
 
 impl Occupancy {
-    /// Whether an older call waits for any stream that this call could take. One that checks health
-    /// may be waiting for health alone, so it does not hold back a call that checks none.
+    /// Whether an older call may wait for a stream that this call could take. A choosy one may be
+    /// waiting while streams are free, so it does not hold back a plain one.
     #[inline]
-    pub(super) fn has_older_call(&self, checks_health: bool) -> bool {
-        let lines = if checks_health { 0b1111 } else { 0b0011 };
-        self.0.load(Ordering::Relaxed) & lines != 0
+    pub(super) fn has_older_call(&self, call: &PickInfo<'_>) -> bool {
+        let waiting = self.0.load(Ordering::Relaxed);
+        waiting != 0 && (waiting != CHOOSY || call.health_check.is_some() || call.routing.id != 0)
     }
 }
 
@@ -57,41 +80,44 @@ impl Queue {
         Arc::clone(&self.occupancy)
     }
 
-    fn update_occupancy(&self) {
-        let bits =
-            self.lines.iter().rev().fold(0, |bits, line| bits << 1 | u8::from(!line.is_empty()));
+    /// Drops the lines that have emptied, and shows new calls which are left.
+    fn update_occupancy(&mut self) {
+        self.lines.retain(|_, waiters| !waiters.is_empty());
+        if self.lines.is_empty() {
+            // An emptied tree keeps its last node.
+            self.lines = BTreeMap::new();
+        }
+        let bits = self.lines.keys().fold(0, |bits, line| bits | line.bit());
         self.occupancy.0.store(bits, Ordering::Relaxed);
     }
 
     pub(super) fn len(&self) -> usize {
-        self.lines.iter().map(BTreeMap::len).sum()
+        self.lines.values().map(BTreeMap::len).sum()
     }
 
     pub(super) fn join(&mut self, waiter: Waiter) -> Position {
-        let line =
-            2 * usize::from(waiter.pick_info.checks_health) + usize::from(waiter.waits_for_ready);
+        let line = Line {
+            health_check: waiter.options.health_check,
+            routing_id: waiter.options.routing().id,
+            waits_for_ready: waiter.waits_for_ready,
+        };
         self.last_number += 1;
-        self.lines[line].insert(self.last_number, waiter);
+        self.lines.entry(line).or_default().insert(self.last_number, waiter);
         self.update_occupancy();
         Position { line, number: self.last_number }
     }
 
     pub(super) fn leave(&mut self, position: Position) -> Option<Waiter> {
-        let line = &mut self.lines[position.line];
-        let waiter = line.remove(&position.number);
-        if line.is_empty() {
-            // An emptied tree keeps its last node.
-            *line = BTreeMap::new();
-        }
+        let waiter = self.lines.get_mut(&position.line)?.remove(&position.number);
         self.update_occupancy();
         waiter
     }
 
     /// Removes, oldest first, the waiters for which `answer` returns a grant.
     pub(super) fn serve(&mut self, mut answer: impl FnMut(&Waiter) -> Option<Grant>) -> Served {
-        let (mut served, mut is_stuck) = (Vec::new(), [false; 4]);
+        let (mut served, mut is_stuck) = (Vec::new(), vec![false; self.lines.len()]);
         loop {
-            let firsts = self.lines.iter_mut().zip(&mut is_stuck).filter(|(_, stuck)| !**stuck);
+            let firsts = self.lines.values_mut().zip(&mut is_stuck).filter(|(_, stuck)| !**stuck);
             let firsts = firsts.filter_map(|(line, stuck)| Some((line.first_entry()?, stuck)));
             let Some((first, is_stuck)) = firsts.min_by_key(|(first, _)| *first.key()) else {
                 self.update_occupancy();
@@ -108,7 +134,7 @@ impl Queue {
     pub(super) fn take_all(&mut self) -> Vec<Waiter> {
         let lines = std::mem::take(&mut self.lines);
         self.update_occupancy();
-        lines.into_iter().flat_map(BTreeMap::into_values).collect()
+        lines.into_values().flat_map(BTreeMap::into_values).collect()
     }
 }
 

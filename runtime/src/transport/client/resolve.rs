@@ -11,9 +11,10 @@ use futures_util::stream::{self, Stream, StreamExt};
 
 use super::Settings;
 use super::subscriptions::{Subscription, Subscriptions};
-use super::target::{self, Address, Endpoint, Source, Updates};
+use super::target::{self, Address, Entry, Source, Updates};
 use crate::balance::subchannel_states::Lookup;
 use crate::contain::contain_io;
+use crate::policy::Endpoint;
 use crate::rt::{self, Instant, sleep, timeout, watch};
 
 /// However many connections or calls fail, a name is looked up at most this often.
@@ -32,7 +33,7 @@ pub(super) struct Resolution {
     /// The application's discovery, until it ends.
     updates: Option<Updates>,
     /// The last good set, with names as they were written.
-    entries: Option<Vec<Endpoint>>,
+    entries: Option<Vec<Entry>>,
     /// `entries` has changed, or has yet to be followed.
     is_new: bool,
     discovery_failure: Option<String>,
@@ -70,7 +71,7 @@ impl LogLimit {
 /// Each field is `None` if that part has not changed.
 pub(super) struct Change {
     /// Every address, in the target's order.
-    pub(super) endpoints: Option<Vec<Endpoint>>,
+    pub(super) endpoints: Option<Vec<Entry>>,
     pub(super) lookup: Option<Lookup>,
 }
 
@@ -144,9 +145,12 @@ impl Resolution {
             self.discovery_failure = self.entries.is_none().then(|| too_soon.to_owned());
             return Poll::Ready(());
         };
-        let parse = |list: String| match list.as_str() {
-            "" => Ok(Vec::new()),
-            list => target::parse(list, self.settings.uses_tls()).map_err(|it| it.to_string()),
+        let parse = |set: Vec<Endpoint>| match &set[..] {
+            [] => Ok(Vec::new()),
+            [only] if only.address.is_empty() => Ok(Vec::new()),
+            set => {
+                target::parse_entries(set, self.settings.uses_tls()).map_err(|it| it.to_string())
+            }
         };
         match update.and_then(parse) {
             Ok(entries) => {
@@ -171,7 +175,7 @@ impl Resolution {
         let mut old = mem::take(&mut self.names);
         // A connector is given the name, which may mean nothing to DNS.
         let entries = self.entries.iter().flatten().filter(|_| self.settings.connector.is_none());
-        for Endpoint { address, .. } in entries {
+        for address in entries.map(|entry| &entry.endpoint.address) {
             let Address::Name(host, port) = address else { continue };
             self.names.entry(address.clone()).or_insert_with(|| {
                 old.remove(address).unwrap_or_else(|| {
@@ -190,20 +194,17 @@ impl Resolution {
         }
     }
 
-    fn endpoints(&self) -> Vec<Endpoint> {
-        let addresses = |entry: &Endpoint| match self.names.get(&entry.address) {
-            Some(name) => {
-                let at =
-                    |it: &SocketAddr| Endpoint { address: Address::Socket(*it), ..entry.clone() };
-                name.addresses.iter().map(at).collect()
-            }
+    fn endpoints(&self) -> Vec<Entry> {
+        let addresses = |entry: &Entry| match self.names.get(&entry.endpoint.address) {
+            Some(name) => name.addresses.iter().map(|it| entry.resolved_to(*it)).collect(),
             None => vec![entry.clone()],
         };
         self.entries.iter().flatten().flat_map(addresses).collect()
     }
 
     fn lookup(&self) -> Lookup {
-        let names = || self.entries.iter().flatten().filter_map(|it| self.names.get(&it.address));
+        let names =
+            || self.entries.iter().flatten().filter_map(|it| self.names.get(&it.endpoint.address));
         let has_set = self.entries.is_some() || self.discovery_failure.is_some();
         let failure = names().find_map(|name| name.outcome.as_ref()?.as_ref().err());
         Lookup {

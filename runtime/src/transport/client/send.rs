@@ -10,8 +10,9 @@ use futures_util::future::BoxFuture;
 use http::header::{Entry, USER_AGENT};
 use http::uri::PathAndQuery;
 use http::{Extensions, HeaderMap, HeaderValue, Request, Response};
-use tonic::Status;
 use tonic::body::Body;
+use tonic::metadata::MetadataMap;
+use tonic::{Code, Status};
 
 use super::cancellation::Cancellation;
 use super::connection::Unopened;
@@ -22,7 +23,9 @@ use super::resend::{Log, MAX_REFUSALS, Refusals};
 use super::wait::{self, PoolWait};
 use super::{Transport, WaitForReady};
 use crate::attempt::{Attempt, History, WaitReason};
+use crate::balance::pick::{PickInfo, Picked};
 use crate::engine::{EndpointName, ReplayBudget};
+use crate::policy::RequestHead;
 use crate::transport::http2::{self, Cause};
 use crate::transport::inbox::Inbound;
 use crate::transport::pump::{Pump, Pumped};
@@ -109,27 +112,60 @@ impl Sending {
 
     /// Takes a stream if one is free now, and otherwise starts to wait for one.
     fn pick(&mut self) -> Result<(), Status> {
-        let (pool, Attempt { pick_options, history, .. }) = (self.pool(), &self.attempt);
-        let pick_info = pool.settings.pick_info(pick_options, history.tried);
-        let elsewhere = |refusals: &Refusals| {
-            pool.pick(&pick_info, |pooled| !refusals.connections.contains(&pooled.id))
+        let Attempt { pick_options, history, .. } = &self.attempt;
+        let picked = match pick_options.picker {
+            None => self.free_stream(&self.pool().settings.pick_info(pick_options, history.tried)),
+            Some(_) => self.with_picker(Self::free_stream),
         };
-        let stream = match &self.refusals {
-            None => pool.pick_in_turn(&pick_info),
-            // A refused request has had its turn already.
-            Some(refusals) => elsewhere(refusals).or_else(|| pool.pick(&pick_info, |_| true)),
-        };
-        if let Some(stream) = stream {
-            return self.send(stream);
+        match picked? {
+            Some(stream) => self.send(stream),
+            None => {
+                self.wait();
+                Ok(())
+            }
         }
+    }
+
+    #[inline]
+    fn free_stream(&self, pick_info: &PickInfo<'_>) -> Picked<PickedStream> {
+        let pool = self.pool();
+        let Some(refusals) = &self.refusals else { return pool.pick_in_turn(pick_info) };
+        // A refused request has had its turn already.
+        match pool.pick(pick_info, |pooled| !refusals.connections.contains(&pooled.id)) {
+            // A picker may want the endpoint that refused, and no other.
+            Ok(None) => pool.pick(pick_info, |_| true),
+            Err(declined) if declined.code() == Code::Unavailable => pool.pick(pick_info, |_| true),
+            elsewhere => elsewhere,
+        }
+    }
+
+    /// Runs `pick` with the call's picker, which is shown the request.
+    #[inline(never)]
+    fn with_picker(
+        &mut self,
+        pick: impl FnOnce(&Self, &PickInfo<'_>) -> Picked<PickedStream>,
+    ) -> Picked<PickedStream> {
+        let headers = self.headers.take().unwrap_or_else(|| self.saved.restore());
+        let metadata = MetadataMap::from_headers(headers);
+        let Attempt { pick_options, history, .. } = &self.attempt;
+        let request = RequestHead { path: self.path.path(), metadata: &metadata };
+        let picker = pick_options.picker.as_deref().map(|picker| (picker, request));
+        let pick_info = self.pool().settings.pick_info(pick_options, history.tried);
+        let picked = pick(self, &PickInfo { picker, ..pick_info });
+        self.headers = Some(metadata.into_headers());
+        picked
+    }
+
+    #[cold]
+    fn wait(&mut self) {
+        let (pool, Attempt { pick_options, history, .. }) = (self.pool(), &self.attempt);
         let asked = self.extensions.get::<WaitForReady>().map(|asked| asked.0);
         let waits = asked.or(pick_options.wait_for_ready).unwrap_or(pool.settings.wait_for_ready);
-        let stream = Box::pin(wait::for_stream(Arc::clone(pool), pick_info, waits));
-        let reason =
-            Arc::new(PoolWait { pool: Arc::clone(pool), checks_health: pick_info.checks_health });
+        let options = pick_options.without_picker();
+        let reason = Arc::new(PoolWait { pool: Arc::clone(pool), options: options.clone() });
+        let stream = Box::pin(wait::for_stream(Arc::clone(pool), options, history.tried, waits));
         let cancellation = Cancellation::new();
         self.state = State::Waiting(Box::new(Waiting { stream, cancellation, reason }));
-        Ok(())
     }
 
     fn poll_waiting(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Status>> {
@@ -151,8 +187,14 @@ impl Sending {
                 Status::new(status.code(), message)
             }
             None => status,
-        });
-        Poll::Ready(self.send(stream?))
+        })?;
+        if self.attempt.pick_options.picker.is_none() {
+            return Poll::Ready(self.send(stream));
+        }
+        self.state = State::Unsent;
+        let picked =
+            self.with_picker(|this, pick_info| this.pool().pick_again(pick_info, stream))?;
+        Poll::Ready(picked.map_or(Ok(()), |stream| self.send(stream)))
     }
 
     fn send(&mut self, mut stream: PickedStream) -> Result<(), Status> {

@@ -98,14 +98,15 @@ impl Settings {
 
     /// What a call's generation says, and these settings where it says nothing.
     #[inline]
-    pub(super) fn pick_info(&self, pick_options: &PickOptions, tried: u64) -> PickInfo {
+    pub(super) fn pick_info<'a>(&self, pick_options: &'a PickOptions, tried: u64) -> PickInfo<'a> {
         let breaker = match pick_options.breaker {
             None => self.breaker,
             Some(Breaker::Off) => None,
             Some(Breaker::On(breaker)) => Some(breaker),
         };
         let balancer = pick_options.balancer.unwrap_or(self.balancer);
-        PickInfo { balancer, breaker, checks_health: pick_options.checks_health, tried }
+        let (routing, health_check) = (pick_options.routing(), pick_options.health_check);
+        PickInfo { balancer, picker: None, routing, breaker, health_check, tried }
     }
 
     pub(super) fn uses_tls(&self) -> bool {

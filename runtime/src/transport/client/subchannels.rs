@@ -7,16 +7,18 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 
-use super::connected::{ConnectedEndpoint, PooledConnection};
+use super::connected::{PooledConnection, PooledEndpoint};
 use super::connection::Connection;
 use super::pool::Pool;
 use super::resolve::Change;
 use super::subscriptions::{Subscription, Subscriptions};
-use super::target::Endpoint;
+use super::target::{Endpoint, Entry};
 use super::{dial, health};
 use crate::balance::endpoint_stats::EndpointStats;
 use crate::balance::subchannel_states::{Capacity, EndpointId};
+use crate::policy;
 use crate::rt::atomic::{AtomicBool, Ordering};
 use crate::rt::{self, AbortOnDropHandle, Instant, sleep};
 
@@ -33,13 +35,14 @@ pub(super) struct Subchannels {
     order: Vec<EndpointId>,
     events: Subscriptions<(EndpointId, Event)>,
     last_connection_id: u64,
-    /// [`Pool::connected`] is out of date.
+    /// [`Pool::routes`] is out of date.
     has_changed: bool,
 }
 
 /// Dropping a subchannel ends its dial and its health watch, and lets its connections drain.
 struct Subchannel {
     endpoint: Endpoint,
+    listed: Arc<policy::Endpoint>,
     stats: Arc<EndpointStats>,
     is_saturated: Arc<AtomicBool>,
     dial: Option<Subscription>,
@@ -50,7 +53,7 @@ struct WatchedConnection {
     pooled: Arc<PooledConnection>,
     _end: Subscription,
     capacity: Option<Subscription>,
-    /// The health watch, which one of an endpoint's connections carries.
+    /// The health watches, which one of an endpoint's connections carries.
     health: Option<Subscription>,
     /// The idle timer, which every connection but an endpoint's first has.
     idle_timer: Option<Subscription>,
@@ -97,16 +100,29 @@ impl Subchannels {
         let mut ids: HashMap<_, _> =
             old.iter().map(|(id, it)| (it.endpoint.clone(), *id)).collect();
         self.order.clear();
-        for endpoint in endpoints {
+        for Entry { endpoint, listed } in endpoints {
             let (id, subchannel) = match ids.get(&endpoint).map(|id| old.remove_entry(id)) {
-                Some(Some(kept)) => kept,
+                Some(Some((id, kept))) => {
+                    state.states.relist(id, Arc::clone(&listed));
+                    (id, Box::new(Subchannel { listed, ..*kept }))
+                }
                 // The target lists it twice.
                 Some(None) => continue,
                 None => {
-                    let (id, stats) = state.states.add(endpoint.address.to_string(), now);
+                    let (id, stats) = state.states.add(Arc::clone(&listed), now);
                     ids.insert(endpoint.clone(), id);
                     let (is_saturated, dial, connections) = Default::default();
-                    (id, Box::new(Subchannel { endpoint, stats, is_saturated, dial, connections }))
+                    (
+                        id,
+                        Box::new(Subchannel {
+                            endpoint,
+                            listed,
+                            stats,
+                            is_saturated,
+                            dial,
+                            connections,
+                        }),
+                    )
                 }
             };
             self.subchannels.insert(id, subchannel);
@@ -115,6 +131,10 @@ impl Subchannels {
         old.keys().for_each(|id| state.states.remove(*id, now));
         drop(state);
         self.has_changed = true;
+    }
+
+    pub(super) fn has_connected(&self) -> bool {
+        self.last_connection_id > 0
     }
 
     pub(super) fn dial(&mut self, id: EndpointId) {
@@ -165,22 +185,28 @@ impl Subchannels {
                 && subchannel.connections.iter().all(|watched| watched.health.is_none())
         };
         let Some(subchannel) = self.subchannels.get_mut(&id).filter(is_unwatched) else { return };
-        let Some(service) = self.pool.state().states.health_check().cloned() else { return };
+        let services = self.pool.state().states.watched().to_vec();
+        if services.is_empty() {
+            return;
+        }
         let Some(watched) =
             subchannel.connections.iter_mut().find(|watched| !watched.pooled.connection.is_full())
         else {
             // The watch starts on the first connection to have a stream free. Calls open no further
             // connection to an unhealthy endpoint, so for such an endpoint this code does.
-            if self.pool.state().states.presume_health(id, &service) {
+            let is_doubted =
+                |service: &&Arc<str>| !self.pool.state().states.presume_health(id, service);
+            if services.iter().filter(is_doubted).count() == 0 {
                 return subchannel.watch_capacity(id, &mut self.events);
             }
             return self.watch_capacity(id);
         };
         let (pool, pooled) = (Arc::clone(&self.pool), Arc::clone(&watched.pooled));
-        watched.health = Some(
-            self.events
-                .once(async move { match health::watch(&pooled, &service, &pool, id).await {} }),
-        );
+        watched.health = Some(self.events.once(async move {
+            join_all(services.iter().map(|service| health::watch(&pooled, service, &pool, id)))
+                .await;
+            unreachable!("a watch never ends")
+        }));
     }
 
     /// Passes the events of dials and connections to the subchannel states. Ready if there were
@@ -269,20 +295,14 @@ impl Subchannels {
             return;
         }
         let subchannels = self.order.iter().map(|id| (*id, &self.subchannels[id]));
-        let connected = subchannels.filter(|(_, it)| !it.connections.is_empty()).map(|(id, it)| {
-            ConnectedEndpoint {
-                id,
-                stats: Arc::clone(&it.stats),
-                connections: it
-                    .connections
-                    .iter()
-                    .map(|watched| Arc::clone(&watched.pooled))
-                    .collect(),
-                is_saturated: Arc::clone(&it.is_saturated),
-            }
+        let endpoints = subchannels.map(|(id, it)| PooledEndpoint {
+            id,
+            listed: Arc::clone(&it.listed),
+            stats: Arc::clone(&it.stats),
+            connections: it.connections.iter().map(|watched| Arc::clone(&watched.pooled)).collect(),
+            is_saturated: Arc::clone(&it.is_saturated),
         });
-        // This cell is never closed, so the publish cannot be refused.
-        _ = self.pool.connected.publish(Some(connected.collect()));
+        self.pool.routes.set_endpoints(endpoints.collect());
     }
 }
 

@@ -13,6 +13,7 @@ use http::uri::Authority;
 
 use super::settings::{Connecting, Dialer};
 use crate::Error;
+use crate::policy::{self, check_weight};
 
 /// Where a channel's servers are. Strings and socket addresses convert into one.
 ///
@@ -43,23 +44,26 @@ pub struct Target {
 
 enum Kind {
     Text,
+    List(Vec<policy::Endpoint>),
     Connector(Dialer),
     Updates(Updates),
 }
 
-/// Each item is the whole set of endpoints, written as a list.
-pub(super) type Updates = BoxStream<'static, Result<String, String>>;
+/// Each item is the whole set of endpoints.
+pub(super) type Updates = BoxStream<'static, Result<Vec<policy::Endpoint>, String>>;
 
 /// A target that has been checked.
 pub(super) struct Source {
-    pub(super) endpoints: Option<Vec<Endpoint>>,
+    pub(super) endpoints: Option<Vec<Entry>>,
     pub(super) updates: Option<Updates>,
 }
 
 impl Target {
-    /// Several endpoints, each in any of the forms above.
-    pub fn list(endpoints: impl IntoIterator<Item: Display>) -> Self {
-        join(endpoints).into()
+    /// Several endpoints. Each is text in any of the forms above, or an
+    /// [`Endpoint`](crate::Endpoint) with a weight and labels.
+    pub fn list(endpoints: impl IntoIterator<Item: Into<policy::Endpoint>>) -> Self {
+        let endpoints = collect(endpoints);
+        Self { name: join(&endpoints), kind: Kind::List(endpoints) }
     }
 
     /// Follows the application's own discovery. Each item is the whole set of endpoints: new ones
@@ -68,10 +72,10 @@ impl Target {
     pub fn stream<S, I, E>(name: &str, sets: S) -> Self
     where
         S: Stream<Item = Result<I, E>> + Send + 'static,
-        I: IntoIterator<Item: Display>,
+        I: IntoIterator<Item: Into<policy::Endpoint>>,
         E: Display,
     {
-        let updates = sets.map(|set| set.map(join).map_err(|error| error.to_string()));
+        let updates = sets.map(|set| set.map(collect).map_err(|error| error.to_string()));
         // Calls wait for the first set, so a panic has to reach them as an error.
         let updates = AssertUnwindSafe(updates)
             .catch_unwind()
@@ -83,6 +87,7 @@ impl Target {
     pub fn try_clone(&self) -> Option<Self> {
         let kind = match &self.kind {
             Kind::Text => Kind::Text,
+            Kind::List(endpoints) => Kind::List(endpoints.clone()),
             Kind::Connector(connector) => Kind::Connector(Arc::clone(connector)),
             Kind::Updates(_) => return None,
         };
@@ -100,7 +105,7 @@ impl Target {
     pub(crate) fn canonical_name(&self) -> Arc<str> {
         let has_scheme = SCHEMES.iter().any(|scheme| self.name.starts_with(scheme));
         match self.kind {
-            Kind::Text if !has_scheme => format!("dns:///{}", self.name).into(),
+            Kind::Text | Kind::List(_) if !has_scheme => format!("dns:///{}", self.name).into(),
             _ => self.name.as_str().into(),
         }
     }
@@ -111,15 +116,23 @@ impl Target {
     }
 
     pub(super) fn into_source(self, tls: bool) -> Result<Source, Error> {
-        Ok(match self.kind {
-            Kind::Updates(updates) => Source { endpoints: None, updates: Some(updates) },
-            _ => Source { endpoints: Some(parse(&self.name, tls)?), updates: None },
-        })
+        let listed = match self.kind {
+            Kind::Updates(updates) => {
+                return Ok(Source { endpoints: None, updates: Some(updates) });
+            }
+            Kind::List(endpoints) => endpoints,
+            Kind::Text | Kind::Connector(_) => vec![self.name.into()],
+        };
+        Ok(Source { endpoints: Some(parse_entries(&listed, tls)?), updates: None })
     }
 }
 
-fn join(endpoints: impl IntoIterator<Item: Display>) -> String {
-    endpoints.into_iter().map(|endpoint| endpoint.to_string()).collect::<Vec<_>>().join(",")
+fn collect(endpoints: impl IntoIterator<Item: Into<policy::Endpoint>>) -> Vec<policy::Endpoint> {
+    endpoints.into_iter().map(Into::into).collect()
+}
+
+fn join(endpoints: &[policy::Endpoint]) -> String {
+    endpoints.iter().map(|it| it.address.as_str()).collect::<Vec<_>>().join(",")
 }
 
 impl From<String> for Target {
@@ -149,7 +162,27 @@ impl fmt::Debug for Target {
 const SCHEMES: [&str; 7] =
     ["http://", "https://", "dns:", "ipv4:", "ipv6:", "unix:", "unix-abstract:"];
 
-/// One entry of a target.
+/// One entry of a target, with its weight and labels.
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub(super) endpoint: Endpoint,
+    /// Its address is that of `endpoint`, as reports spell it.
+    pub(super) listed: Arc<policy::Endpoint>,
+}
+
+impl Entry {
+    /// The entry for one of the addresses that this one's name has.
+    pub(super) fn resolved_to(&self, address: SocketAddr) -> Self {
+        let (name, listed) =
+            (Some(self.listed.address.clone()), policy::Endpoint::clone(&self.listed));
+        Self {
+            endpoint: Endpoint { address: Address::Socket(address), ..self.endpoint.clone() },
+            listed: Arc::new(policy::Endpoint { address: address.to_string(), name, ..listed }),
+        }
+    }
+}
+
+/// Where an entry is dialled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     /// What requests name as their host.
@@ -182,6 +215,21 @@ pub fn parse(target: &str, tls: bool) -> Result<Vec<Endpoint>, Error> {
     let mut in_address_list = false;
     let entries = target.split(',').map(str::trim).map(|entry| {
         parse_entry(entry, tls, &mut in_address_list).map_err(|reason| invalid(entry, reason))
+    });
+    entries.collect()
+}
+
+/// [`parse`] for the application's endpoints. They are read as one list, since a scheme can cover
+/// the addresses after it.
+pub(super) fn parse_entries(listed: &[policy::Endpoint], tls: bool) -> Result<Vec<Entry>, Error> {
+    let owners = listed.iter().flat_map(|owner| owner.address.split(',').map(move |_| owner));
+    let entries = parse(&join(listed), tls)?.into_iter().zip(owners).map(|(endpoint, owner)| {
+        check_weight(owner.weight).map_err(|cause| Error::InEndpoint {
+            address: owner.address.clone(),
+            cause: Box::new(cause),
+        })?;
+        let listed = policy::Endpoint { address: endpoint.address.to_string(), ..owner.clone() };
+        Ok(Entry { endpoint, listed: Arc::new(listed) })
     });
     entries.collect()
 }

@@ -6,19 +6,20 @@ use std::sync::Arc;
 use super::channel_task::ChannelTask;
 use super::pool::Pool;
 use super::queue::{Grant, Position};
-use crate::balance::pick::PickInfo;
+use crate::policy::PickOptions;
 use crate::rt::{Handle, oneshot};
 
 /// Waits in the pool's queue. Unless `waits_for_ready`, the call fails once every endpoint has.
 pub(super) async fn for_stream(
     pool: Arc<Pool>,
-    pick_info: PickInfo,
+    options: PickOptions,
+    tried: u64,
     waits_for_ready: bool,
 ) -> Grant {
     let mut failed_starts = 0;
     loop {
         let (answer, answered) = oneshot::channel();
-        let (position, unowned) = pool.join(pick_info, waits_for_ready, answer)?;
+        let (position, unowned) = pool.join(options.clone(), tried, waits_for_ready, answer)?;
         let _queued = Queued { pool: &pool, position };
         if let Some(resolution) = unowned {
             let task = ChannelTask::new(Arc::clone(&pool), resolution);
@@ -48,12 +49,12 @@ pub(super) async fn for_stream(
 /// Displays what a call is waiting for at that moment.
 pub(super) struct PoolWait {
     pub(super) pool: Arc<Pool>,
-    pub(super) checks_health: bool,
+    pub(super) options: PickOptions,
 }
 
 impl fmt::Display for PoolWait {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = self.pool.state().states.wait_reason(self.checks_health);
+        let text = self.pool.state().states.wait_reason(&self.options);
         f.write_str(&text)
     }
 }
