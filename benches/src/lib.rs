@@ -3,6 +3,7 @@
 mod echo;
 mod hand_built;
 pub mod load;
+pub mod picks;
 pub mod scenario;
 mod stack;
 

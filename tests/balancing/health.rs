@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use retune::{
-    Call, Chain, Channel, EndpointState, Interceptor, Next, Outcome, Shape, WaitForReady,
+    Call, Chain, Channel, EndpointState, Interceptor, Next, Outcome, Policy, Rollout, Shape,
+    WaitForReady,
 };
-use retune_tests::{Logs, idle, millis, note, open_chat, raw, secs};
+use retune_tests::{Arrival, Logs, idle, millis, note, open_chat, raw, secs};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Request, Status};
 use tonic_health::ServingStatus::{self, NotServing, Serving};
@@ -329,4 +330,41 @@ async fn a_call_that_checks_health_obeys_not_serving_after_an_update_ends_the_wa
     });
     assert_fails(older, Code::DeadlineExceeded, "NOT_SERVING");
     assert_eq!(a.node.hits(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn in_a_rollout_each_call_obeys_its_own_policys_check_and_weights() {
+    let network = Network::default();
+    let a = Checked::serve(&network, "a", NotServing).await;
+    let b = Checked::serve(&network, "b", Serving).await;
+    b.reporter.set_service_status("", NotServing).await;
+    // Each of these allows only `a`, or only `b`.
+    let checks =
+        |service: &'static str| move |it: &mut Policy| it.health_check = Some(service.into());
+    let drains =
+        |address: &'static str| move |it: &mut Policy| it.endpoint(address).weight = Some(0.0);
+    let only_a: [&dyn Fn(&mut Policy); 2] = [&checks(""), &drains("b:1")];
+    let only_b: [&dyn Fn(&mut Policy); 2] = [&checks("echo"), &drains("a:1")];
+    for case in 0..8 {
+        let channel = network.connected(&["a", "b"], |it| it).await;
+        let (control, mut candidate) = (channel.control(), Policy::default());
+        control.update(only_a[case % 2]).unwrap();
+        only_b[case / 2 % 2](&mut candidate);
+        // Only the candidate's calls carry this.
+        candidate.timeout = Some(secs(9));
+        let rollout = Rollout { shares: vec![0.5], ..Rollout::default() };
+        let _verdict = control.roll_out(candidate, rollout).unwrap();
+        assert_eq!(failures_in(40, &channel).await, 0);
+        for (node, is_candidate) in [(&a.node, false), (&b.node, true)] {
+            let arrivals = node.service.take_arrivals();
+            let is_own = |it: &Arrival| it.metadata.contains_key("grpc-timeout") == is_candidate;
+            assert!(!arrivals.is_empty() && arrivals.iter().all(is_own), "case {case}");
+        }
+
+        let is_promoted = case >= 4;
+        if is_promoted { control.promote() } else { control.abort() }.unwrap();
+        assert!(!states(&channel).contains(&EndpointState::Connecting), "a verdict was lost");
+        assert_eq!(failures_in(10, &channel).await, 0);
+        assert_eq!([a.node.hits(), b.node.hits()], if is_promoted { [0, 10] } else { [10, 0] });
+    }
 }

@@ -33,6 +33,7 @@ pub fn start_on(ledger: &Ledger, client: usize, channel: Channel, script: Script
                 generation: current.generation,
                 max_attempts: terms.max_attempts as usize,
                 checks_health: current.policy.health_check.is_some(),
+                overrides_weights: current.policy.endpoints.values().any(|it| it.weight.is_some()),
                 ..Call::new(client, script, started)
             });
             calls.len() - 1

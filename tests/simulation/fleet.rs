@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use retune::{Channel, Keepalive, Server, ServerControl, Target};
+use retune::{Channel, Endpoint, Keepalive, Server, ServerControl, Target};
 use retune_tests::{EchoServer, methods, millis, secs};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
@@ -27,6 +27,8 @@ pub const KEEPALIVE: Keepalive =
 /// The least that `max_unread_bytes` can be.
 pub const SMALL_BUDGET: usize = 4 << 20;
 
+pub const ZONES: [&str; 2] = ["east", "west"];
+
 /// What interceptors get to unwind, after a stop's grace.
 const UNWINDING: Duration = secs(5);
 
@@ -45,7 +47,7 @@ pub struct Client {
     pub channel: Channel,
     /// It makes none of its steady calls meanwhile.
     pub is_idle: AtomicBool,
-    discovery: UnboundedSender<Result<Vec<String>, Infallible>>,
+    discovery: UnboundedSender<Result<Vec<Endpoint>, Infallible>>,
 }
 
 /// A place where one server after another runs.
@@ -53,6 +55,8 @@ pub struct Host {
     pub handler: Handler,
     pub health: Health,
     pub addresses: Mutex<Vec<String>>,
+    /// What discovery says of each of its addresses.
+    pub weight_and_zone: Mutex<(f64, &'static str)>,
     server: Mutex<Option<Server>>,
 }
 
@@ -77,6 +81,7 @@ impl Fleet {
             addresses: Mutex::new(
                 (0..rng.choice([1, 1, 2]).unwrap()).map(|_| network.new_address(server)).collect(),
             ),
+            weight_and_zone: Mutex::new((1.0, ZONES[server % 2])),
             health: Health::default(),
             server: Mutex::default(),
         });
@@ -134,11 +139,15 @@ impl Fleet {
 
     /// Tells every channel the addresses as they are now.
     pub fn announce(&self) {
-        let addresses = self.hosts.iter().flat_map(|host| host.addresses.lock().unwrap().clone());
-        let addresses: Vec<_> = addresses.collect();
-        self.ledger.tell("addresses", addresses.join(" "));
+        let endpoints = self.hosts.iter().flat_map(|host| {
+            let (weight, zone) = *host.weight_and_zone.lock().unwrap();
+            let addresses = host.addresses.lock().unwrap().clone().into_iter();
+            addresses.map(move |it| Endpoint::new(it).weight(weight).label("zone", zone))
+        });
+        let endpoints: Vec<_> = endpoints.collect();
+        self.ledger.tell("addresses", format_args!("{endpoints:?}"));
         for client in &self.clients {
-            client.discovery.send(Ok(addresses.clone())).unwrap();
+            client.discovery.send(Ok(endpoints.clone())).unwrap();
         }
     }
 

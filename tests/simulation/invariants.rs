@@ -6,8 +6,9 @@ use retune_tests::millis;
 use tonic::Code;
 
 use crate::fleet::SMALL_BUDGET;
-use crate::ledger::{Call, Ending, Entries, Excuse, Ledger};
+use crate::ledger::{Call, Ending, Entries, Excuse, Ledger, Run, VISITOR};
 use crate::script::Method;
+use crate::visitors::NEIGHBOUR;
 
 /// Timers fire on whole milliseconds.
 pub const TIMER_SLACK: Duration = millis(2);
@@ -29,7 +30,9 @@ pub fn judge(ledger: &Ledger) {
             Some(at) => (SHED, is_shed_for_cause(call, at, entries)),
             None if may_be_shed_unseen(call, entries) => (SHED, Ok(())),
             None if excuses.is_empty() => {
-                (STRICT, is_served_promptly(call).and(avoids_the_unwell(call, entries)))
+                let routing =
+                    avoids_the_unwell(call, entries).and(avoids_the_drained(call, entries));
+                (STRICT, is_served_promptly(call).and(routing))
             }
             None => (EXCUSED, fails_plainly(call, &excuses)),
         };
@@ -123,6 +126,17 @@ fn avoids_the_unwell(call: &Call, entries: &Entries) -> Verdict {
         *server == run.server && during.contains(&call.started) && during.contains(&run.started)
     });
     require(!is_unwell, "went to a server that was not serving")
+}
+
+/// Visitors have targets of their own.
+fn avoids_the_drained(call: &Call, entries: &Entries) -> Verdict {
+    let is_drained = |run: &Run| {
+        entries.drained.iter().any(|(server, during)| {
+            *server == run.server && during.contains(&call.started) && during.contains(&run.started)
+        })
+    };
+    let is_exempt = call.overrides_weights || [VISITOR, NEIGHBOUR].contains(&call.client);
+    require(is_exempt || !call.runs.iter().any(is_drained), "went to a server that was drained")
 }
 
 /// Neither a graceful stop, an update, another call nor a fault that has healed is an excuse.

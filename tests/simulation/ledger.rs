@@ -32,6 +32,8 @@ pub struct Call {
     pub generation: u64,
     pub max_attempts: usize,
     pub checks_health: bool,
+    /// Its policy gives some endpoint a weight of its own.
+    pub overrides_weights: bool,
     pub ended: Option<(Duration, Ending)>,
     pub runs: Vec<Run>,
 }
@@ -47,6 +49,7 @@ impl Call {
             generation: 0,
             max_attempts: 1,
             checks_health: false,
+            overrides_weights: false,
             ended: None,
             runs: Vec::new(),
         }
@@ -109,6 +112,8 @@ pub struct Entries {
     pub excuses: Vec<Excuse>,
     /// Servers, and when they were known to report NOT_SERVING.
     pub unwell: Vec<(usize, RangeInclusive<Duration>)>,
+    /// Servers, and when discovery was known to give them no weight.
+    pub drained: Vec<(usize, RangeInclusive<Duration>)>,
     /// A client, and when its unread uploads may have taken a server past `max_unread_bytes`.
     pub short_of_memory: Option<(usize, RangeInclusive<Duration>)>,
     story: Vec<(Duration, String)>,

@@ -23,6 +23,7 @@ mod network;
 mod operations;
 mod overload;
 mod policies;
+mod routing;
 mod run;
 mod script;
 mod traffic;

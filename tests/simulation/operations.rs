@@ -8,7 +8,8 @@ use retune_tests::{millis, secs};
 use tokio::time::sleep;
 
 use crate::faults::RECOVERY;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, ZONES};
+use crate::routing::any_weight;
 use crate::traffic::{LONGEST_TIMEOUT, burst, pause};
 
 /// No call outlasts it.
@@ -20,11 +21,12 @@ const NEWS: Duration = millis(10);
 pub async fn run(fleet: &Fleet, mut rng: Rng) {
     for _ in 0..rng.u8(1..=3) {
         pause(&mut rng, 200..5_000).await;
-        match (rng.u8(..8), fleet.hosts.len()) {
+        match (rng.u8(..10), fleet.hosts.len()) {
             (0, 2..) => rolling_restart(fleet, &mut rng).await,
             (1 | 2, 2..) => restart_all_but_one(fleet, &mut rng).await,
             (3, 2..) => hasty_restart(fleet, &mut rng).await,
             (6, 2..) => report_unwell(fleet, &mut rng).await,
+            (8 | 9, 2..) => drain(fleet, &mut rng).await,
             (4 | 5, _) => crash(fleet, &mut rng).await,
             _ => change_address(fleet, &mut rng).await,
         }
@@ -101,6 +103,21 @@ async fn report_unwell(fleet: &Fleet, rng: &mut Rng) {
     burst(fleet, rng.fork(), 12, secs(1)).await;
     fleet.hosts[server].health.set_unwell(false);
     fleet.ledger.entries().unwell.push((server, known..=fleet.ledger.now()));
+}
+
+/// Discovery takes a server out of rotation, and brings it back with any weight and zone.
+async fn drain(fleet: &Fleet, rng: &mut Rng) {
+    let server = rng.usize(..fleet.hosts.len());
+    fleet.ledger.tell("drain", format_args!("server {server}"));
+    fleet.hosts[server].weight_and_zone.lock().unwrap().0 = 0.0;
+    fleet.announce();
+    let known = fleet.ledger.now() + NEWS;
+    burst(fleet, rng.fork(), 12, secs(1)).await;
+    fleet.ledger.entries().drained.push((server, known..=fleet.ledger.now()));
+    pause(rng, 1..100).await;
+    *fleet.hosts[server].weight_and_zone.lock().unwrap() =
+        (any_weight(rng), rng.choice(ZONES).unwrap());
+    fleet.announce();
 }
 
 async fn change_address(fleet: &Fleet, rng: &mut Rng) {

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use retune::{
-    Balancer, Breaker, CircuitBreaker, FailedAttempt, HedgeOptions, Limits, Policy, Retry,
-    RetryOptions, Rule, ServerPolicy,
+    Breaker, CircuitBreaker, FailedAttempt, HedgeOptions, Limits, Policy, Retry, RetryOptions,
+    Rule, ServerPolicy,
 };
 use retune_tests::{GET, millis, secs};
 use tonic::Code;
 
 use crate::fleet::Fleet;
 use crate::interceptors::{Witness, any_chain};
+use crate::routing;
 use crate::script::{Method, Script};
 use crate::traffic::{LONGEST_TIMEOUT, pause};
 
@@ -95,8 +96,7 @@ fn for_client(fleet: &Fleet, rng: &mut Rng) -> Policy {
         }
     }
 
-    let balancers = [Balancer::LeastLoaded, Balancer::RoundRobin, Balancer::PickFirst];
-    policy.balancer = rng.bool().then(|| rng.choice(balancers).unwrap());
+    routing::vary(&mut policy, fleet, rng);
     let breaker = CircuitBreaker { failures: rng.u32(1..4), cool_down: secs(rng.u64(1..10)) };
     policy.breaker = rng.choice([None, Some(Breaker::Off), Some(Breaker::On(breaker))]).unwrap();
     policy.health_check = rng.bool().then(|| rng.choice(["", "echo.Echo"]).unwrap().to_owned());

@@ -30,7 +30,7 @@ pub const KINDS: [&str; 6] =
     [HUNG_AMONG_SHEDDING, GREEDY, NEVER_READS, CANCELS_LATE, NEVER_RESENDS, REFUSED];
 
 /// The number of the ordinary client that calls the same server as the greedy one.
-const NEIGHBOUR: usize = VISITOR - 1;
+pub const NEIGHBOUR: usize = VISITOR - 1;
 
 pub async fn run(fleet: &Fleet, mut rng: Rng) {
     let (server, has_several) = (rng.usize(..fleet.hosts.len()), fleet.hosts.len() > 1);

@@ -36,6 +36,11 @@ pub const SIMULATION_FAULTS: &[Fault] = &[
         &[(" || is_hung()", "")],
     ),
     fault(
+        "a change of weight alone is not followed",
+        "runtime/src/transport/client/subchannels.rs",
+        &[("Box::new(Subchannel { listed, ..*kept })", "kept")],
+    ),
+    fault(
         "a stream is dropped with its reply queued and its request open",
         SERVER_STREAM,
         &[("if !is_open {", "if !is_open || !has_request_ended(inbox) {")],

@@ -4,7 +4,7 @@
 use crate::suite::Target;
 use crate::switches::Switched;
 
-const fn fault(
+pub const fn fault(
     name: &'static str,
     file: &'static str,
     (old, new): (&'static str, &'static str),

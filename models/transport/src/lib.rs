@@ -53,6 +53,7 @@ pub mod models {
     pub mod endpoints;
     pub mod liveness;
     pub mod queue;
+    pub mod routing;
     pub mod stop;
     pub mod streams;
     pub mod trust;

@@ -16,11 +16,11 @@ use crate::policy::{Balancer, EndpointState, Policy};
 use crate::rt::{self, oneshot};
 use crate::transport::client::Target;
 
-const SERVING: u8 = 1;
-const NOT_SERVING: u8 = 2;
+pub(super) const SERVING: u8 = 1;
+pub(super) const NOT_SERVING: u8 = 2;
 
 /// One message of the health watch on stream `id`.
-fn health(id: u32, status: u8) -> Frame {
+pub(super) fn health(id: u32, status: u8) -> Frame {
     data(id, vec![0, 0, 0, 0, 2, 8, status])
 }
 
@@ -28,7 +28,7 @@ fn call_that_checks_health(client: &Client, path: &str) -> Call {
     client.call_under(&watching(Some("")), path)
 }
 
-fn two_endpoints(limit: u32) -> (Client, [Peer; 2]) {
+pub(super) fn two_endpoints(limit: u32) -> (Client, [Peer; 2]) {
     let (client, _) = Client::new("a:1,b:1", stream_limit(limit), |_| {}).connect();
     let peers = ["a", "b"].map(|host| client.peers(host).remove(0));
     (client, peers)
@@ -231,6 +231,6 @@ pub fn calls_that_race_an_endpoints_death_go_elsewhere_or_fail() {
 }
 
 /// A policy that asks for the health of `service`.
-fn watching(service: Option<&str>) -> Policy {
+pub(super) fn watching(service: Option<&str>) -> Policy {
     Policy { health_check: service.map(str::to_owned), ..Policy::default() }
 }
