@@ -16,6 +16,7 @@ mod limits;
 mod messages;
 mod methods;
 mod metrics;
+mod older_calls;
 mod one_way;
 mod panics;
 mod records;

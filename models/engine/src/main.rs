@@ -25,6 +25,7 @@ mount! {
     telemetry = "../../../runtime/src/telemetry/mod.rs",
     attempt = "../../../runtime/src/attempt/mod.rs",
     call = "../../../runtime/src/call/mod.rs",
+    interrupts = "../../../runtime/src/transport/server/interrupts.rs",
 }
 
 mod carrier;
@@ -37,8 +38,11 @@ mod models {
     mod calls;
     mod hedging;
     mod limits;
+    mod older_calls;
     mod one_way;
     mod parking;
     mod replay;
+    mod rollouts;
+    mod statistics;
     mod stop;
 }

@@ -208,7 +208,7 @@ impl Scene {
     }
 }
 
-fn install(policy: &mut Policy, journal: &Arc<Journal>, generation: u64) {
+pub fn install(policy: &mut Policy, journal: &Arc<Journal>, generation: u64) {
     policy.interceptors = journal.chain(generation);
     if !policy.attempt_interceptors.is_empty() {
         policy.attempt_interceptors = journal.chain(generation);

@@ -10,6 +10,7 @@
 mod faults;
 mod limit_faults;
 mod mutants;
+mod rollout_faults;
 mod routing_faults;
 mod sandbox;
 mod simulation_faults;
@@ -26,8 +27,13 @@ use suite::{Model, Suite, Target, Verdict};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const SWITCHED: [&[switches::Switched]; 4] =
-    [transport_faults::FAULTS, limit_faults::FAULTS, routing_faults::FAULTS, trust_faults::FAULTS];
+const SWITCHED: [&[switches::Switched]; 5] = [
+    transport_faults::FAULTS,
+    limit_faults::FAULTS,
+    rollout_faults::FAULTS,
+    routing_faults::FAULTS,
+    trust_faults::FAULTS,
+];
 
 fn main() -> ExitCode {
     let Err(error) = run() else { return ExitCode::SUCCESS };

@@ -243,7 +243,7 @@ pub const FAULTS: &[Switched] = &[
     without(
         "a dropped wake: a connection's calls are cut",
         "transport/server/connection.rs",
-        "_ = self.peer.cut.set(status)",
+        "self.peer.interrupts.cut(status)",
         "a_cut_ends",
     ),
     without(

@@ -36,6 +36,15 @@ enum NextStep {
 }
 
 impl Accepted {
+    #[inline]
+    pub(crate) fn generation(&self) -> u64 {
+        self.ticket.generation_number()
+    }
+
+    pub(crate) fn has_empty_policy(&self) -> bool {
+        self.ticket.has_empty_policy()
+    }
+
     /// When the whole call's time runs out, unless an interceptor shortens that.
     pub(crate) fn deadline(&self) -> Option<Instant> {
         self.ticket.deadline().whole

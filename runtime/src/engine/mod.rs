@@ -9,6 +9,7 @@ mod handles;
 mod latency;
 pub(crate) mod limits;
 pub(crate) mod method_names;
+mod older_calls;
 mod plan;
 mod publish;
 mod readers;
@@ -36,6 +37,7 @@ use self::counts::SourceCounts;
 pub(crate) use self::counts::SourceEntry;
 use self::generation::Generation;
 pub use self::handles::{Subscription, WeakControl};
+pub(crate) use self::older_calls::OlderCalls;
 use self::publish::Updates;
 use self::readers::Readers;
 pub use self::record::CallRecord;
@@ -79,6 +81,11 @@ pub(crate) struct Shared {
     pub(crate) cut_at: OnceLock<Instant>,
     pub(crate) readers: Readers,
     #[cfg_attr(not(any(feature = "opentelemetry", feature = "config")), allow(dead_code))]
+    pub(crate) older_calls: Arc<OlderCalls>,
+    #[cfg_attr(
+        not(any(feature = "opentelemetry", feature = "file", feature = "etcd")),
+        allow(dead_code)
+    )]
     pub(crate) sources: Arc<SourceCounts>,
 }
 
@@ -152,6 +159,7 @@ impl Engine {
             drivers: Gate::new(lanes, || ()),
             cut_at: OnceLock::new(),
             readers: Readers::default(),
+            older_calls: Arc::default(),
             sources: Arc::default(),
         });
         let lane = || Lane {

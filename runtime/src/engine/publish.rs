@@ -1,6 +1,7 @@
 //! How a policy becomes the current generation.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::{Arc, Weak};
 
 use retune_core::cell::{Cell, Refused};
@@ -28,6 +29,19 @@ pub(super) enum Successor {
     },
     /// The policy that this verdict leaves in force.
     Winner(Verdict),
+}
+
+impl Successor {
+    /// The generations whose policy is not the one that it puts in force after `current`.
+    fn outdates(&self, current: &Captured) -> Option<Range<u64>> {
+        let (stable, next) = (current.number(), current.next_number());
+        match self {
+            Self::Policy(_) => Some(0..next),
+            Self::Rollout { .. } => None,
+            Self::Winner(Verdict::Promoted) => Some(0..next - 1),
+            Self::Winner(_) => Some(stable + 1..next),
+        }
+    }
 }
 
 /// What updates keep between them.
@@ -162,8 +176,14 @@ impl Engine {
         if self.cell.is_closed() {
             return Err(Error::Stopped);
         }
-        let (generation, verdict) = updates.succeed(&replaced, choose(&replaced)?, &self.shared);
+        let successor = choose(&replaced)?;
+        let outdated = successor.outdates(&replaced);
+        let (generation, verdict) = updates.succeed(&replaced, successor, &self.shared);
+        let end_within = generation.as_ref().and_then(|it| it.policy.end_older_calls);
         let published = self.cell.publish(generation);
+        if let Some((generations, within)) = outdated.zip(end_within) {
+            self.shared.older_calls.end(generations, within);
+        }
         let ended = replaced.split().map(|split| &split.trial);
         if let Some(trial) = ended {
             updates.last_rollout = Some(trial.report(Some(verdict.clone())));

@@ -56,7 +56,7 @@ impl Readers {
     }
 
     #[inline]
-    pub(super) fn method_names(&self) -> &MethodNames {
+    pub(crate) fn method_names(&self) -> &MethodNames {
         self.method_names.get_or_init(MethodNames::default)
     }
 }

@@ -5,6 +5,7 @@
 //! The futures and bodies in [`Channel`](crate::Channel)'s signatures are named here too.
 
 mod client;
+mod expiry;
 pub(crate) mod handlers;
 pub(crate) mod health;
 pub(crate) mod ready;

@@ -16,6 +16,7 @@ use tonic::Status;
 use tonic::server::NamedService;
 use tower::{Layer, Service};
 
+use super::expiry::Expiry;
 use super::handlers::{Handlers, Handling};
 use super::health::{WATCH, WatchEnd};
 use super::{RequestBody, ResponseBody, ResponseFuture};
@@ -132,11 +133,14 @@ where
                 drop(control);
             })))
         });
-        let response = match self.dispatcher.accept(&request) {
+        let accepted = self.dispatcher.accept(&request);
+        let expiry =
+            accepted.as_ref().ok().map(|it| Expiry::of(it, &self.dispatcher.engine.shared));
+        let response = match accepted {
             Ok(accepted) => self.dispatcher.serve(accepted, &mut self.handlers, request),
             Err(stopped) => ResponseFuture::failed(stopped),
         };
-        ServerFuture { response, watch }
+        ServerFuture { response, watch, expiry }
     }
 }
 
@@ -159,6 +163,7 @@ pin_project! {
         #[pin]
         response: ResponseFuture<F>,
         watch: Watch,
+        expiry: Option<Expiry>,
     }
 }
 
@@ -167,11 +172,16 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Se
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let failed = |status| status::trailers_only(Err(status), ResponseBody::default());
-        let this = self.project();
+        let mut this = self.project();
+        if let Some(Poll::Ready(status)) = this.expiry.as_mut().map(|expiry| expiry.poll(cx)) {
+            this.response.interrupt(&status);
+            this.response.set(ResponseFuture::failed(status));
+        }
         let mut response = ready!(this.response.poll(cx)).unwrap_or_else(failed);
         drop_http_framing(response.headers_mut());
         let watch = this.watch.take().filter(|_| !response.body().is_end_stream());
-        Poll::Ready(Ok(response.map(|body| ServerBody { body, watch })))
+        let expiry = this.expiry.take().filter(|_| !response.body().is_end_stream());
+        Poll::Ready(Ok(response.map(|body| ServerBody { body, watch, expiry })))
     }
 }
 
@@ -179,6 +189,17 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Se
 pub struct ServerBody<B> {
     body: ResponseBody<B>,
     watch: Watch,
+    /// `None` once the response has ended.
+    expiry: Option<Expiry>,
+}
+
+impl<B> ServerBody<B> {
+    /// Ends the call, and returns its trailers.
+    #[cold]
+    fn expire(&mut self, status: Status) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        mem::take(self).body.interrupt(&status);
+        Poll::Ready(Some(Ok(Frame::trailers(status::to_trailers(Err(status))))))
+    }
 }
 
 impl<B: Messages> Body for ServerBody<B> {
@@ -190,12 +211,23 @@ impl<B: Messages> Body for ServerBody<B> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { body, watch } = &mut *self;
+        let Self { body, watch, expiry } = &mut *self;
+        if let Some(Poll::Ready(status)) = expiry.as_mut().map(|expiry| expiry.poll(cx)) {
+            return self.expire(status);
+        }
         let end = |body: &mut ResponseBody<B>| mem::take(body).interrupt(&status::stopped());
         let frame = match watch {
             Some(watch) => watch.get_mut().poll_frame(body, end, cx),
             None => Pin::new(body).poll_frame(cx),
         };
+        match (&frame, expiry.as_mut()) {
+            (Poll::Pending, Some(expiry)) => {
+                let status = ready!(expiry.poll_while_idle(cx));
+                return self.expire(status);
+            }
+            (Poll::Ready(Some(Ok(frame))), _) if frame.is_data() => {}
+            _ => *expiry = None,
+        }
         frame.map_ok(|mut frame| {
             // hyper would reset the stream over them.
             if let Some(trailers) = frame.trailers_mut() {
@@ -213,7 +245,7 @@ impl<B: Messages> Body for ServerBody<B> {
 impl<B> Default for ServerBody<B> {
     /// An empty body.
     fn default() -> Self {
-        Self { body: ResponseBody::default(), watch: None }
+        Self { body: ResponseBody::default(), watch: None, expiry: None }
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) use self::route::InnerRoute;
 pub use self::route::{GrpcServer, Route};
 use crate::call::{Accepted, Dispatcher, ResponseBody, ResponseFuture};
 use crate::contain::Contained;
-use crate::engine::Engine;
+use crate::engine::{Engine, OlderCalls};
 use crate::layer::handlers::{Handlers, Handling};
 use crate::transport::server::{Incoming, Responder, Transport};
 use crate::{Control, Error, Listener, ServerControl};
@@ -174,6 +174,16 @@ impl Responder for Services {
 
     fn refused(&self, path: &str, code: tonic::Code) {
         self.dispatcher.engine.record_refusal(path, code);
+    }
+
+    #[inline]
+    fn generation(accepted: &Accepted) -> u64 {
+        accepted.generation()
+    }
+
+    #[inline]
+    fn older_calls(&self) -> Option<&OlderCalls> {
+        Some(&self.dispatcher.engine.shared.older_calls)
     }
 
     fn deadline(accepted: &Accepted) -> Option<Instant> {

@@ -23,6 +23,14 @@ impl<'a, T: Send + 'a> Events<'a, T> {
         }));
     }
 
+    /// Runs `work` beside the events. It emits nothing.
+    pub(super) fn keep_running(&self, work: impl Future + Send + 'a) {
+        self.0.push(Box::pin(async move {
+            work.await;
+            std::future::pending().await
+        }));
+    }
+
     /// `None` if no event is ready. The task is then woken when one is.
     pub(super) fn next_ready(&mut self, cx: &mut Context<'_>) -> Option<T> {
         match self.0.poll_next_unpin(cx) {

@@ -12,13 +12,14 @@ use tonic::{Code, Status};
 
 use super::call_limit::ConnectionCalls;
 use super::handshake::{Established, HURRIED_TIMEOUT, establish};
+use super::interrupts::Interrupts;
 use super::listener::Socket;
 use super::stream::Peer;
 use super::stream_table::{Growth, StreamTable};
 use super::unsent::ConnectionReplies;
 use super::{Responder, Transport, refusal, stream};
 use crate::BoxError;
-use crate::rt::{self, Latch, Mutex, OwnedSemaphorePermit, RuntimeHandle, SetOnce, sleep, timeout};
+use crate::rt::{self, Latch, Mutex, OwnedSemaphorePermit, RuntimeHandle, sleep, timeout};
 use crate::transport::events::Events;
 use crate::transport::http2::server::{Connection, SendResponse};
 use crate::transport::http2::{Reason, RecvStream};
@@ -74,7 +75,7 @@ async fn try_serve(
         calls,
         replies: ConnectionReplies::new(&transport.unsent, collector.connection_number()),
         runtime: RuntimeHandle::here(),
-        cut: SetOnce::new(),
+        interrupts: Interrupts::default(),
         orphans: Mutex::default(),
         _running: transport.tasks.token(),
     });
@@ -162,6 +163,9 @@ impl<'a, R: Responder> Task<'a, R> {
         if let Some(trust) = self.trust {
             self.events.emit_when(Event::Drain, trust.until_notice());
             self.events.emit_when(Event::Drain, trust.until_lapsed());
+        }
+        if let Some(older_calls) = peer.responder.older_calls() {
+            self.events.keep_running(peer.interrupts.follow(older_calls));
         }
         if let Some(age) = settings.max_connection_age {
             // gRFC A9's jitter keeps connections that were made together from all ending together.
@@ -284,7 +288,7 @@ impl<'a, R: Responder> Task<'a, R> {
                 let aged = "the call outlasted its connection's `max_connection_age_grace`";
                 let is_stop = self.transport.cut.is_set();
                 let status = if is_stop { status::stopped() } else { Status::unavailable(aged) };
-                _ = self.peer.cut.set(status);
+                self.peer.interrupts.cut(status);
                 let close = Event::Close("the client did not take its last statuses");
                 self.events.emit_when(close, sleep(HURRIED_TIMEOUT));
             }

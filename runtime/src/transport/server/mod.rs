@@ -5,6 +5,7 @@ mod call_limit;
 mod connection;
 mod connection_limit;
 mod handshake;
+mod interrupts;
 mod listener;
 mod refusal;
 mod stream;
@@ -26,7 +27,7 @@ use self::unsent::UnsentBudget;
 use super::inbox::UnreadBudget;
 use super::{Http2, Keepalive, Tcp};
 use crate::call::Interrupt;
-use crate::engine::TransportReport;
+use crate::engine::{OlderCalls, TransportReport};
 use crate::error::{Error, positive, require};
 use crate::rt::{Instant, Latch, TaskTracker};
 use crate::wire::Messages;
@@ -46,6 +47,16 @@ pub(crate) trait Responder: Send + Sync + 'static {
 
     /// When the whole call's time runs out.
     fn deadline(accepted: &Self::Accepted) -> Option<Instant>;
+
+    /// What [`older_calls`](Self::older_calls) knows the call by.
+    fn generation(_accepted: &Self::Accepted) -> u64 {
+        u64::MAX
+    }
+
+    /// What says that a call must end before its time.
+    fn older_calls(&self) -> Option<&OlderCalls> {
+        None
+    }
 
     /// The call's own task calls this.
     fn answer(&self, accepted: Self::Accepted, request: Request<Incoming>) -> Self::Future;

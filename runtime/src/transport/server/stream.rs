@@ -14,9 +14,10 @@ use tonic::Status;
 
 use super::Responder;
 use super::call_limit::ConnectionCalls;
+use super::interrupts::Interrupts;
 use super::unsent::{Backlog, ConnectionReplies, Unsent};
 use crate::call::Interrupt;
-use crate::rt::{Instant, Mutex, RuntimeHandle, SetOnce, TaskTrackerToken, Timer, lock};
+use crate::rt::{Instant, Mutex, RuntimeHandle, TaskTrackerToken, Timer, lock};
 use crate::transport::frame_observer::PeerInfo;
 use crate::transport::http2::Reason;
 use crate::transport::http2::server::SendResponse;
@@ -37,8 +38,7 @@ pub(super) struct Peer<R> {
     pub(super) calls: Arc<ConnectionCalls>,
     pub(super) replies: ConnectionReplies,
     pub(super) runtime: RuntimeHandle,
-    /// Once this is set, every call must end with that status.
-    pub(super) cut: SetOnce<Status>,
+    pub(super) interrupts: Interrupts,
     /// The streams whose tasks were dropped because the runtime is ending.
     pub(super) orphans: Mutex<Vec<SendResponse>>,
     /// The server has not finished while any of these calls runs.
@@ -94,10 +94,13 @@ pub(super) fn serve<R: Responder>(
     respond: SendResponse,
 ) -> impl Future<Output = ()> {
     let (deadline, inbox) = (R::deadline(&accepted), request.body().0.watch());
-    let cut_peer = Arc::clone(&peer);
+    let (generation, own_peer) = (R::generation(&accepted), Arc::clone(&peer));
     CallTask {
         phase: Phase::Accepted { accepted: Some(accepted), request: Some(request) },
-        cut: async move { cut_peer.cut.wait().await.clone() },
+        interrupt: async move {
+            let Peer { interrupts, responder, runtime, .. } = &*own_peer;
+            interrupts.wait(generation, responder.older_calls(), runtime).await
+        },
         call: OpenCall { peer, respond: Some(respond) },
         deadline,
         inbox,
@@ -110,9 +113,9 @@ pin_project! {
     struct CallTask<R: Responder, C> {
         #[pin]
         phase: Phase<R>,
-        // Ready once every call on the connection must end, with the status for that.
+        // Ready once the call must end, with the status for that.
         #[pin]
-        cut: C,
+        interrupt: C,
         call: OpenCall<R>,
         deadline: Option<Instant>,
         // `None` if the request came whole.
@@ -155,7 +158,7 @@ impl<R: Responder, C: Future<Output = Status>> CallTask<R, C> {
         let mut task = self.project();
         let (peer, deadline, inbox) = (&*task.call.peer, *task.deadline, &*task.inbox);
         let respond = task.call.respond.as_mut().expect("polled after it was ready");
-        let mut poll_interrupted = |cx: &mut Context<'_>| match task.cut.as_mut().poll(cx) {
+        let mut poll_interrupted = |cx: &mut Context<'_>| match task.interrupt.as_mut().poll(cx) {
             Poll::Pending => inbox.as_ref().map_or(Poll::Pending, |inbox| inbox.poll_shed(cx)),
             cut => cut,
         };
