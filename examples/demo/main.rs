@@ -1,9 +1,11 @@
 //! Two incidents under load, each mended by a live edit: a backend hangs, and then the servers are
-//! overloaded. It checks that no call mixed two generations, and exits 1 if one did.
+//! overloaded. A wrong edit then takes itself back. It checks that no call mixed two generations,
+//! and exits 1 if one did.
 
 mod ledger;
 mod service;
 mod story;
+mod wrong_edit;
 
 use std::mem;
 use std::process::ExitCode;
@@ -54,15 +56,20 @@ async fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
         }
     }
     calls.join_all().await;
+    ledger.print_results(ACT_LENGTH);
+    let was_rolled_back = wrong_edit::roll_out(&channel, &ledger).await?;
     channel.stop(Duration::from_secs(1)).await;
     for server in servers {
         server.stop(Duration::from_secs(1)).await;
     }
 
-    ledger.print_results(ACT_LENGTH);
     let (checked, mixed) = ledger.check();
     println!("\ncalls that mixed generations: {mixed} of {checked}, counting both sides");
-    Ok(if mixed == 0 && checked > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if mixed == 0 && checked > 0 && was_rolled_back {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 /// Every act is a generation on both sides, with chains of its own, so that a call which mixed two
@@ -92,7 +99,8 @@ fn publish(
     Ok(generation)
 }
 
-async fn call(channel: Channel, ledger: Arc<Ledger>) {
+/// Returns whether it succeeded.
+async fn call(channel: Channel, ledger: Arc<Ledger>) -> bool {
     let (trail, began) = (Trail::new(Side::Client, &ledger), Instant::now());
     let mut request = tonic::Request::new(OrderId { id: 7 });
     request.extensions_mut().insert(Arc::clone(&trail));
@@ -100,4 +108,5 @@ async fn call(channel: Channel, ledger: Arc<Ledger>) {
     if let Some(generation) = trail.generation() {
         ledger.ended(generation, succeeded, began.elapsed());
     }
+    succeeded
 }

@@ -38,6 +38,7 @@ mod scenario;
 mod script;
 mod service;
 mod step;
+mod updates;
 mod world;
 
 pub use self::explorer::{Explorer, check};

@@ -48,7 +48,10 @@ pub(super) struct Events {
     pub(super) grace: Option<Duration>,
 }
 
-pub(super) type Update<P> = Box<dyn FnMut(&mut P)>;
+pub(super) struct Update<P> {
+    pub(super) edit: Box<dyn FnMut(&mut P)>,
+    pub(super) is_rollout: bool,
+}
 
 pub(super) struct Invariant {
     pub(super) claim: String,
@@ -111,7 +114,14 @@ impl<P: AnyPolicy> Scenario<P> {
 
     /// Publishes `edit` at some point, after any updates that were added before it.
     pub fn update(mut self, edit: impl FnMut(&mut P) + 'static) -> Self {
-        self.updates.push(Box::new(edit));
+        self.updates.push(Update { edit: Box::new(edit), is_rollout: false });
+        self
+    }
+
+    /// Rolls `edit` out at some point, after any updates that were added before it. Each call may
+    /// then get either policy, and the candidate may be promoted or rolled back at any point.
+    pub fn rollout(mut self, edit: impl FnMut(&mut P) + 'static) -> Self {
+        self.updates.push(Update { edit: Box::new(edit), is_rollout: true });
         self
     }
 

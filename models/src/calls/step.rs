@@ -11,6 +11,7 @@ pub(super) enum Step {
     Start {
         call: usize,
         with_deadline: bool,
+        on_candidate: bool,
     },
     Continue(usize),
     Send(usize),
@@ -25,6 +26,9 @@ pub(super) enum Step {
     Resume(usize),
     Cancel(usize),
     Update,
+    RollOut,
+    Promote,
+    RollBack,
     Stop,
     Wait,
 }
@@ -34,8 +38,11 @@ impl Step {
     pub(super) fn word(self) -> String {
         let numbers = |id: AttemptId| format!("{}.{}", id.call + 1, id.attempt + 1);
         match self {
-            Self::Start { call, with_deadline: false } => format!("start:{}", call + 1),
-            Self::Start { call, with_deadline: true } => format!("start:{}:deadline", call + 1),
+            Self::Start { call, with_deadline, on_candidate } => {
+                let deadline = if with_deadline { ":deadline" } else { "" };
+                let candidate = if on_candidate { ":candidate" } else { "" };
+                format!("start:{}{deadline}{candidate}", call + 1)
+            }
             Self::Continue(call) => format!("continue:{}", call + 1),
             Self::Send(call) => format!("send:{}", call + 1),
             Self::HalfClose(call) => format!("half-close:{}", call + 1),
@@ -46,6 +53,9 @@ impl Step {
             Self::Resume(call) => format!("resume:{}", call + 1),
             Self::Cancel(call) => format!("cancel:{}", call + 1),
             Self::Update => "update".to_owned(),
+            Self::RollOut => "roll-out".to_owned(),
+            Self::Promote => "promote".to_owned(),
+            Self::RollBack => "roll-back".to_owned(),
             Self::Stop => "stop".to_owned(),
             Self::Wait => "wait".to_owned(),
         }
@@ -55,9 +65,10 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Start { call, with_deadline } => {
+            Self::Start { call, with_deadline, on_candidate } => {
                 let deadline = if *with_deadline { " with a deadline" } else { "" };
-                write!(f, "call {} starts{deadline}", call + 1)
+                let candidate = if *on_candidate { " on the candidate" } else { "" };
+                write!(f, "call {} starts{candidate}{deadline}", call + 1)
             }
             Self::Continue(call) => write!(f, "call {} continues", call + 1),
             Self::Send(call) => write!(f, "call {} sends a message", call + 1),
@@ -70,6 +81,9 @@ impl fmt::Display for Step {
             Self::Answer(id, code) => write!(f, "the service fails {id} with {code:?}"),
             Self::Cancel(call) => write!(f, "call {} is cancelled", call + 1),
             Self::Update => f.write_str("an update is published"),
+            Self::RollOut => f.write_str("a rollout begins"),
+            Self::Promote => f.write_str("the candidate is promoted"),
+            Self::RollBack => f.write_str("the candidate is rolled back"),
             Self::Stop => f.write_str("stop begins"),
             Self::Wait => f.write_str("time passes"),
         }

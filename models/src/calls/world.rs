@@ -1,9 +1,9 @@
 //! One scenario as it runs: which steps can come next, and what each does.
 
+use std::mem;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
-use std::{mem, vec};
 
 use retune::{AnyPolicy, Control, Methods, Shape};
 use tokio::task::coop::unconstrained;
@@ -14,10 +14,11 @@ use super::caller::Caller;
 use super::executor::{Awaits, Budget, News, Stepped};
 use super::history::{AttemptId, Effect, SharedHistory};
 use super::layer::Layer;
-use super::scenario::{Events, Invariant, Scenario, Update};
+use super::scenario::{Events, Invariant, Scenario};
 use super::script::Script;
 use super::service::Service;
 use super::step::Step;
+use super::updates::Updates;
 
 /// Why a schedule fails.
 pub(super) type Fault = String;
@@ -37,7 +38,7 @@ pub(super) struct World<P> {
     just_read: Option<usize>,
     have_stalled: Vec<usize>,
     events: Events,
-    updates: vec::IntoIter<Update<P>>,
+    updates: Updates<P>,
     stop: Option<Stepped<()>>,
     always: Vec<Invariant>,
     finally: Vec<Invariant>,
@@ -74,7 +75,7 @@ impl<P: AnyPolicy> World<P> {
         };
         let methods = methods.map_or_else(|| calls.iter().try_fold(Methods::new(), declare), Ok);
         let (layer, control) = methods.and_then(build).map_err(|error| error.to_string())?;
-        publish(&control, |first| first.clone_from(&policy))?;
+        control.update(|first| first.clone_from(&policy)).map_err(rejected)?;
         history.lock().calls.resize_with(calls.len(), Default::default);
         for after in scenario.timers {
             // A task that ends is news.
@@ -101,7 +102,7 @@ impl<P: AnyPolicy> World<P> {
             just_read: None,
             have_stalled: Vec::new(),
             events: scenario.events,
-            updates: updates.into_iter(),
+            updates: Updates::new(updates),
             stop: None,
             always: scenario.always,
             finally: scenario.finally,
@@ -121,15 +122,19 @@ impl<P: AnyPolicy> World<P> {
         let unstarted = (0..self.calls.len())
             .filter(|call| open && matches!(self.calls[*call], Call::Unstarted(..)))
             .take(if self.calls_are_alike { 1 } else { usize::MAX });
-        let start =
-            |with_deadline| unstarted.clone().map(move |call| Step::Start { call, with_deadline });
+        let start = |with_deadline| {
+            unstarted.clone().flat_map(move |call| {
+                let arms = self.updates.arms().iter();
+                arms.map(move |&on_candidate| Step::Start { call, with_deadline, on_candidate })
+            })
+        };
         let in_service = self.in_service();
         let answer = |code| in_service.iter().map(move |id| Step::Answer(*id, code));
 
         let mut steps = Vec::from_iter(start(false));
         steps.extend(self.running().filter_map(|call| self.next_of_caller(call)));
         steps.extend(in_service.iter().filter_map(|id| self.next_of_service(*id)));
-        steps.extend((open && self.updates.len() > 0).then_some(Step::Update));
+        steps.extend(self.updates.choices().filter(|_| open));
         steps.extend(self.running().filter(|call| self.is_woken(*call)).map(Step::Continue));
         steps.extend(self.running().filter(|call| self.is_stalled(*call)).map(Step::Resume));
         let any_running = self.running().next().is_some();
@@ -182,7 +187,8 @@ impl<P: AnyPolicy> World<P> {
         let mut polled = None;
         self.just_read = None;
         match step {
-            Step::Start { call, with_deadline } => {
+            Step::Start { call, with_deadline, on_candidate } => {
+                self.updates.draw(on_candidate);
                 self.start(call, self.events.deadline.filter(|_| with_deadline))?;
                 self.just_read = Some(call);
                 polled = self.poll(call, Awaits::None);
@@ -208,7 +214,9 @@ impl<P: AnyPolicy> World<P> {
                 self.history.lock().calls[call].cancelled = true;
                 self.calls[call] = Call::Ended;
             }
-            Step::Update => publish(&self.control, self.updates.next().expect("it was a choice"))?,
+            Step::Update | Step::RollOut | Step::Promote | Step::RollBack => {
+                self.updates.take(step, &self.control).map_err(rejected)?
+            }
             Step::Stop => {
                 let stop = self.layer.stop(self.events.grace.expect("it was a choice"));
                 self.stop = Some(Stepped::new(Box::pin(unconstrained(stop)), &self.news));
@@ -340,6 +348,6 @@ impl<P: AnyPolicy> World<P> {
     }
 }
 
-fn publish<P: AnyPolicy>(control: &Control<P>, edit: impl FnMut(&mut P)) -> Result<(), Fault> {
-    control.update(edit).map(drop).map_err(|error| format!("the policy was rejected: {error}"))
+fn rejected(error: retune::Error) -> Fault {
+    format!("the policy was rejected: {error}")
 }

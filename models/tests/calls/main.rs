@@ -3,6 +3,7 @@
 mod faults;
 mod limits;
 mod reach;
+mod rollouts;
 mod search;
 mod stock;
 mod streams;

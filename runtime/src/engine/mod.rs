@@ -80,12 +80,8 @@ pub(crate) struct Shared {
     /// When the grace of a stop ran out.
     pub(crate) cut_at: OnceLock<Instant>,
     pub(crate) readers: Readers,
-    #[cfg_attr(not(any(feature = "opentelemetry", feature = "config")), allow(dead_code))]
     pub(crate) older_calls: Arc<OlderCalls>,
-    #[cfg_attr(
-        not(any(feature = "opentelemetry", feature = "file", feature = "etcd")),
-        allow(dead_code)
-    )]
+    #[cfg_attr(not(any(feature = "opentelemetry", feature = "config")), allow(dead_code))]
     pub(crate) sources: Arc<SourceCounts>,
 }
 

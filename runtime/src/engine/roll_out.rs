@@ -91,6 +91,19 @@ impl Engine {
         policy: Policy,
         rollout: Rollout,
     ) -> Result<Arc<Trial>, Error> {
+        let trial = self.publish_candidate(base, policy, rollout)?;
+        let task = JudgeTask { engine: Arc::downgrade(self), trial: Arc::clone(&trial) };
+        self.shared.carrier.runtime.spawn(&FallbackRuntime::here(), task.run(rt::now()));
+        Ok(trial)
+    }
+
+    /// Starts a rollout that has no judge yet.
+    pub(crate) fn publish_candidate(
+        &self,
+        base: Option<u64>,
+        policy: Policy,
+        rollout: Rollout,
+    ) -> Result<Arc<Trial>, Error> {
         let side = self.shared.side.name();
         let log_refusal = |error: &Error| tracing::warn!(side, %error, "rejected a rollout");
         let candidate =
@@ -105,11 +118,7 @@ impl Engine {
             Ok(Successor::Rollout { candidate: candidate.clone(), trial })
         })?;
         tracing::info!(side, generation, policy = ?*candidate, ?rollout, "started a rollout");
-
-        let trial = started.expect("the commit has made it");
-        let task = JudgeTask { engine: Arc::downgrade(self), trial: Arc::clone(&trial) };
-        self.shared.carrier.runtime.spawn(&FallbackRuntime::here(), task.run(rt::now()));
-        Ok(trial)
+        Ok(started.expect("the commit has made it"))
     }
 
     /// Ends the rollout of `trial`, or whichever is running, and publishes its winner.

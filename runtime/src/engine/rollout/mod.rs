@@ -13,6 +13,8 @@ mod threshold;
 mod trial;
 mod verdict;
 
+#[cfg(feature = "internals")]
+pub(crate) use self::trial::draws_candidate;
 pub(crate) use self::trial::{Trial, TrialCall};
 pub use self::verdict::{
     BadCalls, Figures, Measure, Regression, RollbackReason, RolloutReport, Verdict,

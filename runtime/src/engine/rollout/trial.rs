@@ -77,7 +77,7 @@ impl Trial {
         let step = self.step.load(Ordering::Relaxed);
         let Step { candidate_calls, tallies } = &self.steps[usize::from(step)];
         let share = self.rollout.shares[usize::from(step)];
-        let is_candidate = rt::random_below(WHOLE) < (share * WHOLE as f64) as usize;
+        let is_candidate = draws_candidate(share);
         if is_candidate {
             candidate_calls.fetch_add(1, Ordering::Relaxed);
         }
@@ -149,6 +149,11 @@ impl Trial {
             verdict,
         }
     }
+}
+
+#[inline]
+pub(crate) fn draws_candidate(share: f64) -> bool {
+    rt::random_below(WHOLE) < (share * WHOLE as f64) as usize
 }
 
 /// From the good and the bad calls of each arm.

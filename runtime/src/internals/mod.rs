@@ -1,20 +1,19 @@
 //! For this repository's tests, fuzz targets and benchmarks. None of it is part of the API.
 
+mod rollouts;
+
 use std::io;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use http::Request;
+use tonic::Status;
 use tonic::body::Body;
-use tonic::{Code, Status};
 use tower::Service;
 
+pub use self::rollouts::{SimulatedCall, SimulatedRollout, draw_next, roll_out_unjudged};
 use crate::attempt::{Attempt, Carrier};
 pub use crate::balance::offline::OfflinePicks;
 pub use crate::engine::CallRecord;
-use crate::engine::arm::Arm;
-use crate::engine::method_names::MethodNames;
-use crate::engine::rollout::{LOOK_INTERVAL, Trial, TrialCall};
 pub use crate::engine::statistics::{GroupBy, Statistics, StatisticsRow};
 use crate::layer::handlers::Handlers;
 use crate::layer::{RequestBody, ResponseFuture};
@@ -28,7 +27,6 @@ pub use crate::wire::framing::{Framing, Reassembler};
 pub use crate::wire::pushback::parse as parse_pushback;
 pub use crate::wire::timeout::{encode as encode_timeout, parse as parse_timeout};
 use crate::{Channel, Control, Listener, Server, UnboundServer};
-use crate::{Rollout, RolloutReport, Verdict};
 
 /// All that a connection learns from the frames that it reads.
 #[derive(Debug, Default, PartialEq)]
@@ -146,47 +144,4 @@ pub fn read_records<P>(control: &Control<P>, read: impl Fn(&CallRecord) + Send +
 /// Has calls counted, as the admin service does.
 pub fn statistics<P>(control: &Control<P>) -> Statistics {
     control.engine.statistics()
-}
-
-/// A rollout's counts and judge, for a simulation that supplies the calls and the time.
-pub struct SimulatedRollout {
-    trial: Trial,
-    names: MethodNames,
-}
-
-/// A call that has begun in a [`SimulatedRollout`].
-#[derive(Clone, Copy)]
-pub struct SimulatedCall(TrialCall);
-
-impl SimulatedRollout {
-    /// How often a real rollout's judge looks.
-    pub const LOOK_INTERVAL: Duration = LOOK_INTERVAL;
-
-    /// Its methods are numbered from 1, and named `/1`, `/2` and so on.
-    pub fn new(rollout: Rollout, methods: u16) -> Self {
-        let names = MethodNames::default();
-        (1..=methods).for_each(|method| _ = names.add(&format!("/{method}")));
-        Self { trial: Trial::new(2, None, rollout), names }
-    }
-
-    /// Returns the call, and whether it has drawn the candidate.
-    pub fn begin(&self, method: u16) -> (SimulatedCall, bool) {
-        let call = self.trial.begin_call(method);
-        (SimulatedCall(call), call.arm == Arm::Candidate)
-    }
-
-    /// Ends a call that has taken so many microseconds.
-    pub fn end(&self, call: SimulatedCall, code: Code, micros: u32) {
-        self.trial.end_call(call.0, code, micros);
-    }
-
-    /// Has the judge look, this long after the start.
-    pub fn look(&self, elapsed: Duration) -> Option<Verdict> {
-        self.trial.look(elapsed, &self.names)
-    }
-
-    /// How it stands.
-    pub fn report(&self) -> RolloutReport {
-        self.trial.report(None)
-    }
 }
