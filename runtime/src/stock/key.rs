@@ -7,6 +7,7 @@ use serde::Deserialize;
 use tonic::metadata::AsciiMetadataKey;
 
 use crate::error::{Error, require};
+use crate::wire::headers;
 
 /// The name of an entry that holds text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -73,16 +74,5 @@ fn parse<K: FromStr>(name: &str, allowed: &str) -> Result<K, Error> {
 }
 
 fn check_unreserved(name: &str) -> Result<(), Error> {
-    const OF_HTTP: [&str; 7] = [
-        "connection",
-        "host",
-        "keep-alive",
-        "proxy-connection",
-        "te",
-        "transfer-encoding",
-        "upgrade",
-    ];
-    let is_reserved =
-        name.starts_with("grpc-") || name.starts_with("content-") || OF_HTTP.contains(&name);
-    require(!is_reserved, "name", "one that neither gRPC nor HTTP/2 reserves", name)
+    require(!headers::is_reserved(name), "name", "one that neither gRPC nor HTTP/2 reserves", name)
 }
