@@ -48,7 +48,7 @@ use crate::{
 pub struct Registry {
     pub(super) interceptors: Factories,
     retry_policies: BTreeMap<String, Arc<MakeRetry>>,
-    pickers: BTreeMap<String, Arc<dyn Picker>>,
+    pub(super) pickers: BTreeMap<String, Arc<dyn Picker>>,
     /// `None` until `require` is called. Only after that may a document replace what code installed.
     pub(super) required: Option<Required>,
 }
