@@ -1,1 +1,8 @@
-//! The admin service.
+//! The admin service, through its generated client. `cli/tests` drives it with the command.
+
+mod access;
+mod changes;
+mod documents;
+mod process;
+mod secrets;
+mod statistics;

@@ -43,8 +43,8 @@ fn a_misspelt_key_is_shown_with_the_valid_ones_at_every_depth() {
 
 #[test]
 fn an_unknown_name_is_shown_with_the_registered_ones() {
-    let choices =
-        "the choices are `audit`, `canary`, `fault`, `propagate`, `tag`, `tenant`, `trial-tag`";
+    let choices = "the choices are `audit`, `authorize`, `canary`, `fault`, `propagate`, `tag`, `tenant`, \
+         `trial-tag`";
     assert_eq!(
         error("{\n \"version\": 1,\n \"interceptors\": [\"audit\", \"é\"]}"),
         format!("line 3, column 28, at `interceptors[1]`: unknown interceptor `é`; {choices}"),

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
+use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::watch;
 
 use super::compile::{Compiled, Products, explain_refusal};
@@ -10,7 +11,7 @@ use super::document::{Document, Node};
 use super::{Error, Registry, Status};
 use crate::contain::contain;
 use crate::interceptor::{DynInterceptor, Side};
-use crate::{AnyPolicy, Control, Policy, Snapshot};
+use crate::{AnyPolicy, Control, Policy, Snapshot, Subscription};
 
 #[derive(Clone)]
 pub(crate) struct Member {
@@ -30,6 +31,7 @@ pub(crate) struct State {
     /// The last generation that was not code's own.
     pub(crate) published: Option<Published>,
     /// The name and status of the source that was attached last.
+    #[cfg_attr(not(feature = "admin"), allow(dead_code))]
     pub(crate) source: Option<(String, watch::Receiver<Status>)>,
     /// The interceptors of every document so far, by address, since code may restore any of them.
     /// A weak reference keeps the address from being reused, and not the interceptor alive.
@@ -70,6 +72,17 @@ impl Member {
 
     pub(crate) fn side(&self) -> Side {
         self.control.engine.shared.side
+    }
+
+    #[cfg(feature = "admin")]
+    pub(crate) fn is_registered(&self, interceptor: &str) -> bool {
+        self.registry.interceptors.0.contains_key(interceptor)
+    }
+
+    /// The numbers of new generations, until stop.
+    pub(crate) fn generations(&self) -> BoxStream<'static, u64> {
+        let next = |mut it: Subscription| async move { Some((it.next().await?, it)) };
+        stream::unfold(self.control.subscribe(), next).boxed()
     }
 
     /// No document is published while this is held.

@@ -32,6 +32,8 @@ mod service_config;
 mod source;
 mod status;
 mod summary;
+#[cfg(feature = "admin")]
+pub(crate) mod write;
 
 pub use self::check::{Checked, check, check_any, check_file};
 pub use self::error::{Error, FactoryError, Place, Reason};
@@ -44,6 +46,8 @@ pub use self::source::EtcdSource;
 #[cfg(feature = "file")]
 pub use self::source::FileSource;
 pub use self::source::{Attached, StreamSource};
+#[cfg(all(feature = "file", feature = "tls"))]
+pub use self::source::{CertificateSource, CertificateStatus, Certificates};
 pub use self::status::{Outage, Rejection, Revision, Status};
 
 /// The size of the largest document: 1 MiB.

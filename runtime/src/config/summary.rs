@@ -3,9 +3,13 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::compile::{BALANCERS, Compiled};
+use super::compile::{BALANCERS, Compiled, TELEMETRY, word};
 use super::document::{ABSENT, Node};
-use crate::{Breaker, Codes, Limits, Policy, Retry, RetryOptions};
+use crate::engine::{describe_breaker, top_as_rule};
+use crate::{
+    Codes, EndpointOverride, KeyedLimits, Labels, LimitKey, Limits, Policy, Retry, RetryOptions,
+    Rule,
+};
 
 /// A document's policy, with the settings of all that it uses.
 pub(super) fn of_document(root: &Node, compiled: &Compiled) -> String {
@@ -36,11 +40,14 @@ impl Summary {
         self.retry(&policy.retry, root);
         self.line("timeout", timeout(policy.timeout));
         self.optional("max_timeout", policy.max_timeout.map(duration));
-        self.optional("wait_for_ready", policy.wait_for_ready);
-        self.limits(&policy.limits);
-        let balancer = BALANCERS.iter().find(|(_, balancer)| Some(*balancer) == policy.balancer);
-        self.optional("balancer", balancer.map(|(word, _)| word));
-        self.optional("breaker", policy.breaker.map(breaker));
+        self.scope(&top_as_rule(policy));
+        self.optional("breaker", policy.breaker.map(describe_breaker));
+        for (address, EndpointOverride { weight, labels }) in &policy.endpoints {
+            self.optional(&format!("endpoints.{address:?}.weight"), *weight);
+            self.labels(&format!("endpoints.{address:?}.labels"), labels);
+        }
+        self.labels("prefer", &policy.prefer);
+        self.optional("end_older_calls", policy.end_older_calls.map(duration));
         self.optional("health_check", policy.health_check.as_ref().map(|it| format!("{it:?}")));
         self.optional("label", policy.label.as_ref().map(|it| format!("{it:?}")));
         for (pattern, rule) in &policy.methods {
@@ -52,10 +59,41 @@ impl Summary {
             }
             self.optional("timeout", rule.timeout.map(timeout));
             self.optional("max_timeout", rule.max_timeout.map(timeout));
-            self.optional("wait_for_ready", rule.wait_for_ready);
-            self.limits(&rule.limits);
+            self.scope(rule);
         }
         self.lines.join("\n")
+    }
+
+    /// The other keys that the top level and a rule have in common.
+    fn scope(&mut self, rule: &Rule) {
+        self.optional("wait_for_ready", rule.wait_for_ready);
+        self.limits(&rule.limits);
+        if let Some(keyed) = &rule.keyed_limits {
+            self.keyed_limits(keyed);
+        }
+        self.optional("balancer", word(BALANCERS, rule.balancer));
+        self.optional("balancer.hash", rule.hash.as_ref().map(|it| format!("{it:?}")));
+        self.optional("balancer.custom", rule.picker.as_ref().map(|it| format!("{:?}", it.name())));
+        self.optional("telemetry", word(TELEMETRY, rule.telemetry));
+    }
+
+    fn labels(&mut self, key: &str, labels: &Labels) {
+        self.optional(key, (!labels.is_empty()).then(|| format!("{labels:?}")));
+    }
+
+    fn keyed_limits(&mut self, KeyedLimits { key, per_key, keys }: &KeyedLimits) {
+        match key {
+            LimitKey::Metadata(name) => self.line("limits.key.metadata", format_args!("{name:?}")),
+            LimitKey::PeerIp => self.line("limits.key", "peer-ip"),
+            LimitKey::PeerIdentity => self.line("limits.key", "peer-identity"),
+        }
+        let named = keys.iter().map(|(name, own)| (format!("keys.{name:?}"), own));
+        for (table, limits) in [("per_key".to_owned(), per_key)].into_iter().chain(named) {
+            self.optional(&format!("limits.{table}.weight"), limits.weight);
+            self.optional(&format!("limits.{table}.concurrency"), limits.concurrency);
+            self.optional(&format!("limits.{table}.rate"), limits.rate);
+            self.optional(&format!("limits.{table}.burst"), limits.burst);
+        }
     }
 
     fn chains(&mut self, table: &Node) {
@@ -98,7 +136,11 @@ impl Summary {
     }
 
     fn limits(&mut self, limits: &Limits) {
-        self.optional("limits.concurrency", limits.concurrency);
+        match limits.concurrency {
+            _ if limits.is_exempt() => self.line("limits", "none"),
+            _ if limits.is_auto() => self.line("limits.concurrency", "auto"),
+            calls => self.optional("limits.concurrency", calls),
+        }
         self.optional("limits.queue", (limits.queue > 0).then_some(limits.queue));
         self.optional("limits.queue_timeout", limits.queue_timeout.map(duration));
         self.optional("limits.rate", limits.rate);
@@ -122,11 +164,4 @@ fn duration(length: Duration) -> String {
 
 fn timeout(length: Option<Duration>) -> String {
     length.map_or_else(|| "none".to_owned(), duration)
-}
-
-fn breaker(breaker: Breaker) -> String {
-    match breaker {
-        Breaker::Off => "off".to_owned(),
-        Breaker::On(on) => format!("{} failures, cool-down {:?}", on.failures, on.cool_down),
-    }
 }

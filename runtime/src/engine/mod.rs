@@ -44,6 +44,8 @@ pub use self::record::CallRecord;
 pub(crate) use self::record::EndpointName;
 pub(crate) use self::replay::{Charge, PER_CALL, ReplayBudget};
 pub use self::report::{Report, ScopeReport, TransportReport};
+#[cfg(feature = "config")]
+pub(crate) use self::report::{describe_breaker, top_as_rule};
 pub use self::roll_out::PendingVerdict;
 use self::shutdown::Shutdown;
 pub(crate) use self::shutdown::{Phase, UNWINDING};

@@ -78,6 +78,11 @@ impl Chain {
         self.0.is_empty()
     }
 
+    #[cfg(feature = "admin")]
+    pub(crate) fn of_stage(stage: Arc<dyn DynInterceptor>) -> Self {
+        Self(vec![stage])
+    }
+
     pub(crate) fn stages(&self) -> &[Arc<dyn DynInterceptor>] {
         &self.0
     }

@@ -23,6 +23,14 @@ pub(super) const TELEMETRY: &[(&str, TelemetryLevel)] = &[
     ("metrics", TelemetryLevel::Metrics),
 ];
 
+/// The word of a document that has this meaning.
+pub(super) fn word<T: PartialEq>(
+    words: &[(&'static str, T)],
+    meaning: Option<T>,
+) -> Option<&'static str> {
+    words.iter().find(|(_, it)| Some(it) == meaning.as_ref()).map(|(word, _)| *word)
+}
+
 /// A document's policy, and what the application's factories made for it.
 pub(crate) struct Compiled {
     pub(crate) policy: Policy,

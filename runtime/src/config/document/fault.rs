@@ -44,6 +44,12 @@ impl Fault {
         Self { choices: format!("; the choices are {choices}").into(), ..self }
     }
 
+    /// The fault without its place, as safe text.
+    #[cfg(feature = "admin")]
+    pub(crate) fn to_line(&self) -> String {
+        crate::config::error::one_line(&self.to_string())
+    }
+
     /// Gives the fault a place, unless it already has a more exact one.
     pub(crate) fn or_at(self, offset: Option<usize>) -> Self {
         Self { offset: self.offset.or(offset), ..self }

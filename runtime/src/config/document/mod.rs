@@ -1,9 +1,13 @@
 //! A document as text and as a tree. What its keys mean is up to `compile`.
 
 mod decode;
-mod duration;
+pub(crate) mod duration;
+#[cfg(feature = "admin")]
+mod edit;
 mod fault;
 mod key;
+#[cfg(feature = "admin")]
+mod print;
 mod secrets;
 mod spelling;
 mod syntax;
@@ -11,7 +15,11 @@ mod tree;
 
 use std::sync::Arc;
 
+#[cfg(feature = "admin")]
+pub(crate) use self::edit::Edit;
 pub(crate) use self::fault::Fault;
+#[cfg(feature = "admin")]
+pub(crate) use self::print::dotted_key;
 pub(crate) use self::secrets::{FROM_CODE, HIDDEN};
 pub(crate) use self::tree::{ABSENT, Node, Value};
 use super::{Error, MAX_DOCUMENT_BYTES, Place};
@@ -53,6 +61,14 @@ impl Document {
                 Err(Error::invalid(Place { position, key: String::new() }, &reason, cause))
             }
         }
+    }
+
+    /// A document that was never text. Its nodes are numbered, so that an error finds its key.
+    #[cfg(feature = "admin")]
+    pub(crate) fn of_tree(mut root: Node) -> Self {
+        let mut numbers = 0..;
+        root.renumber(&mut || numbers.next());
+        Self::new(None, root)
     }
 
     fn new(text: Option<Arc<str>>, root: Node) -> Self {

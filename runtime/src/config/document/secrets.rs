@@ -12,7 +12,24 @@ pub(crate) const FROM_CODE: &str = "<from code>";
 /// A shorter value would match the error's own words and numbers.
 const SHORTEST_SECRET: usize = 4;
 
+/// Whether `path` leads, in one member's document, to all the settings of one factory.
+#[cfg(feature = "admin")]
+pub(super) fn is_setting(path: &[String]) -> bool {
+    let in_scope = if path.len() > 2 && path[0] == "methods" { &path[2..] } else { path };
+    matches!(in_scope, [a, b] if a == "settings" || (a == "retry" && b == "settings"))
+}
+
 impl Node {
+    /// The value at `path` as the admin service may show it.
+    #[cfg(feature = "admin")]
+    pub(crate) fn shown_at(&self, path: &[String]) -> Node {
+        if is_setting(path) && !self.is_marker(FROM_CODE) {
+            Node::text(HIDDEN)
+        } else {
+            self.clone()
+        }
+    }
+
     pub(crate) fn is_marker(&self, marker: &str) -> bool {
         matches!(&self.value, Value::Text(text) if text == marker)
     }

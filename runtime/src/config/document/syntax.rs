@@ -11,7 +11,7 @@ use super::Fault;
 use super::tree::{Node, Value};
 
 /// Bounds every recursion over a tree.
-const MAX_DEPTH: usize = 32;
+pub(super) const MAX_DEPTH: usize = 32;
 
 /// `toml` limits dotted keys and inline tables to 80 levels each, so together they reach 6,400
 /// before our limit applies. Dropping such a tree overflows an ordinary stack, and aborts.
@@ -125,7 +125,7 @@ fn node(
 }
 
 /// `1.0` and `1` become the same value, so either fits any numeric setting.
-fn number(digits: &str) -> Result<Value, Fault> {
+pub(super) fn number(digits: &str) -> Result<Value, Fault> {
     const LARGEST_EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
     match (digits.parse(), digits.parse::<f64>()) {
         (Ok(whole), _) => Ok(Value::Integer(whole)),

@@ -35,6 +35,11 @@ impl Default for Node {
 }
 
 impl Node {
+    #[cfg(feature = "admin")]
+    pub(crate) fn text(text: &str) -> Self {
+        Self { offset: None, value: Value::Text(text.to_owned()) }
+    }
+
     /// The value of `key`. A null is the same as none.
     pub(crate) fn get(&self, key: &str) -> Option<&Node> {
         let Value::Table(entries) = &self.value else { return None };

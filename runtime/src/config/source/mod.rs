@@ -1,5 +1,7 @@
 //! Sources of documents, and the handle to one that is attached.
 
+#[cfg(all(feature = "file", feature = "tls"))]
+mod certificates;
 #[cfg(feature = "etcd")]
 mod etcd;
 #[cfg(feature = "file")]
@@ -9,10 +11,12 @@ mod publisher;
 mod reading;
 mod stream;
 
-use futures_util::{StreamExt, stream as streams};
+use futures_util::stream::{StreamExt, select_all};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 
+#[cfg(all(feature = "file", feature = "tls"))]
+pub use self::certificates::{CertificateSource, CertificateStatus, Certificates};
 #[cfg(feature = "etcd")]
 pub use self::etcd::EtcdSource;
 #[cfg(feature = "file")]
@@ -107,7 +111,7 @@ async fn until_released(command: oneshot::Receiver<Command>, members: &[Member],
 /// Notes when something overrides the source, until every member stops. This shares the feed's
 /// task, so it never runs between a publication and that publication's entry in the status.
 async fn watch_for_overrides(members: &[Member], status: &watch::Sender<Status>, origin: &str) {
-    let mut generations = streams::select_all(members.iter().map(generations).collect::<Vec<_>>());
+    let mut generations = select_all(members.iter().map(Member::generations));
     let mut generation = None;
     loop {
         let mut is_news = false;
@@ -124,9 +128,4 @@ async fn watch_for_overrides(members: &[Member], status: &watch::Sender<Status>,
             return;
         }
     }
-}
-
-fn generations(member: &Member) -> streams::BoxStream<'static, u64> {
-    let next = |mut it: crate::Subscription| async move { Some((it.next().await?, it)) };
-    streams::unfold(member.control.subscribe(), next).boxed()
 }

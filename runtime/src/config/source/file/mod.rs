@@ -1,24 +1,19 @@
 //! A document in a file.
 
 mod events;
+pub(super) mod settle;
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::slice;
 use std::time::Duration;
 
-use tokio::task::spawn_blocking;
-use tokio::time::{sleep, timeout};
-
-use self::events::{Events, Times};
+use self::settle::{Readings, Timing, WatchedFiles};
 use super::follower::Follower;
 use super::publisher::{Format, Publisher};
 use super::reading::{Contents, Reading};
 use super::{Attached, Feed};
 use crate::config::{Error, Group, Registry, Revision, disk};
 use crate::{AnyPolicy, Control};
-
-/// How long `attach` waits for a file that keeps changing, beyond the settling time.
-const ATTACH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Follows a file, also when an editor renames another over it or Kubernetes swaps the link
 /// above it.
@@ -41,19 +36,13 @@ const ATTACH_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct FileSource {
     path: PathBuf,
     format: Format,
-    settle: Duration,
-    poll: Duration,
+    timing: Timing,
 }
 
 impl FileSource {
     /// Describes the source. Nothing is read until it is attached.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self {
-            path: path.into(),
-            format: Format::Policy,
-            settle: Duration::from_millis(200),
-            poll: Duration::from_secs(2),
-        }
+        Self { path: path.into(), format: Format::Policy, timing: Timing::default() }
     }
 
     /// Reads a gRPC service config, for a client, in place of a policy document. Each is applied by
@@ -65,13 +54,13 @@ impl FileSource {
 
     /// How long the file must stay the same before it counts. The default is 200 ms.
     pub fn settle(self, settle: Duration) -> Self {
-        Self { settle, ..self }
+        Self { timing: Timing { settle, ..self.timing }, ..self }
     }
 
     /// How often the file is read although no change was reported, as none is on a network file
     /// system. The default is 2 s.
     pub fn poll_interval(self, poll: Duration) -> Self {
-        Self { poll, ..self }
+        Self { timing: Timing { poll, ..self.timing }, ..self }
     }
 
     /// Applies the file's document or fails, and then follows the file.
@@ -91,68 +80,26 @@ impl FileSource {
     }
 
     async fn start(self, publisher: Publisher) -> Result<Attached, Error> {
-        let origin = disk::origin(&self.path);
-        // The process may change its directory later.
-        let path =
-            std::path::absolute(&self.path).map_err(|cause| Error::unreachable(&origin, cause))?;
-        let feed = FileFeed { events: Arc::new(Events::new()), source: Self { path, ..self } };
-        let first = timeout(ATTACH_TIMEOUT.saturating_add(self.settle), feed.read_settled())
-            .await
-            .map_err(|_| Error::unreachable(&origin, "it is still being written"))??;
-        let follower = Follower::start(publisher, origin, first).await?;
-        Ok(Attached::spawn(feed, follower))
+        let (file, first) = WatchedFiles::open(slice::from_ref(&self.path), self.timing).await?;
+        let follower =
+            Follower::start(publisher, disk::origin(&self.path), contents(first)?).await?;
+        Ok(Attached::spawn(file, follower))
     }
 }
 
-struct FileFeed {
-    source: FileSource,
-    events: Arc<Events>,
-}
-
-impl Feed for FileFeed {
+impl Feed for WatchedFiles {
     async fn follow(&mut self, follower: &mut Follower) {
         loop {
-            _ = timeout(self.source.poll, self.events.next()).await;
-            follower.offer(self.read_settled().await).await;
+            follower.offer(contents(self.next().await)).await;
         }
     }
 
     async fn close(self) {
-        let ended = self.events.ended();
-        drop(self);
-        ended.await;
+        WatchedFiles::close(self).await;
     }
 }
 
-impl FileFeed {
-    /// Reads until two readings agree across the settling time, and no writer is at work.
-    async fn read_settled(&self) -> Reading {
-        let mut earlier = self.read().await;
-        loop {
-            sleep(self.source.settle).await;
-            // Checked before and after the reading, since a writer may finish during the reading.
-            let was_at_rest = !self.events.is_being_written(earlier.1);
-            let later = self.read().await;
-            if later == earlier && was_at_rest && !self.events.is_being_written(later.1) {
-                return later.0;
-            }
-            earlier = later;
-        }
-    }
-
-    async fn read(&self) -> (Reading, Times) {
-        let (events, path) = (Arc::clone(&self.events), self.source.path.clone());
-        let reading = spawn_blocking(move || {
-            // Watching comes first, so that no change falls between the two.
-            events.watch(&path);
-            (read_contents(&path), path.metadata().as_ref().map(Times::of).unwrap_or_default())
-        });
-        let failed = |cause| Error::unreachable(&disk::origin(&self.source.path), cause);
-        reading.await.unwrap_or_else(|cause| (Err(failed(cause)), Times::default()))
-    }
-}
-
-fn read_contents(path: &Path) -> Reading {
-    let bytes = disk::read(path)?;
+fn contents(mut readings: Readings) -> Reading {
+    let bytes = readings.pop().expect("one file is watched")?;
     Ok(Contents { revision: Revision::File(crc32fast::hash(&bytes)), bytes: bytes.into() })
 }

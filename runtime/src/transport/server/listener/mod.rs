@@ -62,13 +62,24 @@ impl Listener {
 
     /// Listens on `host:port`, `unix:path` or, on Linux, `unix-abstract:name`.
     pub(crate) async fn bind(address: &str) -> Result<Self, Error> {
+        Self::bind_with_mode(address, None).await
+    }
+
+    /// The same, but only its owner can connect to a socket file.
+    #[cfg(feature = "admin")]
+    pub(crate) async fn bind_private(address: &str) -> Result<Self, Error> {
+        Self::bind_with_mode(address, Some(0o600)).await
+    }
+
+    #[cfg_attr(not(unix), expect(unused_variables))]
+    async fn bind_with_mode(address: &str, mode: Option<u32>) -> Result<Self, Error> {
         let failed = |cause| Error::Bind { address: address.to_owned(), cause };
         if let Some(name) = address.strip_prefix("unix-abstract:") {
             return Self::bind_abstract(name).map_err(failed);
         }
         let bound = match unix_path(address) {
             #[cfg(unix)]
-            Some(path) => UnixAcceptor::bind(path.as_ref()).await.map(Kind::Unix),
+            Some(path) => UnixAcceptor::bind(path.as_ref(), mode).await.map(Kind::Unix),
             #[cfg(not(unix))]
             Some(_) => Err(io::ErrorKind::Unsupported.into()),
             None => TcpAcceptor::bind(address).await.map(Kind::Tcp),

@@ -1,12 +1,12 @@
 //! A Unix listener's file, which would keep the next server out if it were left behind.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
-use tokio::net::{UnixListener, UnixStream};
+use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
 use crate::rt::sleep;
 
@@ -19,18 +19,27 @@ pub(super) struct SocketFile {
 
 impl SocketFile {
     /// Takes the place of a socket on which nothing listens, and of no other file.
-    pub(super) async fn bind(path: &Path) -> io::Result<(UnixListener, Self)> {
+    pub(super) async fn bind(path: &Path, mode: Option<u32>) -> io::Result<(UnixListener, Self)> {
         let absolute = path::absolute(path)?;
         let _turn = lock_directory_of(&absolute).await;
-        let listener = match UnixListener::bind(path) {
+        let listener = match listen(path, mode) {
             Err(error) if error.kind() == ErrorKind::AddrInUse && is_abandoned(path).await => {
                 fs::remove_file(path)?;
-                UnixListener::bind(path)
+                listen(path, mode)
             }
             bound => bound,
         }?;
         Ok((listener, Self { path: absolute, inode: fs::symlink_metadata(path)?.ino() }))
     }
+}
+
+/// The mode is set before the socket listens, so that nobody connects in between.
+fn listen(path: &Path, mode: Option<u32>) -> io::Result<UnixListener> {
+    let Some(mode) = mode else { return UnixListener::bind(path) };
+    let socket = UnixSocket::new_stream()?;
+    socket.bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(mode))?;
+    socket.listen(1024)
 }
 
 async fn is_abandoned(path: &Path) -> bool {

@@ -15,8 +15,8 @@ pub(super) struct UnixAcceptor {
 }
 
 impl UnixAcceptor {
-    pub(super) async fn bind(path: &Path) -> io::Result<Self> {
-        let (listener, file) = SocketFile::bind(path).await?;
+    pub(super) async fn bind(path: &Path, mode: Option<u32>) -> io::Result<Self> {
+        let (listener, file) = SocketFile::bind(path, mode).await?;
         Ok(Self { file: Some(file), listener })
     }
 

@@ -1,0 +1,9 @@
+//! The `retune` command, run against real processes.
+
+mod bad_input;
+mod incident;
+mod overload;
+mod schema;
+mod shell;
+#[path = "../../../examples/fleet/shop.rs"]
+mod shop;

@@ -1,0 +1,220 @@
+//! A change to one member: drafted from its ledger, checked with no lock held, then published.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use tonic::Status;
+
+use super::layers::Layers;
+use super::ledger::{Entry, Ledger, Undo, Version, differences};
+use super::proto;
+use crate::config::Error;
+use crate::config::compile::Products;
+use crate::config::document::{Document, Edit, FROM_CODE, Node};
+use crate::config::member::{Candidate, Member, Replace, discard};
+use crate::config::write::{Written, write};
+
+/// Each temporary change is replayed at every later one, and kept in the history.
+const MAX_TEMPORARY: usize = 32;
+
+pub(super) enum Change {
+    Apply(Document),
+    Set(Vec<Edit>),
+    Undo,
+    /// Takes back the temporary changes that have run out by this time.
+    Expire(Instant),
+    /// Takes back every temporary change.
+    Revert,
+}
+
+/// What a change is to do to the history.
+enum Effect {
+    Adds(Option<Instant>),
+    Undoes(usize),
+    Expires,
+}
+
+pub(super) struct Draft {
+    /// The ledger's serial and generation, which must not change before publication.
+    base: (u64, u64),
+    running: (Node, Version),
+    next: Version,
+    /// The text that it came from, if any, in which errors have their places.
+    document: Option<Document>,
+    effect: Effect,
+}
+
+/// A change that has passed every check.
+pub(super) struct Proposal {
+    base: (u64, u64),
+    next: Version,
+    effect: Effect,
+    candidate: Candidate,
+    written: Node,
+    differences: Vec<proto::Difference>,
+}
+
+impl Draft {
+    pub(super) fn new(
+        member: &Member,
+        ledger: &Ledger,
+        change: Change,
+        until: Option<Instant>,
+    ) -> Result<Self, Status> {
+        let (mut next, mut document) = (ledger.running.clone(), None);
+        let effect = match change {
+            Change::Apply(mut given) => {
+                given.root.unmask(&next.layers.flatten());
+                keep_what_code_installed(&mut given.root, member, &next);
+                let whole = Edit { path: Vec::new(), value: Some(given.root.clone()) };
+                next.layers.edit(vec![whole], until);
+                document = Some(given);
+                Effect::Adds(until)
+            }
+            Change::Set(edits) => {
+                next.layers.edit(edits, until);
+                Effect::Adds(until)
+            }
+            Change::Undo => {
+                let nothing = || refuse(member, "there is no change to take back");
+                let (index, before) = ledger.last_change(Instant::now()).ok_or_else(nothing)?;
+                next =
+                    Version { layers: before.layers.clone().at(Instant::now()), ..before.clone() };
+                Effect::Undoes(index)
+            }
+            Change::Expire(now) => {
+                next.layers = next.layers.at(now);
+                Effect::Expires
+            }
+            Change::Revert => {
+                next.layers = Layers::new(next.layers.lasting);
+                Effect::Expires
+            }
+        };
+        if next.layers.temporary.len() > MAX_TEMPORARY {
+            return Err(refuse(member, "it already has 32 temporary changes"));
+        }
+        let running = (ledger.written.clone(), ledger.running.clone());
+        Ok(Self { base: (ledger.serial, ledger.generation), running, next, document, effect })
+    }
+
+    /// It runs the application's factories, so it may block.
+    pub(super) fn check(self, member: &Member) -> Result<Proposal, Status> {
+        let Self { base, running: (was_written, was), mut next, document, effect } = self;
+        let mut previous = Products::clone(&member.state().products);
+        let (registry, mut member) = (&member.registry, member.clone());
+        next.installed.offer(&mut previous, Arc::make_mut(&mut member.registry));
+        let member = &member;
+        let document = document.unwrap_or_else(|| Document::of_tree(next.layers.flatten()));
+        let candidate = member.prepare(document, &previous).map_err(|it| reject(member, it))?;
+        let (root, compiled) = (&candidate.document.root, &candidate.compiled);
+        let Written { document: written, installed, .. } =
+            write(&compiled.policy, root, &compiled.products, &next.installed);
+
+        let lost = was.installed.lost_in(&installed, registry);
+        if let (Effect::Adds(Some(_)), Some(lost)) = (&effect, lost) {
+            let reason = format!("code installed `{lost}`, so it cannot be put back once removed");
+            return Err(refuse(member, &reason));
+        }
+        if matches!(effect, Effect::Adds(None)) && !next.layers.temporary.is_empty() {
+            let lasting = Document::of_tree(next.layers.lasting.clone());
+            member.prepare(lasting, &previous).map(discard).map_err(|error| {
+                let error = error.into_public();
+                refuse(member, &format!("once its temporary changes have run out, {error}"))
+            })?;
+        }
+        discard(previous);
+        if next.layers.temporary.is_empty() {
+            forget_what_is_not_installed(&mut next.layers.lasting, &written);
+        }
+        next.installed = installed;
+        let differences = differences(&was_written, &written);
+        Ok(Proposal { base, next, effect, candidate, written, differences })
+    }
+}
+
+impl Proposal {
+    pub(super) fn is_based_on(&self, ledger: &Ledger) -> bool {
+        self.base == (ledger.serial, ledger.generation)
+    }
+
+    pub(super) fn describe(&self, member: &Member) -> proto::MemberChange {
+        proto::MemberChange {
+            name: member.name.clone(),
+            generation: self.base.1,
+            published: None,
+            differences: self.differences.clone(),
+        }
+    }
+
+    /// Whether publishing it would fail because stop has begun.
+    pub(super) fn is_too_late(&self, member: &Member) -> bool {
+        !self.differences.is_empty() && member.control.is_stopped()
+    }
+
+    /// Returns the new generation, unless the policy stays as it is.
+    pub(super) fn publish(
+        self,
+        member: &Member,
+        ledger: &mut Ledger,
+        origin: &str,
+    ) -> Result<Option<u64>, Error> {
+        let Self { base: (_, base), next, effect, candidate, written, differences } = self;
+        let published = if differences.is_empty() {
+            discard(candidate);
+            None
+        } else {
+            Some(member.publish(candidate, Replace::Only(base), origin)?)
+        };
+        let undo = match effect {
+            Effect::Adds(until) => Some(Undo { to: ledger.running.clone(), until }),
+            Effect::Undoes(index) => {
+                ledger.history[index].undo = None;
+                None
+            }
+            Effect::Expires => None,
+        };
+        // Making a temporary change last, or last longer, is a change with no generation.
+        let is_news = published.is_some() || !ledger.running.layers.temporary.is_empty();
+        let (generation, origin) = (published.unwrap_or(base), origin.to_owned());
+        let entry = Entry { generation, at: SystemTime::now(), origin, differences, undo };
+        ledger.record(next, written, is_news.then_some(entry));
+        Ok(published)
+    }
+}
+
+/// A name that only code has given a meaning needs no `<from code>` in a document.
+fn keep_what_code_installed(root: &mut Node, member: &Member, running: &Version) {
+    if root.child("settings").entries().is_err() {
+        return;
+    }
+    for name in running.installed.interceptors().filter(|name| !member.is_registered(name)) {
+        if root.entries().is_ok() && root.child("settings").get(name).is_none() {
+            *root.reach(&["settings", name]) = Node::text(FROM_CODE);
+        }
+    }
+}
+
+/// Frees the name of an interceptor from code that has left every chain.
+fn forget_what_is_not_installed(root: &mut Node, written: &Node) {
+    let settings = root.child("settings").entries().into_iter().flatten();
+    let gone = settings.filter(|(name, settings)| {
+        settings.is_marker(FROM_CODE) && written.child("settings").get(name).is_none()
+    });
+    for name in Vec::from_iter(gone.map(|(name, _)| name.clone())) {
+        root.remove(&["settings", &name]);
+    }
+}
+
+fn refuse(member: &Member, reason: &str) -> Status {
+    Status::failed_precondition(format!("{}: {reason}", member.name))
+}
+
+pub(super) fn reject(member: &Member, error: Error) -> Status {
+    let message = format!("{}: {}", member.name, error.clone().into_public());
+    match error {
+        Error::Overtaken => Status::aborted(message),
+        Error::Stopped | Error::RequiredUndeclared { .. } => Status::failed_precondition(message),
+        _ => Status::invalid_argument(message),
+    }
+}

@@ -1,0 +1,63 @@
+//! No setting's value leaves the process.
+
+use futures_util::{StreamExt, stream};
+use retune::config::{Registry, StreamSource};
+use retune::stock::Tag;
+use retune_tests::Logs;
+use serde::Deserialize;
+
+use crate::process::{Process, apply, set, undo};
+
+#[derive(Deserialize)]
+struct Login {
+    password: String,
+    pin: Option<u16>,
+}
+
+#[tokio::test]
+async fn no_secret_is_in_any_reply_error_or_log() {
+    let logs = Logs::capture();
+    // This factory is careless with what it is given.
+    let registry = Registry::with_stock().interceptor("login", |login: Login| match login.pin {
+        Some(0) => Err(format!("{:?} is refused", login.password).into()),
+        _ => Ok(Tag::new()),
+    });
+    let process = Process::with(&registry).await;
+    let document = |settings: &str| {
+        let part = format!("{{ interceptors = ['login'], settings.login = {{ {settings} }} }}");
+        format!("version = 1\nservers.'*' = {part}\nchannels.'*' = {part}")
+    };
+    let documents = ["password = 'secret-1'", "password = 'secret-2', pin = 0"].map(document);
+    let source = StreamSource::new(stream::iter(documents).chain(stream::pending()));
+    let source = source.attach_group(&process.group).await.unwrap();
+    source.subscribe().wait_for(|status| status.stale).await.unwrap();
+
+    let mut shown = String::new();
+    for (request, is_valid) in [
+        (set("channel", &["settings.login.password=secret-\"3"]), true),
+        (set("channel", &["settings.login.pin=0"]), false),
+        (set("channel", &["settings.login.pin=73737373"]), false),
+        (set("channel", &["settings.login.pin=secret-4"]), false),
+        (set("channel", &["settings.login={password=secret-5"]), false),
+        (set("channel", &["secret-6"]), false),
+        (set("channel", &["methods./echo.Echo/Get.settings.tag.metadata.k=secret-7"]), true),
+        (set("channel", &["settings.fault={share=1, status='secret-8'}"]), false),
+        (apply(&document("password = 'secret-9', pin = 0")), false),
+        (apply(&document("password = 'secret-10")), false),
+        (apply(&document("password = 'secret-11'")), true),
+        (undo(), true),
+    ] {
+        let checked = process.client.clone().check(request.clone()).await;
+        let published = process.publish(request).await;
+        assert_eq!(published.is_ok(), is_valid, "{published:?}");
+        shown += &format!("{checked:?} {published:?} {}", process.get("", false).await);
+    }
+    shown += &format!("{:?} {:?}", process.status().await, process.history().await);
+    shown += &(process.get("channel", true).await + &logs.lines_with("").join("\n"));
+    assert!(!shown.contains("secret-") && !shown.contains("73737373"), "{shown}");
+    assert!(shown.contains("<hidden>\\\" is refused"), "{shown}");
+
+    let peer = format!("pid {}", std::process::id());
+    assert!(logs.lines_with("took a write").iter().filter(|it| it.contains(&peer)).count() >= 4);
+    assert_eq!(logs.lines_with("refused a write").len(), 8);
+}
