@@ -257,6 +257,7 @@ impl Shared {
         if !self.carrier.has_meter {
             policy.refuse_metrics()?;
         }
+        policy.check_keys_for(self.side)?;
         limits::check_carrier(&policy, &self.carrier)?;
         Ok(policy)
     }
