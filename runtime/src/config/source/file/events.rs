@@ -94,17 +94,9 @@ impl Events {
         Self { watches: watches.ok(), reports, ended }
     }
 
-    pub(super) fn watch(&self, path: &Path) {
-        self.follow(&[path.to_owned()]);
-    }
-
-    pub(super) fn is_being_written(&self, times: Times) -> bool {
-        self.has_open_write(&[times])
-    }
-
     /// Watches the directories that now hold `paths` and their targets. A watch on a file itself
     /// would stay with the old file after a rename. This blocks.
-    pub(super) fn follow(&self, paths: &[PathBuf]) {
+    pub(super) fn watch(&self, paths: &[PathBuf]) {
         let Some(watches) = &self.watches else { return };
         let mut wanted = BTreeSet::new();
         for (index, path) in paths.iter().enumerate() {
@@ -138,7 +130,7 @@ impl Events {
     }
 
     /// Whether a writer may have more to write to one of the files, which now have these `times`.
-    pub(super) fn has_open_write(&self, times: &[Times]) -> bool {
+    pub(super) fn is_being_written(&self, times: &[Times]) -> bool {
         let targets = lock(&self.reports.targets);
         // Only inotify reports a close.
         RecommendedWatcher::kind() == WatcherKind::Inotify

@@ -75,9 +75,9 @@ impl WatchedFiles {
         loop {
             sleep(self.timing.settle).await;
             // Checked before and after the reading, since a writer may finish during the reading.
-            let was_at_rest = !self.events.has_open_write(&earlier.1);
+            let was_at_rest = !self.events.is_being_written(&earlier.1);
             let later = self.read().await;
-            if later == earlier && was_at_rest && !self.events.has_open_write(&later.1) {
+            if later == earlier && was_at_rest && !self.events.is_being_written(&later.1) {
                 return later.0;
             }
             earlier = later;
@@ -88,7 +88,7 @@ impl WatchedFiles {
         let (events, paths) = (Arc::clone(&self.events), Arc::clone(&self.paths));
         let reading = spawn_blocking(move || {
             // Watching comes first, so that no change falls between the two.
-            events.follow(&paths);
+            events.watch(&paths);
             let times =
                 |path: &PathBuf| path.metadata().as_ref().map(Times::of).unwrap_or_default();
             paths.iter().map(|path| (disk::read(path), times(path))).unzip()
