@@ -59,6 +59,12 @@ impl<T: Display> From<T> for Endpoint {
     }
 }
 
+impl From<&Self> for Endpoint {
+    fn from(endpoint: &Self) -> Self {
+        endpoint.clone()
+    }
+}
+
 /// What a policy says about one address, in place of what the target says.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
