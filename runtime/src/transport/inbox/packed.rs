@@ -60,7 +60,8 @@ mod tests {
     #[test]
     fn bytes_come_out_as_they_went_in() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut packed, mut put, mut got) = (Packed::default(), Vec::new(), Vec::<u8>::new());
+        let (mut packed, mut put, mut got) =
+            (Packed::default(), Vec::<u8>::new(), Vec::<u8>::new());
         for _ in 0..2_000 {
             let size = random.usize(..=1 << random.clone().u32(..17));
             let data = vec![random.u8(..); size];
