@@ -89,8 +89,8 @@ pub use self::engine::{
 use self::error::BoxError;
 pub use self::error::Error;
 pub use self::interceptor::{
-    Call, Chain, Completed, EndpointLog, Interceptor, Method, Next, Outcome, Shape, from_fn,
-    from_tonic,
+    Call, Chain, Completed, EndpointLog, Interceptor, Method, Next, Outcome, Shape,
+    StartInterceptor, from_fn, from_tonic,
 };
 pub use self::layer::{ClientLayer, ServerLayer};
 pub use self::policy::limits::*;

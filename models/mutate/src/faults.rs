@@ -160,8 +160,8 @@ pub const FAULTS: &[Fault] = &[
     ),
     in_runtime(
         "the driver does not listen for the cut",
-        DRIVER,
-        &[("if !is_woken_anyway &&", "if false &&")],
+        "runtime/src/attempt/call_state.rs",
+        &[("(!is_woken_anyway &&", "(false &&")],
         "the_cut_ends",
     ),
     in_runtime(

@@ -10,7 +10,7 @@ mod replay;
 mod running;
 mod schedule;
 
-pub(crate) use self::call_state::{CallProgress, CallState, TicketRef};
+pub(crate) use self::call_state::{CallState, TicketRef};
 pub(crate) use self::carrier::{Attempt, Carrier, Outgoing, WaitReason};
 pub(crate) use self::head::{Head, HeadResult};
 pub(crate) use self::history::History;

@@ -3,13 +3,15 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use tonic::Status;
+use http::HeaderMap;
+use tonic::{Code, Status};
 
 use super::{Attempt, CallState, Carrier, Head, History, LostToHedge, Outgoing};
 use crate::engine::Charge;
 use crate::interceptor::Deadline;
+use crate::policy::{Retry, RetryOptions};
 use crate::rt::{Instant, PooledBox};
-use crate::wire::{Frames, Framing, Rest, status};
+use crate::wire::{Frames, Framing, Rest, pushback, status};
 
 /// An attempt's future. A call's first lives in its driver's own, so that it allocates nothing.
 pub(super) enum AttemptFuture<'a, F> {
@@ -135,6 +137,7 @@ impl Running {
         if self.awaits_message
             && (!call.ticket.plan().headers_commit_calls || response.trailers_only().is_some())
             && !response.body.frames.starts_with_message()
+            && !response.trailers_only().is_some_and(|it| is_final(it, call.ticket.retry()))
             && let Err(status) = ready!(poll_message(response, &mut self.partial, call, cx))
         {
             response.body.frames = Frames::default();
@@ -145,6 +148,16 @@ impl Running {
         }
         self.response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }
+}
+
+/// Whether a response that is only a status ends the call and costs no token, by its code alone. It
+/// can then go to the caller unparsed.
+fn is_final(trailers: &HeaderMap, retry: &Retry) -> bool {
+    let Retry::BuiltIn(RetryOptions { codes, .. }) = retry else { return false };
+    // The peer says these two also when an attempt's own timeout passes.
+    let may_be_retried =
+        |code| codes.contains(code) || matches!(code, Code::DeadlineExceeded | Code::Cancelled);
+    !status::code(trailers).is_some_and(may_be_retried) && !pushback::is_in(trailers)
 }
 
 /// Reads until the attempt has failed, or until a whole message or the replay cap makes it final.

@@ -62,7 +62,11 @@ impl<C: Carrier<Outgoing>> Carrier<Outgoing> for Intercepted<C> {
         let (carrier, reports) = (self.carrier.clone(), Arc::clone(&self.reports));
         let invoker = SingleAttempt { carrier, attempt, reports: Arc::clone(&reports) };
         let ticket = TicketRef::Shared(Arc::clone(&self.ticket));
-        let parts = DriverParts { ticket, telemetry: None, deadline, is_attempt: true };
+        let parts = DriverParts {
+            call: CallState::new(ticket, None, deadline),
+            interceptors_run: 0,
+            is_attempt: true,
+        };
         let caller = Some(Caller::start(parts, |driver| drive(driver, call, invoker)));
         InterceptedFuture { number, caller, reports }
     }

@@ -11,6 +11,7 @@ use super::driver_state::{DriverParts, DriverState};
 use super::exchange::Offer;
 use super::polling::DriverHandle;
 use crate::attempt::{Head, HeadResult};
+use crate::engine::Ticket;
 use crate::interceptor::{Completed, Outcome, Side};
 use crate::rt::TaskCell;
 use crate::wire::{End, Framing, Rest, status};
@@ -39,7 +40,7 @@ pub(super) enum Reading {
 
 impl Reading {
     #[inline]
-    fn of(DriverParts { ticket, .. }: &DriverParts) -> Self {
+    fn of(ticket: &Ticket) -> Self {
         match ticket.traits.shape {
             _ if ticket.traits.has_one_reply() && ticket.shared().side == Side::Client => {
                 Self::ToTheEnd
@@ -57,9 +58,10 @@ impl Caller {
         parts: DriverParts,
         drive: impl FnOnce(DriverState) -> F,
     ) -> Self {
-        let reading = Reading::of(&parts);
-        let unwinds_in_a_task = !parts.is_attempt && parts.ticket.plan().has_interceptors();
-        let runtime = Arc::clone(&parts.ticket.lane().runtime);
+        let ticket = &*parts.call.ticket;
+        let reading = Reading::of(ticket);
+        let unwinds_in_a_task = !parts.is_attempt && ticket.plan().has_interceptors();
+        let runtime = Arc::clone(&ticket.lane().runtime);
         runtime.0.adopt_current();
         let cell = TaskCell::new(|exchange| drive(DriverState::new(parts, exchange)));
         let driver = DriverHandle { cell, runtime, is_finished: false };

@@ -10,13 +10,14 @@ use super::caller::Caller;
 use super::driver::drive;
 use super::driver_state::DriverParts;
 use super::one_way::OneWay;
+use super::start_only::{self, Started};
 use super::terminal::Invoker;
-use super::{Dispatcher, ResponseFuture, one_way};
+use super::{Dispatcher, ResponseFuture, one_way, retried};
 use crate::attempt::{self, Attempt, CallState, Carrier, HeadResult, Outgoing, TicketRef};
 use crate::engine::Ticket;
 use crate::engine::limits::KeyParts;
 use crate::interceptor::{Call, Shape};
-use crate::wire::{Buffered, timeout};
+use crate::wire::Buffered;
 
 impl Dispatcher {
     #[inline]
@@ -39,32 +40,49 @@ impl Dispatcher {
     fn send_by_plan<C: Carrier<Outgoing>>(
         &self,
         carrier: &mut C,
-        mut request: Request<Body>,
+        request: Request<Body>,
         mut ticket: Ticket,
     ) -> ResponseFuture<C::Future> {
-        let admitted = (self.plan(&mut ticket, &request))
-            .and_then(|()| ticket.enter_limits())
-            .and_then(|()| ticket.enter_keyed_limits_directly(KeyParts::of(&request)));
-        if let Err(status) = admitted {
+        if let Err(status) = self.plan(&mut ticket, &request).and_then(|()| ticket.enter_limits()) {
             return self.refuse(ticket, &request, status);
         }
-        let deadline = ticket.deadline();
-        if deadline.whole.is_some() && timeout::find(request.headers()).is_some() {
-            // Each attempt writes the time that is left by then.
-            request.headers_mut().remove(&timeout::HEADER);
+        let has_interceptors = ticket.plan().has_interceptors();
+        if !has_interceptors
+            && let Err(status) = ticket.enter_keyed_limits_directly(KeyParts::of(&request))
+        {
+            return self.refuse(ticket, &request, status);
         }
         let one_way = self.one_way.as_ref().filter(|_| ticket.traits.shape == Some(Shape::OneWay));
         let telemetry = self.start_telemetry(&ticket, &request);
-        let has_policy = ticket.plan().has_interceptors() || ticket.retry().is_enabled();
-        if !has_policy && telemetry.is_none() && one_way.is_none() && !ticket.is_held_by_limits() {
+        let may_be_direct = telemetry.is_none() && one_way.is_none() && !ticket.is_queued();
+        let mut needs_driver = !may_be_direct || has_interceptors || ticket.is_held_by_limits();
+        let is_retried = ticket.retry().is_enabled();
+        if !needs_driver && !is_retried {
             return send_direct(carrier, request, ticket);
         }
 
+        let deadline = ticket.deadline();
+        let (mut call, mut interceptors_run) = (Call::new(request, ticket.info(0, deadline)), 0);
+        if may_be_direct && ticket.plan().is_start_only {
+            match start_only::run(&ticket, &mut call) {
+                Ok(started) => Started { interceptors_run, needs_driver } = started,
+                Err(rejection) => return ResponseFuture::failed(rejection),
+            }
+        }
+        if !needs_driver && !is_retried {
+            return send_direct(carrier, call.into_request(|body| body), ticket);
+        }
+        if !needs_driver {
+            let state = CallState::new(TicketRef::Owned(ticket), None, deadline);
+            return ResponseFuture::boxed(retried::send(state, carrier.clone(), call));
+        }
+
         let one_way = one_way.map(|permits| (permits, Arc::clone(&ticket.lane().runtime)));
-        let call = Call::new(request, ticket.info(0, deadline));
         let start = |one_way| {
             let carrier = carrier.clone();
-            let parts = |ticket| DriverParts { ticket, telemetry, deadline, is_attempt: false };
+            let parts = |ticket| {
+                DriverParts::of_call(CallState::new(ticket, telemetry, deadline), interceptors_run)
+            };
             if ticket.plan().attempt_interceptors.is_empty() {
                 let sender = Sender { carrier, one_way };
                 return Caller::start(parts(TicketRef::Owned(ticket)), |it| {

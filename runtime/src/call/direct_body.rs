@@ -2,7 +2,7 @@
 //! its body reports the frames as the caller takes them.
 
 use bytes::Bytes;
-use http::{HeaderMap, Response, StatusCode};
+use http::{HeaderMap, StatusCode};
 use http_body::Frame;
 use tonic::{Code, Status};
 
@@ -43,12 +43,17 @@ impl DirectBody {
 
 /// Finishes the record of a call whose whole response has been read ahead, as a driver would.
 #[inline]
-pub(super) fn finish_if_whole<B>(ticket: &Ticket, response: &Response<Buffered<B>>) {
-    let Buffered { frames, rest: Rest::Ended(end) } = response.body() else { return };
+pub(super) fn finish_if_whole<B>(
+    ticket: &Ticket,
+    http: StatusCode,
+    headers: &HeaderMap,
+    body: &Buffered<B>,
+) {
+    let Buffered { frames, rest: Rest::Ended(end) } = body else { return };
     ticket.finish(|| {
-        let trailers_only = Some(response.headers()).filter(|_| frames.is_empty());
+        let trailers_only = Some(headers).filter(|_| frames.is_empty());
         let end = end.as_ref().map(|trailers| trailers.as_ref().or(trailers_only));
-        code_of(end, response.status(), &frames.framing())
+        code_of(end, http, &frames.framing())
     });
 }
 

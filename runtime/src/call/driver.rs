@@ -29,7 +29,7 @@ pub(super) fn drive(
         let interceptors = if driver.is_attempt {
             &ticket.plan().attempt_interceptors
         } else {
-            &ticket.plan().interceptors
+            &ticket.plan().interceptors[driver.interceptors_run..]
         };
         let all_stages = InnerChain::new(&chain, 0, interceptors);
 
@@ -47,11 +47,15 @@ pub(super) fn drive(
     }
 }
 
-/// Drives a direct call whose response is still open at its headers, only to keep its deadline.
-pub(super) async fn drive_response(driver: DriverState, head: PooledBox<Head>) {
+/// Drives a call that has had no driver as far as its response's headers, only to keep its deadline.
+/// `has_one_reply` is as for [`terminal::deliver`].
+pub(super) async fn drive_response(
+    driver: DriverState,
+    head: PooledBox<Head>,
+    has_one_reply: bool,
+) {
     let response = async {
-        // A direct call's reply is never withheld, whatever its shape.
-        let outcome = terminal::deliver(&driver, head, false).await;
+        let outcome = terminal::deliver(&driver, head, has_one_reply).await;
         outcome.map_err(|status| driver.status_for_failure(status))
     };
     run_to_status(&driver, pin!(response)).await;
@@ -92,15 +96,8 @@ fn poll_interruption(
     cut: Pin<&mut impl Future>,
     cx: &mut Context<'_>,
 ) -> Poll<()> {
-    let (ticket, mut progress) = (&*call.ticket, call.progress.borrow_mut());
-    // Waiting for the cut takes a lock that calls share. A call that waits on our own transport need
-    // not, since at the cut that fails every call that it has.
-    let is_woken_anyway =
-        std::mem::take(&mut progress.waits_on_carrier) && ticket.shared().carrier.is_own;
-    if progress.deadline.current.is_some_and(|at| timer.poll(at, ticket.runtime(), cx)) {
-        exchange.completion.settle(Ending::Deadline);
-    } else if !is_woken_anyway && cut.poll(cx).is_ready() {
-        exchange.completion.settle(Ending::Stopped);
+    if let Some(ending) = call.poll_overdue(timer, cut, cx) {
+        exchange.completion.settle(ending);
     }
     exchange.poll_interrupted(cx)
 }

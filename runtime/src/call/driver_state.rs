@@ -7,25 +7,33 @@ use retune_core::gate::Pass;
 use tonic::{Code, Status};
 
 use super::exchange::Exchange;
-use crate::attempt::{CallProgress, CallState, TicketRef};
+use crate::attempt::CallState;
 use crate::contain::contain;
-use crate::interceptor::{Completed, Deadline, Outcome, ResponseHooks, exceeded_while};
+use crate::interceptor::{Completed, Outcome, ResponseHooks};
 use crate::rt::{SyncRefCell, TaskCell};
-use crate::telemetry::CallTelemetry;
 use crate::wire::status;
 
 /// What a driver is started with.
 pub(super) struct DriverParts {
-    pub(super) ticket: TicketRef,
-    pub(super) telemetry: Option<Box<CallTelemetry>>,
-    pub(super) deadline: Deadline,
+    pub(super) call: CallState,
+    /// How many of the call's interceptors have run before it had a driver.
+    pub(super) interceptors_run: usize,
     /// The driver is of one attempt, inside the driver of its call.
     pub(super) is_attempt: bool,
+}
+
+impl DriverParts {
+    /// For the driver of a call, and not of one attempt.
+    #[inline(always)]
+    pub(super) fn of_call(call: CallState, interceptors_run: usize) -> Self {
+        Self { call, interceptors_run, is_attempt: false }
+    }
 }
 
 pub(super) struct DriverState {
     pub(super) exchange: TaskCell<Exchange>,
     pub(super) call: CallState,
+    pub(super) interceptors_run: usize,
     pub(super) is_attempt: bool,
     /// What interceptors have asked to do with the response, until its headers come.
     pub(super) hooks: SyncRefCell<Option<Box<ResponseHooks>>>,
@@ -44,11 +52,10 @@ struct EndingState {
 impl DriverState {
     #[inline(always)]
     pub(super) fn new(parts: DriverParts, exchange: TaskCell<Exchange>) -> Self {
-        let DriverParts { ticket, telemetry, deadline, is_attempt } = parts;
-        let (_stop_pass, (hooks, ending)) = (ticket.shared().drivers.enter(), Default::default());
-        let progress = SyncRefCell::new(CallProgress { deadline, ..CallProgress::default() });
-        let call = CallState { telemetry, progress, ticket };
-        Self { exchange, call, is_attempt, hooks, ending, _stop_pass }
+        let DriverParts { call, interceptors_run, is_attempt } = parts;
+        let (_stop_pass, (hooks, ending)) =
+            (call.ticket.shared().drivers.enter(), Default::default());
+        Self { exchange, call, interceptors_run, is_attempt, hooks, ending, _stop_pass }
     }
 
     /// Enters the call's span until the result is dropped, if telemetry is on.
@@ -60,10 +67,8 @@ impl DriverState {
     /// Offers the cut or the deadline as the call's ending, if either has come.
     #[inline]
     pub(super) fn check_cut_and_deadline(&self) {
-        if self.call.ticket.is_cut() {
-            self.exchange.completion.settle(Ending::Stopped);
-        } else if self.call.deadline().has_passed() {
-            self.exchange.completion.settle(Ending::Deadline);
+        if let Some(ending) = self.call.overdue() {
+            self.exchange.completion.settle(ending);
         }
     }
 
@@ -83,22 +88,8 @@ impl DriverState {
     /// The status of a call that something other than its reply has ended.
     #[cold]
     pub(super) fn status_of(&self, ending: Ending) -> Status {
-        let progress = self.call.progress.borrow_mut();
-        let explain = || match (ending, &progress.last_failure, self.exchange.refusal()) {
-            (Ending::Deadline, ..) if progress.attempt_deadline.is_some() => {
-                Status::deadline_exceeded("the reply outlasted its `attempt_timeout`")
-            }
-            (Ending::Deadline, Some(last), _) => {
-                exceeded_while(Some(format!("retrying after {}", status::summary(last))))
-            }
-            (Ending::Deadline, None, _) => exceeded_while(progress.waiting_for.as_deref()),
-            (Ending::Cancelled, _, Some(refusal)) => refusal,
-            // A server's transport cuts a call by dropping it.
-            (Ending::Cancelled, _, None) if !self.call.ticket.is_cut() => {
-                progress.deadline.cancel_as_deadline(Status::cancelled("the call was cancelled"))
-            }
-            _ => status::stopped(),
-        };
+        let refusal = self.exchange.refusal().filter(|_| ending == Ending::Cancelled);
+        let explain = || refusal.unwrap_or_else(|| self.call.status_of(ending));
         self.ending.borrow_mut().interruption.get_or_insert_with(explain).clone()
     }
 
@@ -108,9 +99,7 @@ impl DriverState {
     pub(super) fn conclude(&self, mut outcome: Outcome, current: &Waker) {
         let was_concluded = std::mem::replace(&mut self.ending.borrow_mut().is_concluded, true);
         debug_assert!(!was_concluded, "a call ends once");
-        if outcome.as_ref().is_err_and(|status| status.code() == Code::Ok) {
-            outcome = Err(Status::internal("the call was rejected with the status OK"));
-        }
+        outcome = outcome.map_err(status::never_ok);
         if let Some(mut hooks) = self.hooks.borrow_mut().take() {
             // There were no headers, so the status's metadata goes in their place.
             let metadata =

@@ -2,7 +2,8 @@
 //!
 //! A *direct* call is its carrier's own future and body, plus a ticket. Any other has a *driver*:
 //! one future that owns its interceptors, timers and ticket, and sees it through to the end of its
-//! unwinding. Messages go from the carrier to the caller without passing through the driver.
+//! unwinding. Neither interceptors that only look at the start (`start_only`) nor retry (`retried`)
+//! need one. Messages go from the carrier to the caller without passing through the driver.
 //!
 //! | To follow a call with a driver | Read |
 //! |---|---|
@@ -27,7 +28,9 @@ mod open_body;
 mod polling;
 mod request;
 mod response;
+mod retried;
 mod server;
+mod start_only;
 mod terminal;
 
 pub(crate) use self::dispatcher::Dispatcher;

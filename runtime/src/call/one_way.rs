@@ -10,6 +10,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::caller::Caller;
+use super::retried::Answer;
 use super::{ResponseBody, ResponseFuture};
 use crate::attempt::Head;
 use crate::engine::LaneRuntime;
@@ -64,7 +65,7 @@ pub(super) fn send<F>(
     let caller = start(Some(
         OneWay { permits: Arc::clone(permits), keep_permit, written: tell_written }.into(),
     ));
-    ResponseFuture::local(async move {
+    ResponseFuture::boxed(async move {
         let mut call = Box::pin(discard_response(Some(caller), permit));
         // The request is written from inside this poll, so `written` needs no waker of its own.
         let ended = poll_fn(|cx| match (call.as_mut().poll(cx), written.try_recv().is_ok()) {
@@ -77,7 +78,7 @@ pub(super) fn send<F>(
             Some(result) => result?,
             None => runtime.0.spawn(&FallbackRuntime::here(), async move { _ = call.await }),
         }
-        Head::of_one(&[])
+        Head::of_one(&[]).map(Answer::Whole)
     })
 }
 

@@ -17,7 +17,8 @@ use super::caller::{Caller, Reading};
 use super::direct_body::{DirectBody, finish_if_whole};
 use super::driver::drive_response;
 use super::driver_state::DriverParts;
-use crate::attempt::{Carrier, Head, HeadResult, TicketRef, WaitReason};
+use super::retried::Answer;
+use crate::attempt::{CallState, Carrier, Head, TicketRef, WaitReason};
 use crate::engine::{EndpointName, Ticket};
 use crate::interceptor::{Deadline, Side, exceeded_while};
 use crate::rt::Timer;
@@ -46,7 +47,7 @@ pin_project! {
         },
         Driven { caller: Option<Caller> },
         Failed { status: Option<Status> },
-        Local { response: BoxFuture<'static, HeadResult> },
+        Boxed { answer: BoxFuture<'static, Result<Answer, Status>> },
     }
 }
 
@@ -62,9 +63,12 @@ impl<F> ResponseFuture<F> {
         Self { path: Path::Driven { caller: Some(caller) } }
     }
 
-    /// For a whole response that is made here, and not by a carrier.
-    pub(super) fn local(response: impl Future<Output = HeadResult> + Send + 'static) -> Self {
-        Self { path: Path::Local { response: Box::pin(response) } }
+    /// For a one-way call, or one that is only retried.
+    #[inline(always)]
+    pub(super) fn boxed(
+        answer: impl Future<Output = Result<Answer, Status>> + Send + 'static,
+    ) -> Self {
+        Self { path: Path::Boxed { answer: Box::pin(answer) } }
     }
 
     pub(crate) fn failed(status: Status) -> Self {
@@ -99,7 +103,14 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                         response.body_mut().read_ahead(cx);
                         let is_open = outlasts_headers(deadline, &response);
                         let Some(ticket) = slot.take_if(|_| is_open) else {
-                            slot.iter().for_each(|ticket| finish_if_whole(ticket, &response));
+                            slot.iter().for_each(|ticket| {
+                                finish_if_whole(
+                                    ticket,
+                                    response.status(),
+                                    response.headers(),
+                                    response.body(),
+                                )
+                            });
                             return Poll::Ready(Ok(ResponseBody::direct(response, |it| it, slot)));
                         };
                         let caller = Some(keep_deadline(response, ticket, cx));
@@ -125,9 +136,15 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
             PathProjection::Failed { status } => {
                 Poll::Ready(Err(status.take().expect("polled after it was ready")))
             }
-            PathProjection::Local { response } => response.as_mut().poll(cx).map_ok(|head| {
-                Head::into_response(head, |buffered| ResponseBody { buffered, tail: Tail::None })
-            }),
+            PathProjection::Boxed { answer } => match ready!(answer.as_mut().poll(cx))? {
+                Answer::Whole(head) => Poll::Ready(Ok(Head::into_response(head, |buffered| {
+                    ResponseBody { buffered, tail: Tail::None }
+                }))),
+                Answer::Open(caller) => {
+                    path.set(Path::Driven { caller: Some(caller) });
+                    self.poll(cx)
+                }
+            },
         }
     }
 }
@@ -149,9 +166,9 @@ fn keep_deadline(
     cx: &mut Context<'_>,
 ) -> Caller {
     let (head, deadline) = (Head::of(response, cx), Deadline::at(ticket.deadline().whole));
-    let ticket = TicketRef::Owned(ticket);
-    let parts = DriverParts { ticket, telemetry: None, deadline, is_attempt: false };
-    let mut caller = Caller::start(parts, |driver| drive_response(driver, head));
+    let parts = DriverParts::of_call(CallState::new(TicketRef::Owned(ticket), None, deadline), 0);
+    // A direct call's reply is never withheld, whatever its shape.
+    let mut caller = Caller::start(parts, |driver| drive_response(driver, head, false));
     // Whatever the method's shape, the driver is parked between reads, where its timer can wake it.
     caller.reading = Reading::ToTheEndIfUnary;
     caller

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::marker::PhantomData;
+use std::mem;
 use std::pin::pin;
 use std::task::Poll;
 
@@ -13,6 +14,7 @@ use super::caller::Caller;
 use super::driver::drive;
 use super::driver_state::DriverParts;
 use super::request::Received;
+use super::start_only::{self, Started};
 use super::terminal::Invoker;
 use super::{Dispatcher, RequestBody, ResponseFuture};
 use crate::attempt::{Attempt, CallState, Carrier, Head, HeadResult, TicketRef};
@@ -95,19 +97,54 @@ impl Dispatcher {
         if deadline.has_passed() {
             return self.refuse(ticket, &request, status::deadline_exceeded());
         }
-        if let Err(refusal) = ticket.enter_keyed_limits_directly(KeyParts::of(&request)) {
+        let has_interceptors = ticket.plan().has_interceptors();
+        if !has_interceptors
+            && let Err(refusal) = ticket.enter_keyed_limits_directly(KeyParts::of(&request))
+        {
             return self.refuse(ticket, &request, refusal);
         }
         let telemetry = self.start_telemetry(&ticket, &request);
-        if telemetry.is_none() && !ticket.plan().has_interceptors() && !ticket.is_held_by_limits() {
+        if telemetry.is_none() && !has_interceptors && !ticket.is_held_by_limits() {
             return serve_direct(handlers, request, ticket);
         }
-        let (info, ticket) = (ticket.info(0, deadline), TicketRef::Owned(ticket));
-        let parts = DriverParts { ticket, telemetry, deadline, is_attempt: false };
-        ResponseFuture::driven(Caller::start(parts, |driver| {
+        if telemetry.is_none() && ticket.plan().is_start_only && !ticket.is_queued() {
+            return serve_start_only(handlers, request, ticket);
+        }
+        let info = ticket.info(0, deadline);
+        let state = CallState::new(TicketRef::Owned(ticket), telemetry, deadline);
+        ResponseFuture::driven(Caller::start(DriverParts::of_call(state, 0), |driver| {
             let request = request.map(|body| RequestBody::watched(body, &driver.exchange));
             drive(driver, Call::new(request, info), Handler(handlers.clone(), PhantomData::<fn(B)>))
         }))
+    }
+}
+
+fn serve_start_only<B: Received, C: Carrier<RequestBody<B>>>(
+    handlers: &mut C,
+    request: Request<B>,
+    ticket: Ticket,
+) -> ResponseFuture<C::Future> {
+    // A handler's body is boxed in any case, and this is that box.
+    let request = request.map(|body| RequestBody::direct(body).into_boxed());
+    let deadline = ticket.deadline();
+    let mut call = Call::new(request, ticket.info(0, deadline));
+    match start_only::run(&ticket, &mut call) {
+        Err(rejection) => ResponseFuture::failed(rejection),
+        Ok(Started { needs_driver: false, .. }) => {
+            let reply = handlers.carry(call.into_request(RequestBody::boxed), Attempt::default());
+            ResponseFuture::direct::<_, C>(reply, Some(ticket))
+        }
+        Ok(Started { interceptors_run, .. }) => {
+            let state = CallState::new(TicketRef::Owned(ticket), None, deadline);
+            ResponseFuture::driven(Caller::start(
+                DriverParts::of_call(state, interceptors_run),
+                |driver| {
+                    *call.body_mut() =
+                        RequestBody::watched(mem::take(call.body_mut()), &driver.exchange);
+                    drive(driver, call, Handler(handlers.clone(), PhantomData::<fn(B)>))
+                },
+            ))
+        }
     }
 }
 

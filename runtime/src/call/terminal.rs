@@ -21,7 +21,7 @@ use crate::interceptor::{Call, Completed, Outcome, Side, Terminal};
 use crate::rt::{PooledBox, RuntimeHandle, SyncRefCell};
 use crate::wire::{Decoding, Framing, Rest, status};
 
-const PANIC_SOURCE: &str = "the call";
+pub(super) const PANIC_SOURCE: &str = "the call";
 
 /// Takes a call as far as its response's headers: a client's attempts, or a server's handler.
 pub(super) trait Invoker: Send + 'static {

@@ -8,7 +8,7 @@ use std::{fmt, mem};
 use super::document::{ABSENT, FROM_CODE, Fault, HIDDEN, Node};
 use super::error::FactoryError;
 use crate::interceptor::DynInterceptor;
-use crate::{Call, Chain, Interceptor, Next, Outcome};
+use crate::{Call, Chain, Interceptor, Next, Outcome, StartInterceptor};
 
 /// A registry's interceptor factories, by name.
 #[derive(Clone, Default)]
@@ -167,6 +167,10 @@ impl Interceptor for Part {
 
     fn name(&self) -> &str {
         self.0.label()
+    }
+
+    fn as_start_interceptor(&self) -> Option<&dyn StartInterceptor> {
+        self.0.start_only()
     }
 }
 

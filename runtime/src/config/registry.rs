@@ -14,7 +14,7 @@ use crate::contain::contain;
 use crate::stock::{self, Audit, Propagate, Tag};
 use crate::{
     Call, Candidate, Chain, FailedAttempt, Interceptor, Next, Outcome, Pick, Picker, Retry,
-    RetryPolicy,
+    RetryPolicy, StartInterceptor,
 };
 
 /// The interceptors, retry policies and pickers that documents can name. Clones share the factories.
@@ -242,6 +242,10 @@ struct Named<T>(String, T);
 impl<I: Interceptor> Interceptor for Named<Arc<I>> {
     fn intercept(&self, call: Call, next: Next<'_>) -> impl Future<Output = Outcome> + Send {
         self.1.intercept(call, next)
+    }
+
+    fn as_start_interceptor(&self) -> Option<&dyn StartInterceptor> {
+        self.1.as_start_interceptor()
     }
 
     fn name(&self) -> &str {

@@ -19,6 +19,8 @@ use crate::policy::{
 pub(crate) struct Plan {
     pub(crate) interceptors: Vec<Arc<dyn DynInterceptor>>,
     pub(crate) attempt_interceptors: Vec<Arc<dyn DynInterceptor>>,
+    /// It has interceptors, and they all only look at a call's start.
+    pub(crate) is_start_only: bool,
     /// `None` if no limit applies.
     pub(super) admission: Option<Admission>,
     /// The throttle that a success refills: that of its own retry, or else the generation's first.
@@ -33,6 +35,7 @@ pub(crate) struct Plan {
 pub(super) static EMPTY: Plan = Plan {
     interceptors: Vec::new(),
     attempt_interceptors: Vec::new(),
+    is_start_only: false,
     admission: None,
     throttle: None,
     retry: Retry::Disabled,
@@ -53,6 +56,7 @@ impl Plan {
         Self {
             interceptors: policy.interceptors.stages().to_vec(),
             attempt_interceptors: policy.attempt_interceptors.stages().to_vec(),
+            is_start_only: false,
             admission: None,
             throttle: None,
             retry: policy.retry.clone(),
@@ -134,6 +138,9 @@ impl Plans {
         let first_throttle = plans.all.iter().find_map(own_throttle);
         for plan in &mut plans.all {
             plan.throttle = own_throttle(plan).or(first_throttle);
+            plan.is_start_only = !plan.interceptors.is_empty()
+                && plan.attempt_interceptors.is_empty()
+                && plan.interceptors.iter().all(|it| it.start_only().is_some());
         }
         plans
     }

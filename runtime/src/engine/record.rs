@@ -39,6 +39,8 @@ pub struct CallRecord {
     )]
     pub(super) new_path: Option<Box<String>>,
     pub(super) in_trial: Option<TrialCall>,
+    /// Its carrier has answered.
+    pub(super) has_headers: bool,
     /// The statistics count it as open.
     pub(super) is_counted: bool,
     /// A limit has turned it away, or it was over before it could start.

@@ -1,11 +1,13 @@
 //! Interceptors made from a closure, or from one of tonic's.
 
 use std::mem;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tonic::Request;
+use http::HeaderValue;
+use tonic::{Request, Status};
 
-use super::{Call, Interceptor, Next, Outcome, short_name};
+use super::{Call, Interceptor, Next, Outcome, StartInterceptor, short_name};
 use crate::rt;
 use crate::wire::timeout;
 
@@ -67,22 +69,29 @@ where
 
 struct FromTonic<I>(I);
 
-impl<I: tonic::service::Interceptor + Clone + Send + Sync + 'static> Interceptor for FromTonic<I> {
-    async fn intercept(&self, mut call: Call, next: Next<'_>) -> Outcome {
+impl<I: tonic::service::Interceptor + Clone + Send + Sync + 'static> StartInterceptor
+    for FromTonic<I>
+{
+    fn on_start(&self, call: &mut Call) -> Result<(), Status> {
+        let timeout_before = timeout::find(call.metadata().as_ref()).and_then(parse);
         let (metadata, extensions) =
             (mem::take(call.metadata_mut()), mem::take(call.extensions_mut()));
         let request = self.0.clone().call(Request::from_parts(metadata, extensions, ()))?;
         (*call.metadata_mut(), *call.extensions_mut(), ()) = request.into_parts();
         // `Request::set_timeout` only writes the header.
-        let asked =
-            timeout::find(call.metadata().as_ref()).and_then(|it| timeout::parse(it.as_bytes()));
+        let asked = timeout::find(call.metadata().as_ref()).and_then(parse);
+        let asked = asked.filter(|_| asked != timeout_before);
         if let Some(deadline) = asked.and_then(|asked| rt::now().checked_add(asked)) {
             call.limit_deadline(deadline);
         }
-        next.run(call).await
+        Ok(())
     }
 
-    fn name(&self) -> &str {
+    fn label(&self) -> &str {
         short_name::<I>()
     }
+}
+
+fn parse(header: &HeaderValue) -> Option<Duration> {
+    timeout::parse(header.as_bytes())
 }

@@ -15,6 +15,7 @@ mod outcome;
 pub(crate) mod peer;
 mod side;
 mod stage;
+mod start;
 
 use std::sync::Arc;
 
@@ -32,7 +33,8 @@ pub use self::method::{Method, Shape};
 pub use self::next::Next;
 pub use self::outcome::{Completed, Outcome};
 pub(crate) use self::side::Side;
-pub(crate) use self::stage::{DynInterceptor, InnerChain};
+pub(crate) use self::stage::{DynInterceptor, InnerChain, PANIC_SOURCE};
+pub use self::start::StartInterceptor;
 
 /// Code that runs around every call, or in `attempt_interceptors` around each attempt.
 ///
@@ -59,6 +61,12 @@ pub trait Interceptor: Send + Sync + 'static {
     fn name(&self) -> &str {
         short_name::<Self>()
     }
+
+    /// Lets a wrapper of a [`StartInterceptor`] say that it is one.
+    #[doc(hidden)]
+    fn as_start_interceptor(&self) -> Option<&dyn StartInterceptor> {
+        None
+    }
 }
 
 /// `Validate` for `shop::checks::Validate<shop::Order>`.
@@ -75,5 +83,9 @@ impl<I: Interceptor> Interceptor for Arc<I> {
 
     fn name(&self) -> &str {
         I::name(self)
+    }
+
+    fn as_start_interceptor(&self) -> Option<&dyn StartInterceptor> {
+        I::as_start_interceptor(self)
     }
 }

@@ -12,11 +12,11 @@ use std::task::{Context, Poll, Waker, ready};
 use futures_util::future::BoxFuture;
 
 use super::next::Continuation;
-use super::{Call, ChainContext, Interceptor, Next, Outcome};
+use super::{Call, ChainContext, Interceptor, Next, Outcome, StartInterceptor};
 use crate::contain::contain;
 use crate::rt::{RuntimeHandle, SyncRefCell};
 
-const PANIC_SOURCE: &str = "an interceptor";
+pub(crate) const PANIC_SOURCE: &str = "an interceptor";
 
 /// [`Interceptor`] as a trait object.
 pub(crate) trait DynInterceptor: Send + Sync {
@@ -29,6 +29,7 @@ pub(crate) trait DynInterceptor: Send + Sync {
         inner: Interceptors<'a>,
     ) -> Stage<'a>;
     fn label(&self) -> &str;
+    fn start_only(&self) -> Option<&dyn StartInterceptor>;
     /// `intercept`, for another interceptor that wraps this one.
     #[cfg(feature = "config")]
     fn delegate<'a>(&'a self, call: Call, next: Next<'a>) -> BoxFuture<'a, Outcome>;
@@ -61,6 +62,10 @@ impl<I: Interceptor> DynInterceptor for I {
 
     fn label(&self) -> &str {
         self.name()
+    }
+
+    fn start_only(&self) -> Option<&dyn StartInterceptor> {
+        self.as_start_interceptor()
     }
 
     #[cfg(feature = "config")]

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::fmt;
 
 use serde::Deserialize;
+use tonic::Status;
 use tonic::metadata::AsciiMetadataValue;
 
 use super::key::{CustomKey, Key};
 use crate::error::Error;
-use crate::interceptor::{Call, Interceptor, Next, Outcome};
+use crate::interceptor::{Call, StartInterceptor};
 
 /// Sets fixed metadata on each request, and can give each an ID. On a server, inner interceptors
 /// and the handler see the result.
@@ -63,8 +64,8 @@ impl TryFrom<Settings> for Tag {
     }
 }
 
-impl Interceptor for Tag {
-    async fn intercept(&self, mut call: Call, next: Next<'_>) -> Outcome {
+impl StartInterceptor for Tag {
+    fn on_start(&self, call: &mut Call) -> Result<(), Status> {
         let metadata = call.metadata_mut();
         for (CustomKey(key), Text(value)) in &self.0.metadata {
             metadata.insert(key, value.clone());
@@ -75,10 +76,10 @@ impl Interceptor for Tag {
         {
             metadata.insert(key, id);
         }
-        next.run(call).await
+        Ok(())
     }
 
-    fn name(&self) -> &str {
+    fn label(&self) -> &str {
         "tag"
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::HeaderName;
+use http::{HeaderMap, HeaderName};
 use retune_core::budget::Pushback;
 use tonic::Status;
 
@@ -18,6 +18,10 @@ pub fn parse(value: &[u8]) -> Pushback {
         Some(millis @ ..=MAX_MILLIS) => Pushback::After(Duration::from_millis(millis)),
         _ => Pushback::Refuse,
     }
+}
+
+pub(crate) fn is_in(trailers: &HeaderMap) -> bool {
+    trailers.keys().any(|name| name.as_str() == HEADER)
 }
 
 pub(crate) fn of(status: &Status) -> Pushback {

@@ -28,6 +28,14 @@ pub(crate) fn stopped() -> Status {
     Status::unavailable("stopped: no more calls are served here")
 }
 
+/// The status of a rejection, which cannot be a success.
+pub(crate) fn never_ok(rejection: Status) -> Status {
+    match rejection.code() {
+        Code::Ok => Status::internal("the call was rejected with the status OK"),
+        _ => rejection,
+    }
+}
+
 pub(crate) fn missing() -> Status {
     Status::unknown("the response ended without a grpc-status")
 }

@@ -50,20 +50,22 @@ pub fn encode(timeout: Duration) -> HeaderValue {
         .unwrap_or((MAX_COUNT, b'H'));
     let mut text = std::io::Cursor::new([0; MAX_DIGITS + 1]);
     write!(text, "{}{}", count as u32, char::from(letter)).expect("eight digits and a unit fit");
-    let mut value = HeaderValue::from_bytes(&text.get_ref()[..text.position() as usize])
-        .expect("digits and a letter are a valid header value");
-    // No two calls send the same value, so keep it from evicting useful HPACK entries.
-    value.set_sensitive(true);
-    value
+    HeaderValue::from_bytes(&text.get_ref()[..text.position() as usize])
+        .expect("digits and a letter are a valid header value")
 }
 
 /// Writes the time left into a request that is about to be sent, or fails if there is none.
+///
+/// It is rounded up to a millisecond, which is as fine as timers are. Calls with the same timeout
+/// then send the same value, which HPACK makes one byte, and a caller's own header can mostly stay.
 pub(crate) fn stamp(headers: &mut HeaderMap, deadline: Option<Instant>) -> Result<(), Status> {
-    if let Some(deadline) = deadline {
-        let left = deadline.saturating_duration_since(rt::now());
-        if left.is_zero() {
-            return Err(status::deadline_exceeded());
-        }
+    let Some(deadline) = deadline else { return Ok(()) };
+    let left = deadline.saturating_duration_since(rt::now());
+    if left.is_zero() {
+        return Err(status::deadline_exceeded());
+    }
+    let left = Duration::new(left.as_secs(), left.subsec_nanos().next_multiple_of(1_000_000));
+    if find(headers).is_none_or(|own| parse(own.as_bytes()) != Some(left)) {
         headers.insert(&HEADER, encode(left));
     }
     Ok(())

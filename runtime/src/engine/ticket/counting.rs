@@ -58,8 +58,7 @@ impl Ticket {
     /// Numbers the method of a call that has ended, if its ending shows that the method exists.
     #[cold]
     pub(super) fn learn_method(&self, record: &mut CallRecord, path: &str) {
-        let was_direct = !record.is_refused && !self.plan().has_interceptors();
-        let answer = record.attempts_code.or(record.code.filter(|_| was_direct));
+        let answer = record.attempts_code.or(record.code.filter(|_| record.has_headers));
         if answer.is_none_or(|code| SAYS_NOTHING_OF_THE_METHOD.contains(&code)) {
             return;
         }

@@ -21,13 +21,11 @@ impl Ticket {
         self.advance(|admission, record| admission.enter(&mut record.limits, self.shared().side))
     }
 
-    /// Does the same for the limits with a key, if those are next and need no driver. A call for
-    /// which this leaves any behind must get one.
+    /// Does the same for the limits with a key, if those are next and need no driver. Every
+    /// interceptor must have run. A call for which this leaves any limit behind must get a driver.
     #[inline]
     pub(crate) fn enter_keyed_limits_directly(&self, parts: KeyParts<'_>) -> Result<(), Status> {
-        let is_direct = self.is_before_keyed_limits()
-            && !self.plan().has_interceptors()
-            && !self.is_overloaded_by_key();
+        let is_direct = self.is_before_keyed_limits() && !self.is_overloaded_by_key();
         if is_direct { self.enter_keyed_limits(parts) } else { Ok(()) }
     }
 
@@ -91,6 +89,9 @@ impl Ticket {
     /// Notes that the response has headers, which is as long as `auto` counts a call.
     #[inline]
     pub(crate) fn note_headers(&self) {
+        if self.is_recorded {
+            self.record.borrow_mut().has_headers = true;
+        }
         if let Some(admission) = self.plan().admission.as_ref().filter(|it| it.is_timed) {
             let record = &mut *self.record.borrow_mut();
             let since = record.since();

@@ -16,7 +16,7 @@ use self::peer::Peer;
 pub use self::rule::AccessRule;
 use self::rule::Name;
 use crate::error::{Error, require};
-use crate::interceptor::{Call, Interceptor, Next, Outcome};
+use crate::interceptor::{Call, StartInterceptor};
 
 /// Admits a call that matches no deny rule and some allow rule, and fails any other with
 /// PERMISSION_DENIED. Its settings, in a document or through serde, are the policy of gRFC A43.
@@ -71,8 +71,21 @@ impl Authorize {
         self
     }
 
-    /// The interceptor's whole work, which needs only the call's start.
-    pub(crate) fn check(&self, call: &Call) -> Result<(), Status> {
+    fn decide(&self, call: &Call, peer: &Peer) -> Decision<'_> {
+        let (path, headers) = (call.method().path(), call.metadata());
+        // A certificate that cannot be read might have any name, so the doubt goes against it.
+        let denies = |rule: &&AccessRule| rule.matches(path, headers, peer).unwrap_or(true);
+        let allows = |rule: &&AccessRule| rule.matches(path, headers, peer).unwrap_or(false);
+        if let Some(rule) = self.deny_rules.iter().find(denies) {
+            return Decision { is_allowed: false, rule: Some(rule) };
+        }
+        let rule = self.allow_rules.0.iter().find(allows);
+        Decision { is_allowed: rule.is_some(), rule }
+    }
+}
+
+impl StartInterceptor for Authorize {
+    fn on_start(&self, call: &mut Call) -> Result<(), Status> {
         let peer = Peer::of(call.extensions());
         let Decision { is_allowed, rule } = self.decide(call, &peer);
         let (policy, method) = (self.name.as_str(), call.method().path());
@@ -107,26 +120,7 @@ impl Authorize {
         Err(Status::permission_denied("the caller may not make this call"))
     }
 
-    fn decide(&self, call: &Call, peer: &Peer) -> Decision<'_> {
-        let (path, headers) = (call.method().path(), call.metadata());
-        // A certificate that cannot be read might have any name, so the doubt goes against it.
-        let denies = |rule: &&AccessRule| rule.matches(path, headers, peer).unwrap_or(true);
-        let allows = |rule: &&AccessRule| rule.matches(path, headers, peer).unwrap_or(false);
-        if let Some(rule) = self.deny_rules.iter().find(denies) {
-            return Decision { is_allowed: false, rule: Some(rule) };
-        }
-        let rule = self.allow_rules.0.iter().find(allows);
-        Decision { is_allowed: rule.is_some(), rule }
-    }
-}
-
-impl Interceptor for Authorize {
-    async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
-        self.check(&call)?;
-        next.run(call).await
-    }
-
-    fn name(&self) -> &str {
+    fn label(&self) -> &str {
         "authorize"
     }
 }
