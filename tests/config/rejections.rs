@@ -181,6 +181,9 @@ fn one_sides_key_is_refused_in_the_others_document() {
     );
     let error = error(listing("") + "end_older_calls = '1s'");
     assert!(error.contains("`end_older_calls` is for servers only"), "{error}");
+    let by_peer = listing("") + "limits = { rate = 1, key = 'peer-ip' }";
+    assert!(self::error(&by_peer).contains("at `limits.key`: `key` must be from metadata"));
+    retune::config::check_any(&registry(), by_peer).unwrap();
 }
 
 /// Checks the key and the start of the reason for these lines.

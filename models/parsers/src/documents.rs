@@ -20,7 +20,10 @@ pub fn check_document(bytes: &[u8]) {
     match (client, server) {
         (Ok(client), Ok(server)) => assert_eq!(client, server),
         (Ok(_), Err(error)) => assert!(error.to_string().contains("for clients only"), "{error}"),
-        (Err(error), Ok(_)) => assert!(error.to_string().contains("for servers only"), "{error}"),
+        (Err(error), Ok(_)) => {
+            let reasons = ["for servers only", "from metadata on a client"];
+            assert!(reasons.iter().any(|reason| error.to_string().contains(reason)), "{error}");
+        }
         (Err(_), Err(_)) => {}
     }
 }

@@ -60,7 +60,8 @@ impl Compiled {
     ) -> Result<Self, Error> {
         let compiled = Self::from_tree(&document.root, registry, side, previous)
             .map_err(|fault| document.explain(&fault))?;
-        compiled.policy.validate().map_err(|refusal| explain_refusal(document, refusal))?;
+        (compiled.policy.check_keys_for(side).and_then(|()| compiled.policy.validate()))
+            .map_err(|refusal| explain_refusal(document, refusal))?;
         Ok(compiled)
     }
 
