@@ -78,15 +78,6 @@ impl ServerTls {
         !matches!(self.0, Kind::OneWay(_))
     }
 
-    pub(in crate::transport) fn acceptor(&self) -> TlsAcceptor {
-        match &self.0 {
-            Kind::OneWay(config) | Kind::Converted(config) => Arc::clone(config).into(),
-            Kind::Mutual(it) => {
-                it.config(&it.authorities.0.current()).expect("it was checked").into()
-            }
-        }
-    }
-
     /// Returns the plain-text stream, and adds what the handshake showed to `extensions`. If the
     /// client presented a certificate, that includes the connection's `Trust`.
     pub(in crate::transport) async fn accept(

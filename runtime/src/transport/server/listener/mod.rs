@@ -173,9 +173,7 @@ impl<T: Io + Connected> Socket for T {
             }
             #[cfg(feature = "tls")]
             if let Some(tls) = &settings.tls {
-                let stream = tls.acceptor().accept(*self).await?;
-                extensions.insert(stream.connect_info());
-                return Ok((Box::new(stream) as BoxIo, extensions));
+                return tls.accept(*self, extensions).await;
             }
             Ok((self as BoxIo, extensions))
         })
