@@ -2,7 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair,
+    SanType,
+};
 use retune::tls::{ClientTls, Identity};
 use rustls::crypto::CryptoProvider;
 
@@ -47,9 +50,27 @@ impl Authority {
 
     /// The same, with a certificate that expires this soon by the wall clock.
     pub fn issue_for(&self, name: &str, lifetime: Duration) -> Leaf {
-        let key = KeyPair::generate().unwrap();
         let mut params = CertificateParams::new([name.to_owned()]).unwrap();
         params.not_after = (SystemTime::now() + lifetime).into();
+        self.sign(&params)
+    }
+
+    /// Certifies a new key for these URIs and DNS names, with the subject `CN=name,O=Shop`.
+    pub fn issue_named(&self, name: &str, alternatives: &[&str]) -> Leaf {
+        let mut params = CertificateParams::default();
+        params.distinguished_name = DistinguishedName::new();
+        params.distinguished_name.push(DnType::OrganizationName, "Shop");
+        params.distinguished_name.push(DnType::CommonName, name);
+        for alternative in alternatives {
+            let kind = if alternative.contains("://") { SanType::URI } else { SanType::DnsName };
+            params.subject_alt_names.push(kind((*alternative).try_into().unwrap()));
+        }
+        self.sign(&params)
+    }
+
+    /// Certifies a new key with exactly these fields.
+    pub fn sign(&self, params: &CertificateParams) -> Leaf {
+        let key = KeyPair::generate().unwrap();
         let certificate = params.signed_by(&key, &self.0).unwrap();
         Leaf { der: certificate.der().to_vec(), pem: certificate.pem(), key: key.serialize_pem() }
     }
