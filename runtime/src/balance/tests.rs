@@ -223,7 +223,8 @@ fn load_returns_to_zero_however_calls_end_and_whatever_was_forgotten() {
         let endpoints = [0, 1, 2].map(|index| routes.subchannels[index].stats());
         let pick = |bits: u64| pick(&routes, &PickInfo::default(), |it| it.bit & bits != 0, || now);
         open.extend((0..100).map(|_| pick(1)));
-        for _ in 0..300 {
+        // Each probe that stays open doubles the wait for the next.
+        for _ in 0..1_000 {
             let (endpoint, mut guard) = pick(!0);
             guard.sent(endpoint, || now);
             match fastrand::u32(..10) {
