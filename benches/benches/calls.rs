@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use criterion::Criterion;
-use retune_benches::scenario::{Calls, Scenario};
-use retune_benches::{Link, Policy, Stack};
+use retune_benches::scenario::Scenario;
+use retune_benches::{Calls, Feature, Link, Policy, Stack};
 
 fn main() {
     let (empty, no_op) = (Policy::EMPTY, Policy::no_ops(1));
     let retrying = Stack::both(Policy { retry: true, ..empty }, empty);
+    let on_server = |feature| Scenario::of(Stack::both(empty, Policy::with(feature)));
     let scenarios = [
         ("tonic", Scenario::of(Stack::Tonic)),
         ("no policy code", Scenario::of(Stack::REFERENCE)),
@@ -17,6 +18,12 @@ fn main() {
         ("server no-op", Scenario::of(Stack::both(empty, no_op))),
         ("both no-ops", Scenario::of(Stack::both(no_op, no_op))),
         ("both, after replacements", Scenario::replaced(Stack::both(no_op, no_op))),
+        ("start-only, retry armed", Scenario::of(Stack::WITH_POLICY)),
+        ("auto limit", on_server(Feature::AutoLimit)),
+        ("keyed limits", on_server(Feature::KeyedLimits)),
+        ("statistics", on_server(Feature::Statistics)),
+        ("a rollout", on_server(Feature::Rollout)),
+        ("spans", on_server(Feature::Spans)),
         ("retry armed", Scenario::of(retrying)),
         (
             "retry firing",

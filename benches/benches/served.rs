@@ -13,10 +13,11 @@ use retune_benches::stubs::Note;
 use retune_benches::{Link, Running, Stack};
 
 const SERVE_FLAG: &str = "--serve";
-const STACKS: [(&str, Stack); 4] = [
+const STACKS: [(&str, Stack); 5] = [
     ("tonic", Stack::Tonic),
     ("tonic, with its router", Stack::RoutedTonic),
     ("Retune, empty", Stack::EMPTY),
+    ("Retune, with policy", Stack::WITH_POLICY),
     ("Retune, full", Stack::FULL),
 ];
 

@@ -1,9 +1,12 @@
 //! The stacks that the gates and benchmarks measure, all serving one echo over loopback TCP.
 
+mod calls;
+mod client;
 mod echo;
 mod hand_built;
 pub mod load;
 pub mod picks;
+mod policy;
 pub mod scenario;
 mod stack;
 
@@ -16,4 +19,7 @@ pub mod stubs {
     pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/echo.bin"));
 }
 
-pub use self::stack::{Client, Link, Policy, Running, Stack};
+pub use self::calls::{Caller, Calls};
+pub use self::client::Client;
+pub use self::policy::{Feature, Policy};
+pub use self::stack::{Link, Running, Stack};

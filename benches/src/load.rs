@@ -2,20 +2,21 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use tokio::task::JoinSet;
-use tonic::Request;
 
-use crate::stubs::Note;
-use crate::{Client, Link, Stack};
+use crate::{Caller, Calls, Client, Link, Stack};
 
-/// The stacks of every row. The first is the baseline.
-pub const STACKS: [(&str, Stack); 4] = [
+/// The stacks of every row.
+pub const STACKS: [(&str, Stack); 5] = [
     ("tonic", Stack::Tonic),
-    ("tonic, hand-built", Stack::HandBuilt),
-    ("Retune, empty", Stack::EMPTY),
-    ("Retune, full", Stack::FULL),
+    ("tonic, intercepted", Stack::InterceptedTonic),
+    ("empty", Stack::EMPTY),
+    ("with policy", Stack::WITH_POLICY),
+    ("full", Stack::FULL),
 ];
+
+/// Each of Retune's stacks and its peer, by their places in [`STACKS`].
+pub const PAIRS: [(usize, usize); 3] = [(2, 0), (3, 1), (4, 0)];
 
 /// One kind of load.
 #[derive(Clone, Copy, Debug)]
@@ -26,35 +27,43 @@ pub struct Row {
     pub callers: usize,
     /// The payload of each message, both ways.
     pub bytes: usize,
-    /// For a server stream, the messages in each call.
-    pub messages: Option<u64>,
+    /// What each caller does.
+    pub calls: Calls,
     /// The connection.
     pub link: Link,
 }
 
 const PLAIN: Link = Link { tls: false, max_streams: None, flaky: false };
-const MIB: usize = 1 << 20;
-static PAYLOAD: [u8; MIB] = [7; MIB];
 
 const fn unary(name: &'static str, callers: usize, bytes: usize) -> Row {
-    Row { name, callers, bytes, messages: None, link: PLAIN }
+    Row { name, callers, bytes, calls: Calls::Get, link: PLAIN }
+}
+
+const fn small(name: &'static str, calls: Calls) -> Row {
+    Row { calls, ..unary(name, 64, 64) }
 }
 
 /// Every row. The first is the headline.
-pub const ROWS: [Row; 10] = [
-    unary("64 callers, 64 B", 64, 64),
-    unary("1 caller, 64 B", 1, 64),
-    unary("2,048 callers, 64 B", 2048, 64),
+pub const ROWS: [Row; 16] = [
+    unary("64 B", 64, 64),
+    small("A deadline, a token and a trace", Calls::GetWithMetadata),
+    small("Calls that fail", Calls::GetMissing),
+    small("Streams of 4 messages", Calls::Download(4)),
+    small("Streams of 1,000 messages", Calls::Download(1000)),
+    small("Ping-pong on open streams", Calls::PingPong),
+    Row { link: Link { tls: true, ..PLAIN }, ..unary("TLS", 64, 64) },
+    unary("1 caller", 1, 64),
+    unary("2,048 callers", 2048, 64),
     Row {
         link: Link { max_streams: Some(200), ..PLAIN },
         ..unary("2,048 callers, 200 streams", 2048, 64)
     },
-    Row { link: Link { tls: true, ..PLAIN }, ..unary("64 callers, 64 B, TLS", 64, 64) },
-    Row { messages: Some(1000), ..unary("64 streams of 1,000 × 64 B", 64, 64) },
-    unary("64 callers, 1 KiB", 64, 1024),
-    unary("1 caller, 1 MiB", 1, MIB),
-    unary("64 callers, 1 MiB", 64, MIB),
-    unary("2,048 callers, 1 MiB", 2048, MIB),
+    unary("1 KiB", 64, 1024),
+    unary("100 KB", 64, 100_000),
+    unary("100 KB, 1 caller", 1, 100_000),
+    unary("1 MiB", 64, 1 << 20),
+    unary("1 MiB, 1 caller", 1, 1 << 20),
+    unary("3 MB, 1 caller", 1, 3_000_000),
 ];
 
 /// What one round measured.
@@ -71,12 +80,12 @@ impl Row {
     pub async fn round(self, client: &Client, length: Duration) -> Round {
         let start = Instant::now();
         let mut callers = JoinSet::new();
-        for mut client in std::iter::repeat_n(client.clone(), self.callers) {
+        for mut caller in self.callers(client) {
             callers.spawn(async move {
                 let mut latencies = Vec::new();
                 while latencies.is_empty() || start.elapsed() < length {
                     let began = Instant::now();
-                    self.call(&mut client).await;
+                    caller.call().await;
                     latencies.push(began.elapsed());
                 }
                 latencies
@@ -88,16 +97,9 @@ impl Row {
         Round { calls_per_second: latencies.len() as f64 / elapsed.as_secs_f64(), latencies }
     }
 
-    /// Makes one call, which must succeed.
-    pub async fn call(self, client: &mut Client) {
-        let note = Note { payload: Bytes::from_static(&PAYLOAD[..self.bytes]), ..Note::default() };
-        match self.messages {
-            Some(number) => {
-                assert_eq!(client.download(Note { number, ..note }).await.unwrap(), number)
-            }
-            None => {
-                assert_eq!(client.get(Request::new(note)).await.unwrap().payload.len(), self.bytes)
-            }
-        }
+    /// One for each of its tasks.
+    pub fn callers(self, client: &Client) -> impl Iterator<Item = Caller> {
+        (0..self.callers)
+            .map(move |_| Caller::new(client.clone(), self.calls, self.bytes, fastrand::u64(..)))
     }
 }

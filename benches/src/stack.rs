@@ -1,33 +1,34 @@
 //! Starts a server and a client of one stack. Every stack gets the same HTTP/2 settings.
 
+use std::any::Any;
 use std::net::SocketAddr;
-use std::time::Duration;
 
-use futures_util::TryStreamExt;
 use futures_util::future::LocalBoxFuture;
 use retune::internals::{WithoutPolicy, serve_without_policy};
 use retune::tls::{ClientTls, Identity, ServerTls};
-use retune::{
-    Call, Chain, Channel, Http2, Interceptor, Methods, Next, Outcome, Retry, RetryOptions, Server,
-};
+use retune::{Channel, Http2, Methods, Server};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
+use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, ServerTlsConfig};
-use tonic::{Request, Status};
 
 use crate::echo::Echo;
 use crate::hand_built::{Chained, Retrying};
+use crate::policy::pass;
+use crate::stubs::DESCRIPTORS;
 use crate::stubs::echo_client::EchoClient;
 use crate::stubs::echo_server::EchoServer;
-use crate::stubs::{DESCRIPTORS, Note};
+use crate::{Client, Policy};
 
 /// What carries the calls.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stack {
     /// tonic at its best: one service, with no router.
     Tonic,
+    /// The same, with one of its own interceptors on each side.
+    InterceptedTonic,
     /// tonic as its examples have it, through `add_service`.
     RoutedTonic,
     /// tonic with an `ArcSwap` chain of one no-op on each side, and tower's retry.
@@ -46,51 +47,15 @@ impl Stack {
     pub const FULL: Self =
         Self::both(Policy { retry: true, ..Policy::no_ops(1) }, Policy::no_ops(1));
 
+    /// One of tonic's interceptors on each side, and retry armed.
+    pub const WITH_POLICY: Self = {
+        let start_only = Policy { start_only: true, ..Policy::EMPTY };
+        Self::both(Policy { retry: true, ..start_only }, start_only)
+    };
+
     /// Retune with these policies.
     pub const fn both(client: Policy, server: Policy) -> Self {
         Self::Retune(Some(client), Some(server))
-    }
-}
-
-/// One side's policy.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Policy {
-    /// How many no-op interceptors.
-    pub no_ops: usize,
-    /// Built-in retry, with no backoff.
-    pub retry: bool,
-    /// The default timeout.
-    pub timeout: Option<Duration>,
-    /// How many rules, none of which matches a call.
-    pub other_rules: usize,
-    /// On a server, concurrency and rate limits that are never reached.
-    pub limits: bool,
-}
-
-impl Policy {
-    /// Nothing enabled.
-    pub const EMPTY: Self = Self::no_ops(0);
-
-    /// Only interceptors.
-    pub const fn no_ops(no_ops: usize) -> Self {
-        Self { no_ops, retry: false, timeout: None, other_rules: 0, limits: false }
-    }
-
-    /// Rules for methods and for services, in turn.
-    fn patterns(self) -> impl Iterator<Item = String> {
-        (0..self.other_rules).map(|n| format!("/other.Service{n}/{}", ["Method", "*"][n % 2]))
-    }
-
-    fn chain(self) -> Chain {
-        (0..self.no_ops).map(|_| NoOp).collect()
-    }
-}
-
-struct NoOp;
-
-impl Interceptor for NoOp {
-    async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
-        next.run(call).await
     }
 }
 
@@ -105,45 +70,6 @@ pub struct Link {
     pub flaky: bool,
 }
 
-/// A generated stub over any stack's channel.
-#[derive(Clone)]
-#[allow(missing_docs)]
-pub enum Client {
-    Tonic(EchoClient<tonic::transport::Channel>),
-    HandBuilt(EchoClient<Chained<Retrying>>),
-    Retune(EchoClient<Channel>),
-    Reference(EchoClient<WithoutPolicy>),
-}
-
-macro_rules! with_stub {
-    ($client:expr, |$stub:ident| $body:expr) => {
-        match $client {
-            Client::Tonic($stub) => $body,
-            Client::HandBuilt($stub) => $body,
-            Client::Retune($stub) => $body,
-            Client::Reference($stub) => $body,
-        }
-    };
-}
-
-impl Client {
-    /// The idempotent unary method.
-    pub async fn get(&mut self, request: Request<Note>) -> Result<Note, Status> {
-        Ok(with_stub!(self, |stub| stub.get(request).await)?.into_inner())
-    }
-
-    /// The unary method that is never retried.
-    pub async fn put(&mut self, request: Request<Note>) -> Result<Note, Status> {
-        Ok(with_stub!(self, |stub| stub.put(request).await)?.into_inner())
-    }
-
-    /// Reads `note.number` copies of `note`, and returns how many came.
-    pub async fn download(&mut self, note: Note) -> Result<u64, Status> {
-        let notes = with_stub!(self, |stub| stub.download(note).await)?.into_inner();
-        notes.try_fold(0, |count, _| async move { Ok(count + 1) }).await
-    }
-}
-
 /// A stack that is serving. Dropping it stops the server.
 pub struct Running {
     /// A connected client.
@@ -151,7 +77,8 @@ pub struct Running {
     /// Where the server listens.
     pub address: SocketAddr,
     retune: Option<(Stack, Channel, Server)>,
-    _tonic: JoinSet<Result<(), tonic::transport::Error>>,
+    /// What the stack needs to go on running.
+    _kept: Box<dyn Any>,
 }
 
 impl Running {
@@ -181,7 +108,7 @@ impl Running {
         };
         match stack {
             Stack::Retune(client, server) => ends.retune(client, server).await,
-            Stack::Tonic | Stack::RoutedTonic | Stack::HandBuilt => ends.tonic(stack).await,
+            _ => ends.tonic(stack).await,
         }
     }
 
@@ -245,41 +172,21 @@ impl Ends {
             server.max_concurrent_streams(self.max_streams).keepalive(None).build().unwrap();
         let channel = channel.build().unwrap();
 
+        let kept = (
+            on_client.map(|policy| policy.publish_on_client(&channel.control())),
+            on_server.map(|policy| policy.publish_on_server(&server.control())),
+        );
         let server = within(&self.host, || match on_server {
-            Some(wanted) => {
-                let set = |it: &mut retune::ServerPolicy| {
-                    (it.interceptors, it.timeout) = (wanted.chain(), wanted.timeout);
-                    wanted.patterns().for_each(|pattern| {
-                        it.rule(&pattern).set_interceptors(Policy::no_ops(1).chain())
-                    });
-                    if wanted.limits {
-                        (it.limits.concurrency, it.limits.rate) = (Some(1000), Some(1e6));
-                    }
-                };
-                server.control().update(set).unwrap();
-                server.serve(self.listener)
-            }
+            Some(_) => server.serve(self.listener),
             None => serve_without_policy(server, self.listener),
         });
         let client = match on_client {
-            Some(wanted) => {
-                let at_once =
-                    RetryOptions { initial_backoff: Duration::ZERO, ..Default::default() };
-                let set = |it: &mut retune::Policy| {
-                    (it.interceptors, it.timeout) = (wanted.chain(), wanted.timeout);
-                    wanted.patterns().for_each(|pattern| {
-                        it.rule(&pattern).set_interceptors(Policy::no_ops(1).chain())
-                    });
-                    it.retry = if wanted.retry { Retry::BuiltIn(at_once) } else { Retry::Disabled };
-                };
-                channel.control().update(set).unwrap();
-                Client::Retune(EchoClient::new(channel.clone()))
-            }
+            Some(_) => Client::Retune(EchoClient::new(channel.clone())),
             None => Client::Reference(EchoClient::new(WithoutPolicy(channel.clone()))),
         };
         channel.connect().await.unwrap();
         let retune = Some((Stack::Retune(on_client, on_server), channel, server));
-        Running { client, address: self.address, retune, _tonic: JoinSet::new() }
+        Running { client, address: self.address, retune, _kept: Box::new(kept) }
     }
 
     async fn tonic(self, stack: Stack) -> Running {
@@ -310,17 +217,24 @@ impl Ends {
             Stack::HandBuilt => {
                 serving.spawn(server.serve_with_incoming(Chained::new(self.service), incoming))
             }
+            Stack::InterceptedTonic => {
+                let service = InterceptedService::new(self.service, pass);
+                serving.spawn(server.serve_with_incoming(service, incoming))
+            }
             Stack::RoutedTonic => {
                 serving.spawn(server.add_service(self.service).serve_with_incoming(incoming))
             }
             _ => serving.spawn(server.serve_with_incoming(self.service, incoming)),
         });
         let channel = endpoint.connect().await.unwrap();
-        let client = match stack == Stack::HandBuilt {
-            true => Client::HandBuilt(EchoClient::new(Chained::new(Retrying(channel)))),
-            false => Client::Tonic(EchoClient::new(channel)),
+        let client = match stack {
+            Stack::HandBuilt => Client::HandBuilt(EchoClient::new(Chained::new(Retrying(channel)))),
+            Stack::InterceptedTonic => {
+                Client::InterceptedTonic(EchoClient::with_interceptor(channel, pass))
+            }
+            _ => Client::Tonic(EchoClient::new(channel)),
         };
-        Running { client, address: self.address, retune: None, _tonic: serving }
+        Running { client, address: self.address, retune: None, _kept: Box::new(serving) }
     }
 }
 

@@ -25,6 +25,7 @@ mod retry_modes;
 mod retry_timing;
 mod rules;
 mod runtimes;
+mod start_only;
 mod statistics;
 mod stop;
 mod telemetry_levels;

@@ -1,6 +1,6 @@
 //! Draws each stack's throughput against tonic's, as an SVG bar chart.
 
-use retune_benches::load::STACKS;
+use retune_benches::load::{PAIRS, STACKS};
 
 use crate::report::Results;
 
@@ -13,7 +13,7 @@ const GROUP: f64 = 4.0 * BAR;
 
 pub fn draw(results: &[Results]) -> String {
     let ratios = |row: &Results| -> Vec<_> {
-        row.series[1..STACKS.len()].iter().map(|series| series.against(&row.series[0])).collect()
+        PAIRS.iter().map(|(ours, peer)| row.series[*ours].against(&row.series[*peer])).collect()
     };
     let largest = results.iter().flat_map(ratios).map(|ratio| ratio.high).fold(1.0, f64::max);
     let x = |ratio: f64| LEFT + ratio / largest * (WIDTH - LEFT - 50.0);
@@ -25,7 +25,9 @@ pub fn draw(results: &[Results]) -> String {
         "start",
         "Calls per second, as a multiple of tonic's. Lines span the quartiles.",
     )];
-    for (at, ((name, _), colour)) in STACKS[1..].iter().zip(COLOURS).enumerate() {
+    for (at, ((name, _), colour)) in
+        PAIRS.map(|(ours, _)| STACKS[ours]).into_iter().zip(COLOURS).enumerate()
+    {
         let left = LEFT + at as f64 * 160.0;
         shapes.extend([bar(left, 40.0, BAR, colour), text(left + BAR + 6.0, 51.0, "start", name)]);
     }

@@ -1,4 +1,4 @@
-//! Retune against tonic and a hand-built stack, under load over loopback.
+//! Retune against tonic, under load over loopback.
 //!
 //! A machine's speed drifts, so each round runs every stack briefly in a shuffled order, and a
 //! ratio is taken only within a round.
@@ -23,7 +23,7 @@ use self::report::{Results, Series};
 const ROUND: Duration = Duration::from_millis(150);
 const MIN_ROUNDS: usize = 3;
 /// A row runs whole rounds until this much has passed, or twice as much for the headline.
-const TIME_PER_ROW: Duration = Duration::from_secs(18);
+const TIME_PER_ROW: Duration = Duration::from_secs(10);
 const UPDATE_INTERVAL: Duration = Duration::from_millis(1);
 
 fn main() {

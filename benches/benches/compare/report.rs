@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use retune_benches::load::{Round, STACKS};
+use retune_benches::load::{PAIRS, Round, STACKS};
 
-pub const UPDATED: &str = "Retune, full, 1,000 updates/s";
+pub const UPDATED: &str = "full, 1,000 updates/s";
 
 pub struct Results {
     pub row: &'static str,
@@ -49,23 +49,25 @@ impl Series {
 
 impl Results {
     pub fn print(&self) {
-        let (baseline, rounds) = (&self.series[0], self.series[0].rounds.len());
+        let rounds = self.series[0].rounds.len();
         println!("\n### {} ({rounds} rounds)\n", self.row);
-        println!("| stack | calls/s | against tonic | p50 ms | p95 ms | p99 ms | bytes/call |");
+        println!("| stack | calls/s | against its peer | p50 ms | p95 ms | p99 ms | bytes/call |");
         println!("|---|--:|--:|--:|--:|--:|--:|");
-        for series in &self.series {
+        for (at, series) in self.series.iter().enumerate() {
             let [rate] = quantiles(series.rounds.iter().map(|round| round.calls_per_second), [0.5]);
             let latencies = series.rounds.iter().flat_map(|round| &round.latencies);
             let [p50, p95, p99] =
                 quantiles(latencies.map(|it| it.as_secs_f64() * 1e3), [0.5, 0.95, 0.99]);
             let bytes = series.bytes_per_call.map(|bytes| bytes.to_string()).unwrap_or_default();
-            let (name, ratio) = (series.name, series.against(baseline));
+            let peer =
+                PAIRS.iter().find(|(ours, _)| *ours == at).map(|(_, peer)| &self.series[*peer]);
+            let (name, ratio) =
+                (series.name, peer.map(|it| series.against(it).to_string()).unwrap_or_default());
             println!("| {name} | {rate:.0} | {ratio} | {p50:.3} | {p95:.3} | {p99:.3} | {bytes} |");
         }
-        let [_, hand_built, _, full] = &self.series[..STACKS.len()] else { unreachable!() };
-        println!("\nfull against hand-built: {}", full.against(hand_built));
         if let Some(updated) = self.series.get(STACKS.len()) {
-            println!("{} against {}: {}", updated.name, full.name, updated.against(full));
+            let full = &self.series[STACKS.len() - 1];
+            println!("\n{} against {}: {}", updated.name, full.name, updated.against(full));
         }
     }
 }

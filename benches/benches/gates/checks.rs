@@ -67,9 +67,25 @@ pub fn hold(costs: &Costs, over_limit: &[String]) -> bool {
     gates.instruction_ratio("replaced", "empty", 1.005);
     gates.more_allocations("client_timeout", "own_deadline", 0.0);
     gates.more_allocations("put_under_retry", "put", 0.0);
-    for free in ["server_timeout", "rules_1000", "limits"] {
+    for free in [
+        "server_timeout",
+        "rules_1000",
+        "limits",
+        "auto_limit",
+        "keyed_limits",
+        "rollout",
+        "start_only",
+    ] {
         gates.more_allocations(free, "empty", 0.0);
     }
+    for statistics in ["client_statistics", "server_statistics"] {
+        gates.more_allocations(statistics, "empty", 0.0);
+        gates.instruction_ratio(statistics, "empty", 1.01);
+    }
+    let policy_adds = costs["with_policy"].instructions - costs["empty"].instructions;
+    gates.at_most("with_policy: instructions over empty", policy_adds, 3200.0);
+    gates.instruction_ratio("pick_2000", "pick_10", 3.0);
+    gates.instruction_ratio("hash_2000", "hash_10", 3.0);
     gates.instruction_ratio("rules_1000", "rules_1", 1.01);
     for side in ["client", "server"] {
         let [one, two, ten] = [1, 2, 10].map(|length| format!("{side}_{length}"));

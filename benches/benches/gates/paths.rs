@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use iai_callgrind::{library_benchmark, library_benchmark_group};
-use retune_benches::scenario::{Calls, Scenario};
-use retune_benches::{Link, Policy, Stack};
+use retune_benches::picks::Picks;
+use retune_benches::scenario::Scenario;
+use retune_benches::{Calls, Feature, Link, Policy, Stack};
 use retune_core::cell::Cell;
 use retune_core::lanes::Lanes;
 
@@ -16,12 +17,14 @@ use crate::tools::{Work, config, measured, work};
 
 const CALLS: u64 = 200;
 const READS: u64 = 100_000;
+const PICKS: u64 = 2000;
 const UPDATES: u64 = 20_000;
 
 const EMPTY: Policy = Policy::EMPTY;
 const MINUTE: Duration = Duration::from_secs(60);
 const TIMEOUT: Policy = Policy { timeout: Some(MINUTE), ..EMPTY };
 const RETRY: Policy = Policy { retry: true, ..EMPTY };
+const START_ONLY: Policy = Policy { start_only: true, ..EMPTY };
 const STREAM: Calls = Calls::Download(16);
 
 /// Makes each path an iai-callgrind benchmark, whose configuration knows its name and its repeats.
@@ -63,7 +66,19 @@ paths! {
         server_10: no_ops(0, 10),
         rules_1: other_rules(1),
         rules_1000: other_rules(1000),
-        limits: get(Stack::both(EMPTY, Policy { limits: true, ..EMPTY })),
+        limits: on_server(Feature::Limits),
+        auto_limit: on_server(Feature::AutoLimit),
+        keyed_limits: on_server(Feature::KeyedLimits),
+        server_statistics: on_server(Feature::Statistics),
+        client_statistics: get(Stack::both(Policy::with(Feature::Statistics), EMPTY)),
+        rollout: on_server(Feature::Rollout),
+        start_only: get(Stack::both(START_ONLY, START_ONLY)),
+        with_policy: get(Stack::WITH_POLICY),
+        metadata_tonic: calls(Calls::GetWithMetadata, Stack::InterceptedTonic),
+        metadata_policy: calls(Calls::GetWithMetadata, Stack::WITH_POLICY),
+        failure_policy: calls(Calls::GetMissing, Stack::WITH_POLICY),
+        stream_policy: calls(STREAM, Stack::WITH_POLICY),
+        ping_pong: calls(Calls::PingPong, Stack::WITH_POLICY),
         failure_reference: calls(Calls::GetMissing, Stack::REFERENCE),
         failure_empty: calls(Calls::GetMissing, Stack::EMPTY),
         failure_full: calls(Calls::GetMissing, Stack::FULL),
@@ -74,6 +89,12 @@ paths! {
     READS {
         capture: read(Cell::new(Lanes::at_least(4), Some(7)), Cell::capture),
         load_full: read(ArcSwap::new(Arc::new(7)), ArcSwap::load_full),
+    }
+    PICKS {
+        pick_10: pick("least-loaded", 10),
+        pick_2000: pick("least-loaded", 2000),
+        hash_10: pick("hash", 10),
+        hash_2000: pick("hash", 2000),
     }
     UPDATES {
         update: update_while_holding(0, UPDATES),
@@ -95,6 +116,10 @@ fn calls(calls: Calls, stack: Stack) -> Work {
     repeat(Scenario::new(stack, Link::default(), calls))
 }
 
+fn on_server(feature: Feature) -> Work {
+    get(Stack::both(EMPTY, Policy::with(feature)))
+}
+
 fn no_ops(client: usize, server: usize) -> Work {
     get(Stack::both(Policy::no_ops(client), Policy::no_ops(server)))
 }
@@ -102,6 +127,12 @@ fn no_ops(client: usize, server: usize) -> Work {
 fn other_rules(other_rules: usize) -> Work {
     let policy = Policy { other_rules, ..EMPTY };
     get(Stack::both(policy, policy))
+}
+
+fn pick(kind: &str, endpoints: u32) -> Work {
+    fastrand::seed(1);
+    let picks = Picks::new(kind, endpoints);
+    work(move || picks.run(PICKS as usize))
 }
 
 fn repeat(mut scenario: Scenario) -> Work {

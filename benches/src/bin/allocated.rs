@@ -4,8 +4,8 @@
 //! none of its timings.
 
 use futures_util::future::join_all;
-use retune_benches::Running;
 use retune_benches::load::{ROWS, STACKS};
+use retune_benches::{Caller, Running};
 
 fn main() {
     let index: usize =
@@ -16,8 +16,8 @@ fn main() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     for (_, stack) in STACKS {
         let running = runtime.block_on(Running::start(stack, row.link));
-        let mut clients = vec![running.client.clone(); callers];
-        let mut wave = || runtime.block_on(join_all(clients.iter_mut().map(|it| row.call(it))));
+        let mut clients = Vec::from_iter(row.callers(&running.client).take(callers));
+        let mut wave = || runtime.block_on(join_all(clients.iter_mut().map(Caller::call)));
         wave();
         let counted = allocation_counter::measure(|| (0..waves).for_each(|_| _ = wave()));
         println!("{}", counted.bytes_total / (callers * waves) as u64);

@@ -132,3 +132,29 @@ fn a_hedged_call_races_cancellation_deadline_update_and_stop() {
         });
     }
 }
+
+/// With no interceptors, the caller's own future runs the attempts.
+#[test]
+fn a_retried_call_with_no_driver_ends_whatever_interrupts_it() {
+    type Rival = fn(&Arc<Scene>);
+    let deadline: Rival = |scene| after_the_first_attempt(scene, crate::scene::timeout_of(1));
+    let cancel: Rival = |scene| scene.at_some_point(async |scene| scene.cancel.set());
+    let stop: Rival = |scene| scene.at_some_point(async |scene| scene.stop(Duration::ZERO).await);
+    let rivals = [(deadline, "DEADLINE_EXCEEDED"), (cancel, "CANCELLED"), (stop, "UNAVAILABLE")];
+    for ((rival, code), is_own) in rivals.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+        sample(SCHEDULES / 4, [code], move || {
+            let setting = Setting { is_own, ..Setting::client(Shape::Unary) };
+            let last = if is_own { crate::carrier::LEFT_OPEN } else { SILENCE };
+            let scene = Scene::new(setting, &[UNAVAILABLE, last], |policy, _| {
+                let at_once =
+                    RetryOptions { initial_backoff: Duration::ZERO, ..Default::default() };
+                policy.retry = Retry::BuiltIn(at_once);
+                policy.interceptors.clear();
+            });
+            rival(&scene);
+            let (code, _) = block_on(scene.call());
+            scene.finish();
+            name(code)
+        });
+    }
+}

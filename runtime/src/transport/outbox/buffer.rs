@@ -2,16 +2,19 @@
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
-use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::{iter, mem};
 
+use smallvec::SmallVec;
 use tokio::io::AsyncWrite;
 
 use crate::transport::BoxIo;
 
-/// A full frame of the default size is just over this, so large messages are not copied.
 const CAPACITY: usize = 64 << 10;
+
+/// Copying this much costs about what a write of its own does.
+const LARGE: usize = 32 << 10;
 
 /// A write that h2 must finish before it reads again is *urgent*. Behind a full socket, such a write
 /// is still taken whole while the buffer holds less than this.
@@ -50,7 +53,7 @@ impl Buffer {
         is_urgent: bool,
     ) -> Poll<io::Result<usize>> {
         let size = slices.iter().map(|slice| slice.len()).sum();
-        if self.bytes.len() + size < CAPACITY {
+        if size < LARGE && self.bytes.len() + size < CAPACITY {
             return Poll::Ready(Ok(self.append(slices, size)));
         }
         match self.poll_write_through(cx, slices, size) {
@@ -67,12 +70,28 @@ impl Buffer {
         slices: &[IoSlice<'_>],
         size: usize,
     ) -> Poll<io::Result<usize>> {
-        ready!(self.poll_empty(cx))?;
-        if size < CAPACITY || !self.io.is_write_vectored() {
+        if size < LARGE || !self.io.is_write_vectored() {
+            ready!(self.poll_empty(cx))?;
             return Poll::Ready(Ok(self.append(slices, size.min(CAPACITY))));
         }
-        let written = Pin::new(&mut self.io).poll_write_vectored(cx, slices);
-        self.note(written)
+        // What has been gathered leaves in the same write.
+        loop {
+            let gathered = &self.bytes[self.sent..];
+            let all = iter::once(IoSlice::new(gathered)).chain(slices.iter().copied());
+            let all = SmallVec::<[_; 4]>::from_iter(all);
+            let (written, gathered) =
+                (Pin::new(&mut self.io).poll_write_vectored(cx, &all), gathered.len());
+            drop(all);
+            let written = ready!(self.note(written))?;
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            self.sent += written.min(gathered);
+            if written > gathered {
+                self.release();
+                return Poll::Ready(Ok(written - gathered));
+            }
+        }
     }
 
     /// Takes the first `size` bytes of `slices`.
@@ -108,11 +127,16 @@ impl Buffer {
                 written => self.sent += written,
             }
         }
+        self.release();
+        Poll::Ready(Ok(()))
+    }
+
+    /// Gives up the buffer, all of which has been sent.
+    fn release(&mut self) {
         if self.bytes.capacity() > 0 {
             self.sent = 0;
             recycle(mem::take(&mut self.bytes));
         }
-        Poll::Ready(Ok(()))
     }
 
     pub(super) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
