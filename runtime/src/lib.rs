@@ -114,6 +114,7 @@ pub use self::wire::framing::Message;
 #[doc = include_str!("../../README.md")]
 #[doc = include_str!("../../docs/interceptors.md")]
 #[doc = include_str!("../../docs/policy.md")]
+#[doc = include_str!("../../docs/rollouts.md")]
 #[doc = include_str!("../../docs/limits.md")]
 #[doc = include_str!("../../docs/retry.md")]
 #[doc = include_str!("../../docs/telemetry.md")]
