@@ -83,7 +83,7 @@ async fn every_call_runs_one_whole_chain(side: Side) {
     assert_eq!(rig.in_flight(side), 0);
     assert!(matches!(writer.join().unwrap(), Error::Stopped));
     assert_eq!(workers.join_all().await, [Code::Unavailable; 16]);
-    assert_eq!(rig.retired(side), []);
+    assert_eq!(rig.retired(side), [0u64; 0]);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

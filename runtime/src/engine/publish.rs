@@ -19,7 +19,6 @@ use crate::policy::{Declared, Policy, Valid};
 use crate::rt::{self, lock};
 
 /// What an update publishes. Each ends the rollout that is running, if there is one.
-#[expect(clippy::large_enum_variant, reason = "it is made once for each update")]
 pub(super) enum Successor {
     Policy(Valid),
     /// A candidate, beside the stable policy.
