@@ -89,7 +89,14 @@ const WORKLOADS: [(Method, Work); 4] = [
 #[test]
 fn every_recipe_has_a_test() {
     let headings = Vec::from_iter(PAGE.lines().filter_map(|line| line.strip_prefix("## ")));
-    let tested = ["A slow method", "A hung backend", "Overload", "A game day", "Undoing a change"];
+    let tested = [
+        "A slow method",
+        "A hung backend",
+        "Overload",
+        "A noisy tenant",
+        "A game day",
+        "Undoing a change",
+    ];
     assert_eq!(headings, tested);
 }
 
@@ -157,7 +164,7 @@ async fn an_overloaded_server_serves_its_capacity_again() {
         })
     });
     let rig = Rig::with(|server| server.layer(work), |channel| channel.timeout(millis(500)));
-    // Offers 500 calls a second, and counts those served in the second second.
+    // Offers 500 calls a second, and counts those served in the fourth second.
     let served = async || {
         let call = |number: u64| {
             let rig = &rig;
@@ -166,8 +173,8 @@ async fn an_overloaded_server_serves_its_capacity_again() {
                 rig.get().await.is_ok()
             }
         };
-        let calls = join_all((0..1000).map(call)).await;
-        calls[500..].iter().filter(|is_served| **is_served).count()
+        let calls = join_all((0..2000).map(call)).await;
+        calls[1500..].iter().filter(|is_served| **is_served).count()
     };
     assert!(served().await < 50);
 
@@ -251,8 +258,8 @@ async fn served_of_200(
         sleep(millis(5 * number)).await;
         method.call(channel).await
     };
-    let codes = join_all((0..800).map(call)).await;
-    codes[300..700].iter().filter(|code| **code == Code::Ok).count()
+    let codes = join_all((0..1400).map(call)).await;
+    codes[900..1300].iter().filter(|code| **code == Code::Ok).count()
 }
 
 #[tokio::test(start_paused = true)]
@@ -261,6 +268,28 @@ async fn the_recipe_for_overload_suits_every_workload() {
         let before = served_of_200(workload, async |_| {}).await;
         let after = served_of_200(workload, async |control| apply("Overload", control).await).await;
         assert!(before < 100 && after >= 180, "{workload:?}: {before}, then {after}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_recipe_for_a_noisy_tenant_lets_a_quiet_one_through() {
+    for (work, cost) in [(Work::Waits, millis(200)), (Work::Computes, millis(10))] {
+        let network = Network::default();
+        let host = Host::start(&network, "a", work, cost);
+        let channel = &network.connected(&["a"], |it| it.timeout(millis(500))).await;
+        apply("A noisy tenant", &host.control).await;
+        // Three times the capacity, of which every twelfth call is the quiet tenant's.
+        let call = |number: u64| async move {
+            sleep(millis(10 * number / 3)).await;
+            let mut request = tonic::Request::new(note("hello"));
+            let tenant = if number.is_multiple_of(12) { "quiet" } else { "noisy" };
+            request.metadata_mut().insert("x-tenant", tenant.parse().unwrap());
+            EchoClient::new(channel.clone()).get(request).await.is_ok()
+        };
+        let calls = &join_all((0..2400).map(call)).await[1200..];
+        let quiet = calls.iter().step_by(12).filter(|is_served| **is_served).count();
+        let all = calls.iter().filter(|is_served| **is_served).count();
+        assert!(quiet >= 99 && all >= 360, "{work:?}: {quiet} of 100, and {all} of 400");
     }
 }
 

@@ -264,6 +264,27 @@ async fn refusals_are_counted_by_scope_and_outlast_their_limit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_current_limit_and_the_busiest_keys_are_measured() {
+    let metrics = Metrics::new();
+    let rig = measured(&metrics);
+    let keyed = retune::KeyedLimits::new(retune::LimitKey::Metadata("x-tenant".into()));
+    let limit = |policy: &mut retune::ServerPolicy| {
+        (policy.limits.concurrency, policy.keyed_limits) = (Some(1), Some(keyed.clone()));
+    };
+    rig.server.control().update(limit).unwrap();
+    let _held = rig.hold(retune::Shape::Unary).await;
+    let mut request = tonic::Request::new(Note::default());
+    request.metadata_mut().insert("x-tenant", "acme".parse().unwrap());
+    rig.client().get(request).await.unwrap_err();
+    for (name, expected) in [("concurrency", "*=1"), ("running", "*=1"), ("waiting", "*=0")] {
+        assert_eq!(metrics.by(&format!("retune.limit.{name}"), "retune.scope"), [expected]);
+    }
+    assert_eq!(metrics.by("retune.limit.key.open", "retune.key"), ["=1", "acme=0"]);
+    assert_eq!(metrics.by("retune.limit.key.calls", "retune.key"), ["=1", "acme=1"]);
+    assert_eq!(metrics.by("retune.limit.key.refused", "retune.key"), ["=0", "acme=1"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_request_too_large_to_hold_is_a_lost_retry() {
     let metrics = Metrics::new();
     let rig = measured(&metrics);

@@ -18,6 +18,7 @@ mod health;
 mod interceptors;
 mod invariants;
 mod ledger;
+mod limits;
 mod link;
 mod network;
 mod operations;

@@ -27,9 +27,11 @@ pub async fn run(fleet: &Fleet, rng: &mut Rng, servers: &[usize]) {
         }
     };
     let (began, has_rate, mut history) = (fleet.ledger.now(), rng.bool(), Vec::new());
+    let is_auto = rng.u8(..4) == 0;
     join(burst(fleet, rng.fork(), 40, secs(1)), async {
         for _ in 0..6 {
-            let concurrency = rng.u32(1..=4);
+            let concurrency =
+                Limits::AUTO.concurrency.filter(|_| is_auto).unwrap_or(rng.u32(1..=4));
             let limits = Limits {
                 concurrency: Some(concurrency),
                 queue: rng.choice([0, 2, 50]).unwrap(),

@@ -139,5 +139,6 @@ fn for_server(rng: &mut Rng) -> ServerPolicy {
             rule.limits = Limits { concurrency, rate, ..Limits::default() };
         }
     }
+    crate::limits::vary(&mut policy, rng);
     policy
 }

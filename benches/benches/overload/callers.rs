@@ -13,8 +13,6 @@ use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
 
-use crate::{MEASURED, WARM_UP};
-
 pub const DEADLINE: Duration = Duration::from_millis(500);
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 
@@ -28,18 +26,23 @@ pub struct Seen {
     pub checks_passed: u32,
 }
 
-pub fn offer(server: SocketAddr, calls_per_second: u32, sends_deadline: bool) -> Seen {
+pub fn offer(
+    server: SocketAddr,
+    calls_per_second: u32,
+    sends_deadline: bool,
+    [warm_up, length]: [Duration; 2],
+) -> Seen {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     runtime.block_on(async {
         let channel = Channel::builder(server).build().unwrap();
-        let measured = Instant::now() + WARM_UP..Instant::now() + WARM_UP + MEASURED;
+        let measured = Instant::now() + warm_up..Instant::now() + warm_up + length;
         let health = tokio::spawn(check_health(server, measured.end));
         let (mut seen, mut calls) = (Seen::default(), JoinSet::new());
         let mut arrivals = interval(Duration::from_secs(1) / calls_per_second);
         while Instant::now() < measured.end {
             arrivals.tick().await;
             calls.spawn(call(channel.clone(), sends_deadline));
-            let weight = f64::from(measured.contains(&Instant::now())) / MEASURED.as_secs_f64();
+            let weight = f64::from(measured.contains(&Instant::now())) / length.as_secs_f64();
             seen.offered += weight;
             while let Some(ended) = calls.try_join_next() {
                 match ended.unwrap() {

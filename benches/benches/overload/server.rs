@@ -13,7 +13,8 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 use tonic::{Request, Response, Status};
 
-use crate::WARM_UP;
+/// Nothing is measured until queues have filled, and what came before `auto` acted has drained.
+pub const WARM_UP: Duration = Duration::from_secs(5);
 
 /// Unoptimized callers could not offer the full load.
 pub const WORKERS: u32 = if cfg!(debug_assertions) { 1 } else { 10 };

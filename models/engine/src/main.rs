@@ -37,6 +37,7 @@ mod scene;
 mod models {
     mod calls;
     mod hedging;
+    mod keys;
     mod limits;
     mod older_calls;
     mod one_way;

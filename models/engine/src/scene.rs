@@ -120,8 +120,11 @@ impl Scene {
     }
 
     pub fn start_with(&self, body: Body) -> ResponseFuture<Answer> {
-        let (request, carrier) =
-            (Request::post(PATH).body(body).unwrap(), &mut self.carrier.clone());
+        self.send(Request::post(PATH).body(body).unwrap())
+    }
+
+    pub fn send(&self, request: Request<Body>) -> ResponseFuture<Answer> {
+        let carrier = &mut self.carrier.clone();
         match self.setting.side {
             Side::Client => self.dispatcher.send(carrier, request),
             Side::Server => match self.dispatcher.accept(&request) {
@@ -185,6 +188,8 @@ impl Scene {
             "{:?}",
             report.limits
         );
+        let mut keys = report.limits.iter().flat_map(|it| &it.busiest_keys);
+        assert!(keys.all(|key| key.open == 0), "{:?}", report.limits);
         let replay = &self.dispatcher.engine.shared.carrier.replay;
         assert_eq!(replay.held(), 0, "bytes are still held for a retry");
         assert_eq!(self.carrier.open(), 0, "an attempt is still running");

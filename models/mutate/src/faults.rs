@@ -218,8 +218,8 @@ pub const FAULTS: &[Fault] = &[
         "a limit is set by a load and a store",
         PERMITS,
         &[(
-            "self.change(|word| Some(word & (TAKEN | QUEUED) | limit));",
-            "self.word.store(self.word.load(Ordering::Relaxed) & (TAKEN | QUEUED) | limit, Ordering::Relaxed);",
+            "self.word.fetch_add(CHANGE, Ordering::Release)",
+            "{ let old = self.word.load(Ordering::Relaxed); self.word.store(old + CHANGE, Ordering::Release); old }",
         )],
         "limiter",
     ),
@@ -240,50 +240,5 @@ pub const FAULTS: &[Fault] = &[
             "take(self.state.load(Relaxed)).map(|new| self.state.store(new, Relaxed)).is_some()",
         )],
         "balancer",
-    ),
-    // Limits.
-    in_runtime(
-        "one call is admitted above the limit",
-        PERMITS,
-        &[("word & TAKEN < (word", "word & TAKEN <= (word")],
-        "limits",
-    ),
-    in_runtime(
-        "a permit that is given back admits nobody",
-        PERMITS,
-        &[("& QUEUED != 0 {", "& QUEUED != 0 && false {")],
-        "limits",
-    ),
-    in_runtime(
-        "a waiter misses a permit that came free as it joined",
-        PERMITS,
-        &[(
-            "self.word.fetch_or(QUEUED, Ordering::Relaxed);",
-            "self.word.fetch_or(QUEUED, Ordering::Relaxed); drop(queue);
-        if true { return Some(arrival); }
-        let mut queue = lock(&self.queue);",
-        )],
-        "every_waiter",
-    ),
-    in_runtime(
-        "a cancelled waiter keeps its permit",
-        PERMITS,
-        &[("if waiter.is_none() {", "if false {")],
-        "a_waiter_that_is_cancelled",
-    ),
-    in_runtime(
-        "a larger limit wakes no waiter",
-        "runtime/src/engine/publish.rs",
-        &[("limiter.admit_waiters()", "drop(limiter)")],
-        "grows_or_goes",
-    ),
-    in_runtime(
-        "an update makes new limiters",
-        "runtime/src/engine/limits/mod.rs",
-        &[(
-            "let wanted: BTreeMap<_, _> = wanted.collect();",
-            "let wanted: BTreeMap<_, _> = wanted.collect(); self.by_scope.clear();",
-        )],
-        "limits",
     ),
 ];

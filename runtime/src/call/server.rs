@@ -51,6 +51,11 @@ impl Accepted {
     pub(crate) fn deadline(&self) -> Option<Instant> {
         self.ticket.deadline().whole
     }
+
+    /// Whether the call is to run, and an `auto` limit learns from its time.
+    pub(crate) fn is_timed_by_limits(&self) -> bool {
+        matches!(self.next, NextStep::FollowPlan) && self.ticket.is_timed_by_limits()
+    }
 }
 
 impl Dispatcher {

@@ -136,11 +136,12 @@ where
         let accepted = self.dispatcher.accept(&request);
         let expiry =
             accepted.as_ref().ok().map(|it| Expiry::of(it, &self.dispatcher.engine.shared));
+        let must_yield = accepted.as_ref().is_ok_and(|call| call.is_timed_by_limits());
         let response = match accepted {
             Ok(accepted) => self.dispatcher.serve(accepted, &mut self.handlers, request),
             Err(stopped) => ResponseFuture::failed(stopped),
         };
-        ServerFuture { response, watch, expiry }
+        ServerFuture { response, watch, expiry, must_yield }
     }
 }
 
@@ -164,6 +165,9 @@ pin_project! {
         response: ResponseFuture<F>,
         watch: Watch,
         expiry: Option<Expiry>,
+        // hyper calls a service on the call's own task. A handler that computes would run at once, and
+        // `auto` would never see the calls that wait for a core. So those are admitted first.
+        must_yield: bool,
     }
 }
 
@@ -173,6 +177,10 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Se
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let failed = |status| status::trailers_only(Err(status), ResponseBody::default());
         let mut this = self.project();
+        if mem::take(this.must_yield) {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         if let Some(Poll::Ready(status)) = this.expiry.as_mut().map(|expiry| expiry.poll(cx)) {
             this.response.interrupt(&status);
             this.response.set(ResponseFuture::failed(status));

@@ -8,6 +8,7 @@ use http::HeaderName;
 use super::{Policy, check_timeout};
 use crate::error::{Error, require};
 use crate::interceptor::Side;
+use crate::wire::headers::is_reserved;
 
 /// Limits on all calls, or on those that one rule matches. The default is none.
 ///
@@ -145,8 +146,13 @@ impl KeyedLimits {
 
     fn validate(&self) -> Result<(), Error> {
         if let LimitKey::Metadata(name) = &self.key {
-            let is_name = HeaderName::from_lowercase(name.as_bytes()).is_ok();
-            require(is_name, "key", "a metadata name in lower case", name)?;
+            let is_name = HeaderName::from_lowercase(name.as_bytes()).is_ok() && !is_reserved(name);
+            require(
+                is_name,
+                "key",
+                "a metadata name in lower case, which neither gRPC nor HTTP/2 reserves",
+                name,
+            )?;
         }
         let count = self.keys.len();
         require(count <= Self::MAX_NAMED_KEYS, "keys", "at most 5000 in number", count)?;

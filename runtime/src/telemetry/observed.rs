@@ -7,6 +7,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Meter};
 
 use crate::engine::Engine;
+use crate::engine::limits::report::{KeyReport, LimitReport};
 use crate::interceptor::Side;
 use crate::rt::atomic::{AtomicU64, Ordering};
 use crate::rt::{Mutex, lock};
@@ -21,7 +22,7 @@ struct Metric {
     read: fn(&Engine, Record<'_>),
 }
 
-const GAUGES: [Metric; 4] = [
+const GAUGES: &[Metric] = &[
     Metric {
         name: "retune.generation",
         unit: "{generation}",
@@ -50,9 +51,33 @@ const GAUGES: [Metric; 4] = [
         description: "Sources that cannot be read.",
         read: |engine, record| record(engine.shared.sources.unreachable(), &[]),
     },
+    Metric {
+        name: "retune.limit.concurrency",
+        unit: "{call}",
+        description: "How many calls may run at once. `auto` has no value without overload.",
+        read: |engine, record| by_scope(engine, record, |it| it.concurrency.map(u64::from)),
+    },
+    Metric {
+        name: "retune.limit.running",
+        unit: "{call}",
+        description: "Calls that count against a concurrency limit.",
+        read: |engine, record| by_scope(engine, record, |it| Some(it.running.into())),
+    },
+    Metric {
+        name: "retune.limit.waiting",
+        unit: "{call}",
+        description: "Calls in a limit's queue.",
+        read: |engine, record| by_scope(engine, record, |it| Some(it.waiting as u64)),
+    },
+    Metric {
+        name: "retune.limit.key.open",
+        unit: "{call}",
+        description: "Calls of one of the busiest keys that run or wait.",
+        read: |engine, record| by_key(engine, record, |it| it.open.into()),
+    },
 ];
 
-const COUNTERS: [Metric; 4] = [
+const COUNTERS: &[Metric] = &[
     Metric {
         name: "retune.rollouts",
         unit: "{rollout}",
@@ -73,11 +98,25 @@ const COUNTERS: [Metric; 4] = [
         name: "retune.server.calls.refused",
         unit: "{call}",
         description: "Calls that a limit refused.",
-        read: |engine, record| {
-            for (scope, refused) in engine.refusals() {
-                record(refused, &[KeyValue::new("retune.scope", scope)]);
-            }
-        },
+        read: |engine, record| refusals(engine, record, Side::Server),
+    },
+    Metric {
+        name: "retune.client.calls.refused",
+        unit: "{call}",
+        description: "Calls that the client's own limit refused.",
+        read: |engine, record| refusals(engine, record, Side::Client),
+    },
+    Metric {
+        name: "retune.limit.key.calls",
+        unit: "{call}",
+        description: "Calls of one of the busiest keys.",
+        read: |engine, record| by_key(engine, record, |it| it.calls),
+    },
+    Metric {
+        name: "retune.limit.key.refused",
+        unit: "{call}",
+        description: "Refused calls of one of the busiest keys.",
+        read: |engine, record| by_key(engine, record, |it| it.refused),
     },
     Metric {
         name: "retune.client.retries.lost",
@@ -90,6 +129,33 @@ const COUNTERS: [Metric; 4] = [
         },
     },
 ];
+
+fn refusals(engine: &Engine, record: Record<'_>, side: Side) {
+    if engine.shared.side == side {
+        for (scope, refused) in engine.refusals() {
+            record(refused, &[KeyValue::new("retune.scope", scope)]);
+        }
+    }
+}
+
+fn by_scope(engine: &Engine, record: Record<'_>, value: fn(&LimitReport) -> Option<u64>) {
+    for limit in engine.limits() {
+        if let Some(value) = value(&limit) {
+            record(value, &[KeyValue::new("retune.scope", limit.scope)]);
+        }
+    }
+}
+
+/// Callers choose the keys, so only the busiest few get a series.
+fn by_key(engine: &Engine, record: Record<'_>, value: fn(&KeyReport) -> u64) {
+    for limit in engine.limits() {
+        let keys = limit.busiest_keys.iter().filter_map(|it| Some((it.key.clone()?, value(it))));
+        for (key, value) in keys.take(10) {
+            let scope = KeyValue::new("retune.scope", limit.scope.clone());
+            record(value, &[scope, KeyValue::new("retune.key", key)]);
+        }
+    }
+}
 
 /// The engines that report to one meter. A meter never forgets a callback, so they share one for
 /// each metric, and are held weakly.
@@ -109,11 +175,11 @@ impl Observed {
             let observed = Arc::clone(&observed);
             move |instrument: &dyn AsyncInstrument<u64>| observed.collect(read, instrument)
         };
-        for Metric { name, unit, description, read } in GAUGES {
+        for &Metric { name, unit, description, read } in GAUGES {
             let gauge = meter.u64_observable_gauge(name).with_unit(unit);
             gauge.with_description(description).with_callback(callback(read)).build();
         }
-        for Metric { name, unit, description, read } in COUNTERS {
+        for &Metric { name, unit, description, read } in COUNTERS {
             let counter = meter.u64_observable_counter(name).with_unit(unit);
             counter.with_description(description).with_callback(callback(read)).build();
         }

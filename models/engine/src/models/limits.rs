@@ -16,7 +16,7 @@ use crate::scene::{PATH, Scene, Setting, name};
 
 const SCHEDULES: usize = 500;
 
-fn concurrency(limit: u32, queue: u32) -> Limits {
+pub fn concurrency(limit: u32, queue: u32) -> Limits {
     Limits { concurrency: Some(limit), queue, ..Limits::default() }
 }
 
@@ -199,12 +199,22 @@ fn a_limit_that_is_not_reached_takes_no_lock() {
         let scene = Scene::new(Setting::server(Shape::Unary), &[ONE_REPLY], |policy, _| {
             (policy.limits, policy.interceptors) = (concurrency(9, 9), Chain::new());
             *policy.rule(PATH) = Default::default();
-            policy.rule(PATH).limits.rate = Some(9.0);
+            policy.rule(PATH).limits = Limits { rate: Some(9.0), ..Limits::AUTO };
         });
         let before = rt::LOCKS.get();
         assert_eq!(block_on(scene.call()).0, Code::Ok);
         let locks = rt::LOCKS.get() - before;
         scene.finish();
         locks
+    });
+}
+
+#[test]
+fn auto_gives_back_each_permit_once_and_one_call_at_a_time_takes_its_tick() {
+    sample(SCHEDULES, [0, 1, 2, 3], || {
+        let (scene, _) = server(Limits::AUTO, concurrency(9, 0));
+        scene.at_some_point(async |scene| set_limits(&scene, concurrency(9, 0)));
+        scene.at_some_point(async |scene| scene.cancel.set());
+        successes(&scene, 3)
     });
 }

@@ -58,9 +58,14 @@ impl super::Engine {
 pub(super) fn check_carrier(policy: &Policy, carrier: &CarrierInfo) -> Result<(), Error> {
     let lacks_certificates = carrier.lacks_client_certificates || !cfg!(feature = "tls");
     policy.check_keys(|key| {
-        let allowed = "`peer-identity` only on a server that asks its clients for certificates";
+        let allowed = "one that the server has";
         let is_met = !lacks_certificates || *key != LimitKey::PeerIdentity;
-        require(is_met, "key", allowed, format_args!("`peer-identity` on one that does not"))
+        require(
+            is_met,
+            "key",
+            allowed,
+            format_args!("`peer-identity`, and it asks no client for a certificate"),
+        )
     })
 }
 

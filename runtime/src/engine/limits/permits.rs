@@ -171,17 +171,15 @@ impl Permits {
         self.unlock(waiters);
     }
 
-    /// How many are running, and whether any wait.
-    #[inline]
-    pub(super) fn load(&self) -> (u32, bool) {
-        let word = self.word.load(Ordering::Relaxed);
-        ((word & TAKEN) as u32, word & QUEUED != 0)
+    pub(super) fn running(&self) -> u32 {
+        (self.word.load(Ordering::Relaxed) & TAKEN) as u32
     }
 
-    /// How many are running, and how many wait.
+    /// How many are running, and how many wait. It takes no lock if none does.
     pub(super) fn usage(&self) -> (u32, usize) {
-        let waiting = lock(&self.waiters).queue.len();
-        (self.load().0, waiting)
+        let is_queued = self.word.load(Ordering::Relaxed) & QUEUED != 0;
+        let waiting = if is_queued { lock(&self.waiters).queue.len() } else { 0 };
+        (self.running(), waiting)
     }
 
     fn admit(&self, waiters: &mut Waiters) {

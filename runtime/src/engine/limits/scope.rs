@@ -34,7 +34,7 @@ pub(in crate::engine) struct Limiter {
 impl Limiter {
     pub(super) fn new(scope: Arc<str>) -> Self {
         let (permits, spent, keys, refused) = Default::default();
-        Self { scope, permits, spent, auto: Auto::new(rt::now()), keys, refused }
+        Self { scope, permits, spent, auto: Auto::new(), keys, refused }
     }
 
     pub(in crate::engine) fn admit_waiters(&self) {
@@ -136,12 +136,18 @@ impl ScopeLimit {
         let Limiter { permits, keys, auto, .. } = &*self.limiter;
         let (is_auto, queue) = (self.settings.is_auto(), self.settings.queue);
         let bound = if is_auto && queue == 0 {
-            Bound { waiting: auto.queue(), evicts_excess: true }
+            // Quiet keys need room to wait together, and only a flood waits for all of it.
+            let waiting = if self.keying.is_some() {
+                auto.queue().max(4).saturating_mul(2)
+            } else {
+                auto.queue()
+            };
+            Bound { waiting, evicts_excess: true }
         } else {
             Bound { waiting: queue, evicts_excess: false }
         };
         // Waiters of another arm or generation may have kept a free permit from `try_take`.
-        let (running, _) = permits.load();
+        let running = permits.running();
         if bound.waiting == 0 && self.keying.is_none() && running >= permits.limit(self.arm) {
             return None;
         }

@@ -12,10 +12,7 @@ impl Ticket {
     /// neither.
     #[inline]
     pub(crate) fn enter_limits(&mut self) -> Result<(), Status> {
-        let Some(is_timed) = self.plan().admission.as_ref().map(|it| it.is_timed) else {
-            return Ok(());
-        };
-        if is_timed {
+        if self.is_timed_by_limits() {
             self.enable_record();
         }
         self.advance(|admission, record| admission.enter(&mut record.limits, self.shared().side))
@@ -48,6 +45,12 @@ impl Ticket {
     #[inline]
     pub(crate) fn is_held_by_limits(&self) -> bool {
         self.is_queued() || self.is_before_keyed_limits()
+    }
+
+    /// Whether an `auto` limit learns from the call.
+    #[inline]
+    pub(crate) fn is_timed_by_limits(&self) -> bool {
+        self.plan().admission.as_ref().is_some_and(|admission| admission.is_timed)
     }
 
     pub(crate) fn is_overloaded_by_key(&self) -> bool {

@@ -1,21 +1,23 @@
 //! A concurrency limit that finds its own number.
 //!
 //! There is no limit until the calls' times show a backlog that grows (`watch`). Then the limit is
-//! twice what the handlers can work on at once (`search`), until the overload has passed. Calls add
+//! twice what the handlers can work on at once (`search`), until the queue is calm again (`pressure`). Calls add
 //! their times to atomic sums here, and one call in each tick hands those to that logic.
 
+mod controller;
+mod pressure;
 mod search;
 mod watch;
 mod window;
 
 use std::time::Duration;
 
-use self::search::{Load, Search};
-use self::watch::Watch;
-use self::window::{Estimate, Window};
+use self::controller::Controller;
+use self::pressure::{Load, ROOMY_QUEUE};
+use self::window::Window;
 use super::permits::{NO_LIMIT, Permits};
 use crate::rt::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering};
-use crate::rt::{Instant, SyncRefCell};
+use crate::rt::{Instant, OnceLock, SyncRefCell};
 
 const TICK_MICROS: u64 = 25_000;
 /// A longer call counts as this long, so that one long poll does not swamp the sums.
@@ -24,7 +26,8 @@ const LONGEST: Duration = Duration::from_secs(10);
 const ABANDONED: u64 = 1 << 32;
 
 pub(super) struct Auto {
-    origin: Instant,
+    /// The time of the first tick.
+    origin: OnceLock<Instant>,
     /// When the next tick is due, in microseconds from `origin`. The call that takes a tick makes it
     /// `u64::MAX` meanwhile, and so has `controller` to itself.
     due: AtomicU64,
@@ -34,30 +37,23 @@ pub(super) struct Auto {
     quickest_micros: AtomicU64,
     has_overflowed: AtomicBool,
     queue: AtomicU32,
+    last_tick: AtomicU64,
     controller: SyncRefCell<Controller>,
-}
-
-#[derive(Default)]
-struct Controller {
-    last_tick_micros: u64,
-    estimate: Estimate,
-    watch: Watch,
-    /// `None` while there is no overload.
-    search: Option<Search>,
 }
 
 // Relaxed, but for `due`: the rest are statistics, and a call that straddles two ticks harms neither.
 impl Auto {
-    pub(super) fn new(now: Instant) -> Self {
+    pub(super) fn new() -> Self {
         Self {
-            origin: now,
-            due: AtomicU64::new(TICK_MICROS),
+            origin: OnceLock::new(),
+            due: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             micros: AtomicU64::new(0),
             square_micros: AtomicU64::new(0),
             quickest_micros: AtomicU64::new(u64::MAX),
             has_overflowed: AtomicBool::new(false),
-            queue: AtomicU32::new(search::ROOMY_QUEUE),
+            queue: AtomicU32::new(ROOMY_QUEUE),
+            last_tick: AtomicU64::new(0),
             controller: SyncRefCell::default(),
         }
     }
@@ -85,36 +81,26 @@ impl Auto {
     /// Revises the limit, if a tick is due. With no calls there are no ticks, so it needs no task.
     #[inline]
     pub(super) fn tick(&self, now: Instant, permits: &Permits) {
-        let now = (now - self.origin).as_micros() as u64;
-        let claim = |due| (due <= now).then_some(u64::MAX);
+        let micros = self.origin.get().map_or(0, |origin| (now - *origin).as_micros() as u64);
+        let claim = |due| (due <= micros).then_some(u64::MAX);
         // Acquire and Release: each tick's changes to the limit come after those of the one before.
         if self.due.fetch_update(Ordering::Acquire, Ordering::Relaxed, claim).is_ok() {
-            self.revise(now, permits);
-            self.due.store(now + TICK_MICROS, Ordering::Release);
+            _ = self.origin.set(now);
+            self.revise(micros, permits);
+            self.due.store(micros + TICK_MICROS, Ordering::Release);
         }
     }
 
     #[cold]
     fn revise(&self, now_micros: u64, permits: &Permits) {
-        let Controller { last_tick_micros, estimate, watch, search } =
-            &mut *self.controller.borrow_mut();
-        let (running, has_waiters) = permits.load();
-        let tick =
-            self.take_sums(now_micros - std::mem::replace(last_tick_micros, now_micros), running);
+        let (running, waiting) = permits.usage();
+        let micros = now_micros - self.last_tick.swap(now_micros, Ordering::Relaxed);
         let has_overflowed = self.has_overflowed.swap(false, Ordering::Relaxed);
-        match search {
-            None if watch.sees_overload(&tick, estimate) => *search = Some(Search::new(estimate)),
-            None => {}
-            Some(active) => {
-                active.follow(&tick, Load { running, has_waiters, has_overflowed }, estimate);
-                if active.is_over(estimate) {
-                    (*search, *watch) = (None, Watch::default());
-                }
-            }
-        }
-        let queue = search.as_ref().map_or(search::ROOMY_QUEUE, |it| it.queue(estimate));
-        self.queue.store(queue, Ordering::Relaxed);
-        permits.set_learnt(search.as_ref().map_or(NO_LIMIT, Search::limit));
+        let mut controller = self.controller.borrow_mut();
+        controller
+            .follow(&self.take_sums(micros, running), Load { running, waiting, has_overflowed });
+        self.queue.store(controller.queue(), Ordering::Relaxed);
+        permits.set_learnt(controller.limit().unwrap_or(NO_LIMIT));
     }
 
     fn take_sums(&self, micros: u64, running: u32) -> Window {

@@ -3,38 +3,35 @@
 //! That number is throughput times the baseline. Throughput is measured all the time. The baseline can
 //! only be measured with no backlog, so now and then a *probe* lowers the limit to a little under the
 //! number, as BBR's ProbeRTT does. Lasting load therefore cannot raise the baseline, and a baseline
-//! that was too low does not last.
+//! that was too low does not last. A probe comes only while calls are being refused anyway.
 
 use std::mem;
 
+use super::pressure::Pressure;
 use super::window::{Estimate, Window};
 
-const HEADROOM: f64 = 2.0;
+/// The limit, as a multiple of what the handlers can work on at once.
+const BURST_HEADROOM: f64 = 4.0;
+const MOST_HEADROOM: f64 = 2.0;
+const LEAST_HEADROOM: f64 = 1.3;
 const PROBE: f64 = 0.75;
-const WINDOWS_BETWEEN_PROBES: u32 = 24;
-/// The least room in the queue, until it has stood for too long to be a burst.
-pub(super) const ROOMY_QUEUE: u32 = 256;
-/// After that, the queue has room for this many seconds of calls, at most.
-const SHORT_WAIT: f64 = 0.05;
+const DEEPER_PROBE: f64 = 0.6;
 
-pub(super) struct Load {
-    pub(super) running: u32,
-    pub(super) has_waiters: bool,
-    /// The queue has turned a call away since the last tick.
-    pub(super) has_overflowed: bool,
-}
+const WINDOWS_BETWEEN_PROBES: u32 = 32;
 
 pub(super) struct Search {
     limit: u32,
     phase: Phase,
     window: Window,
-    is_probing: bool,
-    windows_since_probe: u32,
-    /// How long calls have been waiting without a break, and how long that has not been so.
-    busy_for: f64,
-    calm_for: f64,
+    probe: Option<f64>,
+    windows_to_probe: u32,
+    /// The highest throughput since the last probe.
+    best: f64,
     is_shedding: bool,
-    wait: f64,
+    /// From 1 down towards 0 as callers give up, since then they cannot afford the usual waits.
+    slack: f64,
+    /// The share of calls that were abandoned in the last probe, and so not because of a backlog.
+    abandoned_anyway: f64,
 }
 
 /// A change of the limit shows in the calls' times only once earlier calls have gone.
@@ -46,20 +43,26 @@ enum Phase {
     Measuring,
 }
 
+impl Phase {
+    fn draining(estimate: &Estimate) -> Self {
+        let a_dozen_calls = (12.0 / estimate.throughput).min(1.0);
+        Self::Draining(a_dozen_calls.max(estimate.baseline).max(estimate.turnover).max(0.05))
+    }
+}
+
 impl Search {
     pub(super) fn new(estimate: &Estimate) -> Self {
-        let patience = (12.0 / estimate.throughput).min(1.0).max(estimate.baseline).max(0.05);
         Self {
-            limit: estimate.limit(HEADROOM),
-            phase: Phase::Draining(patience),
+            limit: estimate.limit(BURST_HEADROOM),
+            phase: Phase::draining(estimate),
             window: Window::default(),
-            is_probing: false,
+            probe: None,
             // The first baseline may be from before the handlers changed, or from a cold start.
-            windows_since_probe: WINDOWS_BETWEEN_PROBES - 6,
-            busy_for: 0.0,
-            calm_for: 0.0,
+            windows_to_probe: 3,
+            best: 0.0,
             is_shedding: false,
-            wait: SHORT_WAIT,
+            slack: 1.0,
+            abandoned_anyway: 0.0,
         }
     }
 
@@ -67,37 +70,32 @@ impl Search {
         self.limit
     }
 
-    pub(super) fn queue(&self, estimate: &Estimate) -> u32 {
-        let calls = |seconds: f64| (estimate.throughput * seconds) as u32;
-        if self.is_shedding {
-            calls(self.wait).max(2)
-        } else {
-            calls(2.0 * patience(estimate)).max(ROOMY_QUEUE)
+    pub(super) fn slack(&self) -> f64 {
+        self.slack
+    }
+
+    pub(super) fn follow(
+        &mut self,
+        tick: &Window,
+        running: u32,
+        pressure: &Pressure,
+        estimate: &mut Estimate,
+    ) {
+        if self.is_shedding != pressure.is_shedding() {
+            (self.is_shedding, self.probe) = (pressure.is_shedding(), None);
+            self.limit = estimate.limit(self.factor());
+            return self.begin(Phase::draining(estimate));
         }
-    }
-
-    pub(super) fn is_over(&self, estimate: &Estimate) -> bool {
-        self.calm_for >= patience(estimate) && self.busy_for == 0.0
-    }
-
-    pub(super) fn follow(&mut self, tick: &Window, load: Load, estimate: &mut Estimate) {
-        let is_busy = load.has_waiters || load.running > self.limit;
-        // A long tick is a lull, which tells nothing of how long calls have waited.
-        self.busy_for = if is_busy { self.busy_for + tick.seconds.min(0.25) } else { 0.0 };
-        let is_calm = !load.has_overflowed && self.busy_for < 0.25;
-        self.calm_for = if is_calm { self.calm_for + tick.seconds } else { 0.0 };
-        self.is_shedding |= load.has_overflowed || self.busy_for >= patience(estimate);
-
         self.window.add(tick);
         let window = self.window;
         let turnover = estimate.turnover.max(window.turnover());
-        let is_overdue = window.seconds >= (2.0 * turnover).max(1.0);
+        let is_overdue = window.seconds >= (2.0 * turnover).max(0.6);
         match self.phase {
-            Phase::Draining(_) if load.running <= self.limit => self.begin(Phase::Settling),
+            Phase::Draining(_) if running <= self.limit => self.begin(Phase::Settling),
             Phase::Draining(patience) if window.seconds >= patience => {
                 if window.ended < estimate.throughput * window.seconds / 4.0 {
-                    estimate.idle = f64::from(load.running);
-                    self.limit = estimate.limit(if self.is_probing { PROBE } else { HEADROOM });
+                    estimate.idle = f64::from(running);
+                    self.limit = estimate.limit(self.factor());
                 }
                 self.begin(self.phase);
             }
@@ -109,7 +107,7 @@ impl Search {
             }
             Phase::Measuring => {
                 if is_overdue || window.is_precise() && window.seconds >= turnover.max(0.1) {
-                    self.revise(estimate);
+                    self.revise(pressure, estimate);
                 }
             }
             Phase::Draining(_) => {}
@@ -120,45 +118,81 @@ impl Search {
         (self.phase, self.window) = (phase, Window::default());
     }
 
-    fn revise(&mut self, estimate: &mut Estimate) {
+    fn factor(&self) -> f64 {
+        let headroom = LEAST_HEADROOM + (MOST_HEADROOM - LEAST_HEADROOM) * self.slack;
+        if self.is_shedding { self.probe.unwrap_or(headroom) } else { BURST_HEADROOM }
+    }
+
+    fn revise(&mut self, pressure: &Pressure, estimate: &mut Estimate) {
         let window = mem::take(&mut self.window);
-        let (latency, was_full) = (window.latency(), self.calm_for < window.seconds);
-        estimate.idle = window.idle();
         if window.ended > 0.0 {
             estimate.turnover = window.turnover();
         }
-        // Callers with short deadlines cannot afford the whole wait.
-        let factor = if window.abandoned > window.ended / 20.0 { 0.5 } else { 1.25 };
-        self.wait = (self.wait * factor).clamp(SHORT_WAIT / 32.0, SHORT_WAIT);
-
-        if self.is_probing {
+        if !self.is_shedding {
+            // In a burst a limit that is too low does harm, and one that is too high does little.
             estimate.throughput = estimate.throughput.max(window.throughput());
-            let earlier = estimate.baseline;
-            if window.served() > 0.0 {
-                estimate.set_baseline(latency);
+            estimate.idle = estimate.idle.max(window.idle());
+            if window.quickest < estimate.baseline {
+                estimate.set_baseline(estimate.baseline.max(window.spread()));
             }
-            // If times fell with the limit, there may be a backlog even now.
-            self.is_probing = estimate.baseline < 0.85 * earlier;
-            self.windows_since_probe = 0;
-        } else if was_full {
-            estimate.throughput = window.throughput();
-            self.windows_since_probe += 1;
-            // Either the capacity has fallen, or the handlers have slowed. Only a probe can tell.
-            let has_slowed = latency > 1.4 * HEADROOM * estimate.baseline;
-            self.is_probing = has_slowed || self.windows_since_probe >= WINDOWS_BETWEEN_PROBES;
-        } else {
-            estimate.throughput = estimate.throughput.max(window.throughput());
+            self.limit = self.limit.max(estimate.limit(self.factor()));
+            return;
         }
-
-        let limit = estimate.limit(if self.is_probing { PROBE } else { HEADROOM });
+        estimate.idle = window.idle();
+        if self.probe.is_some() {
+            self.end_probe(&window, estimate);
+        } else if pressure.has_lasted(window.seconds) {
+            self.measure(&window, estimate);
+        }
+        let limit = estimate.limit(self.factor());
         let earlier = mem::replace(&mut self.limit, limit);
-        if self.is_probing || limit.abs_diff(earlier) > earlier / 4 {
-            self.begin(Phase::Draining(patience(estimate)));
+        if self.probe.is_some()
+            || f64::from(limit.abs_diff(earlier)) > (f64::from(earlier) - estimate.idle) / 4.0
+        {
+            self.begin(Phase::draining(estimate));
         }
     }
-}
 
-/// How long a queue may stand and still be taken for a burst.
-fn patience(estimate: &Estimate) -> f64 {
-    (2.0 * estimate.turnover).max(1.0)
+    fn measure(&mut self, window: &Window, estimate: &mut Estimate) {
+        let (earlier, latest) = (estimate.throughput, window.throughput());
+        let is_wasteful = window.abandoned_share() > 1.3 * self.abandoned_anyway + 0.05;
+        let is_slow = window.latency() > 1.6 * self.factor() * estimate.baseline;
+        let has_backlog = is_wasteful || window.latency() > 1.2 * estimate.baseline;
+        estimate.throughput = if is_slow {
+            latest.max(earlier * window.abandoned_share() / 3.0)
+        } else if has_backlog {
+            latest.midpoint(earlier)
+        } else {
+            // The limit held throughput back, so the capacity is more than was seen.
+            latest.max(1.25 * earlier)
+        };
+        self.best = self.best.max(estimate.throughput);
+        // Either the capacity has fallen, or the handlers have slowed. Only a probe can tell.
+        let has_slowed = is_slow || estimate.throughput < 0.6 * self.best;
+        self.slack = if is_wasteful { self.slack / 2.0 } else { (self.slack + 0.03).min(1.0) };
+        self.windows_to_probe = self.windows_to_probe.saturating_sub(1);
+        self.probe = (has_slowed || self.windows_to_probe == 0).then_some(PROBE);
+    }
+
+    fn end_probe(&mut self, window: &Window, estimate: &mut Estimate) {
+        let (earlier, latest) = (estimate.baseline, window.latency());
+        if window.abandoned_share() > window.hung_share() + 0.25 {
+            // Deadlines cut these times short, so they say only that there was a backlog still.
+            estimate.throughput /= 2.0;
+            return;
+        }
+        if window.ended > 0.0 {
+            let noise = if window.is_precise() { 0.8..1.25 } else { 0.55..1.5 };
+            let is_noise = noise.contains(&(latest / earlier));
+            estimate.set_baseline(if is_noise { earlier.midpoint(latest) } else { latest });
+        }
+        // If times fell as far as the limit did, there may be a backlog even now.
+        let factor = self.factor();
+        self.probe = (estimate.baseline < (factor + 0.03) * earlier).then_some(DEEPER_PROBE);
+        // A probe that met a fall in capacity gives too high a baseline, so a rise is checked soon.
+        let has_risen = estimate.baseline > 1.5 * earlier;
+        self.windows_to_probe = WINDOWS_BETWEEN_PROBES / if has_risen { 4 } else { 1 };
+        estimate.throughput = estimate.throughput.max(window.throughput());
+        (self.best, self.abandoned_anyway) = (0.0, window.hung_share());
+    }
 }

@@ -30,6 +30,10 @@ impl Watch {
         let Some(backlog) = self.check_short(estimate).or_else(|| self.check_long(estimate)) else {
             return false;
         };
+        // Deadlines can hide the capacity, and so can a backlog that is younger than the slow calls.
+        if backlog.seconds > estimate.turnover {
+            estimate.throughput = estimate.throughput.min(2.0 * backlog.ended / backlog.seconds);
+        }
         estimate.throughput = estimate.throughput.max(backlog.throughput());
         true
     }
@@ -41,13 +45,25 @@ impl Watch {
             estimate.turnover = window.turnover();
         }
         self.quickest.follow(window.quickest, &window, estimate.baseline, 1.0);
-        (self.quickest.rises >= 3).then_some(self.quickest.since_first)
+        let Climb { rises, since_first, .. } = self.quickest;
+        // Calls that are running cannot be taken back, so a flood is met a rise sooner.
+        let backlog = (window.fewest_running - estimate.idle) / since_first.throughput();
+        let is_flood = backlog > estimate.patience().max(10.0 * estimate.baseline);
+        if rises < if is_flood { 2 } else { 3 } {
+            return None;
+        }
+        // A cold start has seen only the quickest calls end.
+        estimate.set_baseline(estimate.baseline.max(window.spread()));
+        Some(since_first)
     }
 
     fn check_long(&mut self, estimate: &mut Estimate) -> Option<Window> {
         let window = Some(self.long).filter(|it| it.seconds >= 0.5 && it.ended >= 20.0)?;
         // Deadlines keep times from rising, so there the backlog shows as wasted work.
-        if window.abandoned > window.ended / 4.0 && window.latency() > 2.0 * estimate.baseline {
+        let tolerance = if window.quickest > 2.0 * estimate.baseline { 0.05 } else { 0.35 };
+        if window.abandoned_share() > tolerance
+            && window.total > 2.0 * estimate.baseline * window.served()
+        {
             return Some(window);
         }
         if !window.is_precise() && window.seconds < 10.0 {
@@ -55,7 +71,7 @@ impl Watch {
         }
         self.long = Window::default();
         self.mean.follow(window.latency(), &window, estimate.baseline, 5.0);
-        if self.mean.rises == 0 && self.quickest.rises == 0 {
+        if self.mean.rises == 0 && self.quickest.rises == 0 && window.abandoned_share() <= 0.5 {
             estimate.set_baseline(estimate.baseline.midpoint(window.latency()));
             estimate.throughput = window.throughput();
             (estimate.turnover, estimate.idle) = (window.turnover(), window.idle());

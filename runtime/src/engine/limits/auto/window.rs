@@ -39,14 +39,30 @@ impl Window {
         self.ended - self.abandoned
     }
 
+    pub(super) fn abandoned_share(&self) -> f64 {
+        self.abandoned / self.ended.max(1.0)
+    }
+
     /// Calls served each second.
     pub(super) fn throughput(&self) -> f64 {
         self.served() / self.seconds
     }
 
-    /// The time spent for each call that was served, which includes what abandoned calls wasted.
+    /// The share of calls that were abandoned while others were quick, as when one method hangs. A
+    /// backlog that all calls wait behind is then not the cause.
+    pub(super) fn hung_share(&self) -> f64 {
+        let has_quick_calls = self.quickest * 2.0 * self.ended < self.total;
+        if has_quick_calls { self.abandoned_share().min(0.7) } else { 0.0 }
+    }
+
+    /// The time spent for each call that did not hang.
     pub(super) fn latency(&self) -> f64 {
-        self.total / self.served().max(1.0)
+        self.total / (self.ended * (1.0 - self.hung_share())).max(1.0)
+    }
+
+    /// The part of the mean time that is not a wait common to all the calls.
+    pub(super) fn spread(&self) -> f64 {
+        (self.total / self.ended.max(1.0) - self.quickest).max(0.0)
     }
 
     /// The mean time of the calls that hold permits at any moment, among which slow ones weigh more.
@@ -82,6 +98,12 @@ pub(super) struct Estimate {
 impl Estimate {
     pub(super) fn set_baseline(&mut self, seconds: f64) {
         self.baseline = seconds.max(SHORTEST_BASELINE);
+    }
+
+    /// How long a queue may grow and still be taken for a burst.
+    pub(super) fn patience(&self) -> f64 {
+        // Idle calls may yet turn out to be slow ones.
+        (2.0 * self.turnover).max(if self.idle > 0.0 { 4.0 } else { 1.5 })
     }
 
     /// `factor` times the calls that the handlers can work on at once, by Little's law.
