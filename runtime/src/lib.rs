@@ -76,7 +76,7 @@ mod wire;
 
 pub use retune_core::throttle::Throttle;
 
-pub use self::channel::{Channel, ChannelBuilder};
+pub use self::channel::{Channel, ChannelBuilder, HttpChannel};
 pub use self::context::Context;
 pub use self::engine::limits::report::*;
 pub use self::engine::rollout::{

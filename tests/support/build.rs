@@ -1,4 +1,5 @@
-//! Generates stock tonic stubs and a descriptor set for each proto, without `protoc`.
+//! Generates stock tonic stubs and a descriptor set for each proto, and connectrpc's stubs for
+//! one, without `protoc`.
 
 use std::path::PathBuf;
 use std::{env, fs};
@@ -13,5 +14,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         fs::write(out.join(format!("{name}.bin")), descriptors.encode_to_vec())?;
         tonic_prost_build::configure().build_transport(false).compile_fds(descriptors)?;
     }
+    connectrpc_build::Config::new()
+        .descriptor_set(out.join("echo.bin"))
+        .files(&["echo.proto"])
+        .out_dir(out.join("connect"))
+        .include_file("mod.rs")
+        .generate_json(false)
+        .emit_rerun_directives(false)
+        .compile()?;
     Ok(())
 }

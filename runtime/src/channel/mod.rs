@@ -1,6 +1,7 @@
 //! The client: the policy code over Retune's own transport.
 
 mod builder;
+mod http_channel;
 mod options;
 
 use std::fmt;
@@ -14,6 +15,7 @@ use tonic::body::Body;
 use tower::Service;
 
 pub use self::builder::ChannelBuilder;
+pub use self::http_channel::HttpChannel;
 use crate::call::{Dispatcher, ResponseBody, ResponseFuture};
 use crate::transport::client::{Download, Sending, Transport};
 use crate::{Control, Target};

@@ -1,0 +1,5 @@
+//! Retune with other people's stubs, libraries and proxies.
+
+mod connect;
+mod manual;
+mod proxy;
