@@ -98,6 +98,7 @@ Examples:
   retune set payments timeout=2s retry.mode=built-in
   retune set shop methods./shop.Orders/Get.limits.rate=100 --for 10m
   retune set shop interceptors=[audit,fault] settings.fault.share=0.1
+  retune set payments timeout=200ms rollout.step=20s --guarded
   retune set payments breaker=    # removes the key")]
     Set {
         /// The channel or server, as `status` names it
@@ -126,6 +127,20 @@ Examples:
         dry_run: bool,
     },
 
+    /// Give every call the candidate of a running rollout
+    #[command(after_help = "Examples:\n  retune promote\n  retune promote payments")]
+    Promote {
+        /// Without one, promote every member's
+        member: Option<String>,
+    },
+
+    /// Roll a running rollout back
+    #[command(after_help = "Examples:\n  retune abort\n  retune abort payments")]
+    Abort {
+        /// Without one, abort every member's
+        member: Option<String>,
+    },
+
     /// Print the JSON Schema of documents, for editors
     #[command(after_help = "Examples:\n  retune schema > retune.schema.json")]
     Schema,
@@ -138,14 +153,14 @@ Examples:
 #[derive(Args)]
 pub struct Top {
     /// What each row stands for
-    #[arg(long, default_value = "method", value_parser = ["method", "endpoint", "generation"])]
+    #[arg(long, default_value = "method", value_parser = ["method", "endpoint", "key", "generation"])]
     pub by: String,
 
     /// Print once, and exit
     #[arg(long)]
     pub once: bool,
 
-    /// How many seconds to look back
+    /// How many seconds to look back. Keys are shown for the last second
     #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=60))]
     pub window: u32,
 }
@@ -166,6 +181,10 @@ pub struct How {
     /// Have each process take the change back by itself after this long, such as 10m
     #[arg(long = "for", value_name = "DURATION", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub take_back_after: Option<String>,
+
+    /// Try it on a share of calls, and wait until it is promoted or rolled back
+    #[arg(long)]
+    pub guarded: bool,
 
     /// Show what would change, and publish nothing
     #[arg(long)]

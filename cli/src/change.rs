@@ -39,6 +39,9 @@ pub async fn publish(fleet: &Fleet, request: &ChangeRequest, output: &mut Output
             }
         }
         report(fleet, &answers, true, &request.take_back_after, output);
+        if request.guarded {
+            crate::rollout::follow(fleet, &answers, output).await;
+        }
     } else {
         answers.extend(checks.into_iter().filter(|check| check.result.is_err()));
         report(fleet, &answers, false, "", output);
@@ -134,14 +137,18 @@ fn report(fleet: &Fleet, answers: &Answers, were_asked: bool, lasting: &str, out
 }
 
 fn changes(response: &ChangeResponse, lasting: &str) -> String {
-    let changed = response.members.iter().filter(|member| !member.differences.is_empty());
-    let each = changed.map(|MemberChange { name, generation, published, differences: keys }| {
+    let changed =
+        response.members.iter().filter(|it| !it.differences.is_empty() || !it.verdict.is_empty());
+    let each = changed.map(|change| {
+        let MemberChange { name, generation, published, verdict, .. } = change;
         let title = match (published, lasting) {
+            _ if !verdict.is_empty() => format!("{name}: generation {generation} was {verdict}"),
+            (Some(new), _) if change.is_rollout => format!("{name}: trying generation {new}"),
             (None, _) => format!("{name}: generation {generation} would change"),
             (Some(new), "") => format!("{name}: published generation {new}"),
             (Some(new), _) => format!("{name}: published generation {new}, for {lasting}"),
         };
-        paragraph("  ", &title) + &differences(keys)
+        paragraph("  ", &title) + &differences(&change.differences)
     });
     Some(String::from_iter(each)).filter(|it| !it.is_empty()).unwrap_or("  no change\n".to_owned())
 }

@@ -5,7 +5,9 @@ mod change;
 mod document;
 mod fleet;
 mod history;
+mod keys;
 mod output;
+mod rollout;
 mod status;
 mod text;
 mod top;
@@ -14,7 +16,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use retune::admin::proto::change_request::Change;
-use retune::admin::proto::{ChangeRequest, Set, Undo};
+use retune::admin::proto::{ChangeRequest, Decide, Set, Undo};
 
 use self::args::{Cli, Command, How};
 use self::fleet::Fleet;
@@ -36,9 +38,10 @@ async fn main() -> ExitCode {
 
 async fn run(Cli { command, at, tls, .. }: Cli, output: &mut Output) -> Result<(), Error> {
     let fleet = || Fleet::new(&at, &tls);
-    let preview = || How { take_back_after: None, dry_run: true };
+    let preview = || How { take_back_after: None, guarded: false, dry_run: true };
     match command {
         Command::Status => status::show(&fleet()?, output).await,
+        Command::Top(top) if top.by == "key" => keys::show(&fleet()?, top.once, output).await,
         Command::Top(options) => top::show(&fleet()?, &options, output).await,
         Command::Get { member } => document::get(&fleet()?, member, output).await,
         Command::History { member } => history::show(&fleet()?, member, output).await,
@@ -55,6 +58,12 @@ async fn run(Cli { command, at, tls, .. }: Cli, output: &mut Output) -> Result<(
         Command::Undo { member, dry_run } => {
             let how = How { dry_run, ..preview() };
             make(&fleet()?, Change::Undo(Undo { member }), how, output).await;
+        }
+        Command::Promote { member } => {
+            change::publish(&fleet()?, &decide(member, true), output).await
+        }
+        Command::Abort { member } => {
+            change::publish(&fleet()?, &decide(member, false), output).await
         }
         Command::Schema => output.print(&retune::admin::schema()),
         Command::Completions { shell } => {
@@ -75,7 +84,17 @@ async fn make(fleet: &Fleet, change: Change, how: How, output: &mut Output) {
     }
 }
 
+fn decide(member: Option<String>, promote: bool) -> ChangeRequest {
+    let decide = Decide { member: member.unwrap_or_default(), promote };
+    ChangeRequest { change: Some(Change::Decide(decide)), ..ChangeRequest::default() }
+}
+
 fn request(change: Change, how: &How) -> ChangeRequest {
     let take_back_after = how.take_back_after.clone().unwrap_or_default();
-    ChangeRequest { change: Some(change), take_back_after, ..ChangeRequest::default() }
+    ChangeRequest {
+        change: Some(change),
+        take_back_after,
+        guarded: how.guarded,
+        ..ChangeRequest::default()
+    }
 }

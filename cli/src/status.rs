@@ -40,7 +40,9 @@ fn member(member: &Json) -> String {
     facts.push(("source", source));
     facts.extend(items(&member["temporary_changes"]).map(|it| ("temporary", temporary(it))));
     facts.extend(items(&report["limits"]).map(|it| ("limits", limits(it))));
-    facts.extend(report.get("rollout").map(|it| ("rollout", rollout(it))));
+    facts.extend(
+        report.get("rollout").map(|it| ("rollout", rollout(it, &text(&member["rollout_verdict"])))),
+    );
     let facts = facts.iter().filter(|(_, fact)| !fact.is_empty());
     let facts = facts.map(|(name, fact)| paragraph(&format!("    {name:<11}"), fact));
     paragraph("  ", &title) + &String::from_iter(facts) + &endpoints(&report["endpoints"])
@@ -66,14 +68,10 @@ fn limits(limits: &Json) -> String {
     format!("{}: {}", text(&limits["scope"]), parts.join(", "))
 }
 
-fn rollout(rollout: &Json) -> String {
-    let Json::Null = rollout["verdict"] else {
-        return format!(
-            "generation {} ended: {}",
-            rollout["generation"],
-            text(&rollout["verdict"])
-        );
-    };
+pub fn rollout(rollout: &Json, verdict: &str) -> String {
+    if !verdict.is_empty() {
+        return format!("generation {} was {verdict}", rollout["generation"]);
+    }
     let (generation, step, steps) = (&rollout["generation"], &rollout["step"], &rollout["steps"]);
     let share = percent(rollout["share"].as_f64().unwrap_or(0.0));
     let needs = rollout["waiting_for"].as_str().map(|it| format!(", waiting for {it}"));
@@ -107,7 +105,7 @@ fn endpoint(endpoint: &Json) -> Vec<String> {
     ]
 }
 
-fn items(list: &Json) -> impl Iterator<Item = &Json> {
+pub fn items(list: &Json) -> impl Iterator<Item = &Json> {
     list.as_array().into_iter().flatten()
 }
 

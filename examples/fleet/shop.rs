@@ -41,7 +41,8 @@ pub async fn run(policy: &Path, socket: &Path, backends: &str) -> Result<(), Box
         &channel.control(),
         &registry,
     );
-    let _source = FileSource::new(policy).attach_group(&group).await?;
+    let source = FileSource::new(policy).remember_in(socket.with_extension("last-good"));
+    let _source = source.attach_group(&group).await?;
     let _admin = Admin::new(&group).writable().bind(format!("unix:{}", socket.display())).await?;
 
     let server = server.bind("127.0.0.1:0").await?;

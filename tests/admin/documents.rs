@@ -45,7 +45,9 @@ async fn every_key_of_the_schema_is_read_and_written_back() {
     }
     let mut known = Default::default();
     keys(&retune::admin::schema().parse().unwrap(), true, &mut known);
-    assert_eq!(Vec::from_iter(known.difference(&written)), ["$schema", "member"]);
+    let of_no_policy =
+        ["$schema", "ignore", "member", "min_calls", "rollout", "shares", "step", "tolerance"];
+    assert_eq!(Vec::from_iter(known.difference(&written)), of_no_policy);
 }
 
 #[tokio::test]
@@ -53,7 +55,7 @@ async fn the_schema_has_each_key_that_an_error_offers() {
     let process = Process::new().await;
     let mut known = Default::default();
     keys(&retune::admin::schema().parse().unwrap(), true, &mut known);
-    let tables = ["", "retry.", "limits.", "balancer.", "breaker.", "endpoints.a:1."];
+    let tables = ["", "retry.", "limits.", "balancer.", "breaker.", "rollout.", "endpoints.a:1."];
     let tables = tables.into_iter().chain(["methods./echo.Echo/Get."]).map(|it| ("channel", it));
     for (member, table) in tables.chain([("server", "")]) {
         let refusal = process.refusal(set(member, &[&format!("{table}zzzz=1")])).await;

@@ -10,6 +10,7 @@ mod lifecycle;
 mod properties;
 mod registry;
 mod rejections;
+mod rollouts;
 mod routing;
 mod rules;
 mod samples;

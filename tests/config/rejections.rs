@@ -27,7 +27,8 @@ fn a_misspelt_key_is_shown_with_the_valid_ones_at_every_depth() {
              the choices are `version`, `interceptors`, `settings`, `retry`, `timeout`, \
              `max_timeout`, `attempt_interceptors`, `methods`, `limits`, `wait_for_ready`, \
              `balancer`, `breaker`, `health_check`, `label`, `telemetry`, `endpoints`, `prefer`, \
-             `headers_commit_calls`, `max_timeout_covers_streams`; the nearest is `timeout`",
+             `rollout`, `headers_commit_calls`, \
+             `max_timeout_covers_streams`; the nearest is `timeout`",
         ),
         (
             "retry = { mode = 'built-in', throttle.tokens = 1 }",

@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::{env, fs, io};
 
 use serde_json::Value as Json;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 
 use crate::shell::Shell;
 use crate::shop;
@@ -24,6 +24,15 @@ async fn a_shop() {
     shop::run(policy.as_ref(), socket.as_ref(), &backends).await.unwrap();
 }
 
+/// It is killed when the handle is dropped.
+pub fn start_shop(shell: &Shell, name: &str, backends: &str) -> Child {
+    let mut shop = Command::new(env::current_exe().unwrap());
+    shop.args(["--exact", "incident::a_shop", "--ignored"]).kill_on_drop(true);
+    shop.env("SHOP_POLICY", shell.path("policy.toml")).env("SHOP_BACKENDS", backends);
+    shop.env("SHOP_SOCKET", shell.path(&format!("{name}.sock")));
+    shop.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap()
+}
+
 /// The names of one member's rows that have any of `what`.
 fn rows_with(top: &Json, member: &str, what: &str) -> Vec<String> {
     let rows = top["rows"].as_array().unwrap().iter().filter(|row| row["member"] == member);
@@ -37,11 +46,8 @@ async fn a_failing_backend_is_found_and_worked_around() {
     let addresses = Vec::from_iter(backends.iter().map(|it| it.local_addr().to_string()));
     fs::write(shell.path("policy.toml"), shop::POLICY).unwrap();
     let _shops = ["a", "b", "c"].map(|name| {
-        let mut shop = Command::new(env::current_exe().unwrap());
-        shop.args(["--exact", "incident::a_shop", "--ignored"]).kill_on_drop(true);
-        shop.env("SHOP_POLICY", shell.path("policy.toml")).env("SHOP_SOCKET", shell.add(name));
-        shop.env("SHOP_BACKENDS", addresses.join(","));
-        shop.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap()
+        shell.add(name);
+        start_shop(&shell, name, &addresses.join(","))
     });
     let (methods, endpoints) = ("top --once --window 1", "top --once --window 1 --by endpoint");
     let is_failing = |top: &Json| rows_with(top, "shop", "failures") == [GET];

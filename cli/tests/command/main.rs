@@ -3,6 +3,7 @@
 mod bad_input;
 mod incident;
 mod overload;
+mod rollouts;
 mod schema;
 mod shell;
 #[path = "../../../examples/fleet/shop.rs"]

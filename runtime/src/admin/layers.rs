@@ -33,7 +33,7 @@ impl Layers {
 
     /// A lasting edit takes effect at once, so it also replaces what temporary ones say of its key.
     pub(super) fn edit(&mut self, edits: Vec<Edit>, until: Option<Instant>) {
-        if let Some(until) = until {
+        if let Some(until) = until.filter(|_| !edits.is_empty()) {
             return self.temporary.push(Temporary { edits, until });
         }
         for edit in edits {

@@ -6,10 +6,11 @@ use std::time::{Instant, SystemTime};
 
 use super::layers::Layers;
 use super::proto;
-use crate::Snapshot;
 use crate::config::document::{Edit, Node, dotted_key};
-use crate::config::member::{Member, discard};
+use crate::config::member::{Kind, Member, discard};
 use crate::config::write::{Installed, Written, write};
+use crate::engine::rollout::Trial;
+use crate::{Snapshot, Verdict};
 
 const HISTORY: usize = 32;
 
@@ -31,6 +32,15 @@ pub(super) struct Ledger {
     pub(super) written: Node,
     /// Oldest first.
     pub(super) history: VecDeque<Entry>,
+    trying: Option<Trying>,
+}
+
+/// A change of the service's own that is being rolled out.
+pub(super) struct Trying {
+    pub(super) trial: Arc<Trial>,
+    /// What runs if it is promoted.
+    pub(super) next: Version,
+    pub(super) until: Option<Instant>,
 }
 
 pub(super) struct Entry {
@@ -54,27 +64,33 @@ impl Ledger {
         if member.control.generation() == self.generation {
             return;
         }
-        let mut state = member.state();
-        let Snapshot { generation, policy } = member.control.current();
+        let (mut state, Snapshot { generation, policy }) = member.snapshot();
+        let winner = (Verdict::Promoted, generation);
+        let promoted = self.trying.take().filter(|it| it.trial.ended.get() == Some(&winner));
+        let earlier = &promoted.as_ref().map_or(&self.running, |it| &it.next).installed;
         let Written { document: written, installed, in_use } =
-            write(&policy, &state.document, &state.products, &self.running.installed);
+            write(&policy, &state.document, &state.products, earlier);
         let unused = std::mem::replace(&mut state.products, Arc::new(in_use));
         let published = state.published.as_ref().filter(|it| it.generation > self.generation);
-        let had_document = published.is_some_and(|published| published.is_document);
+        let had_document = published.is_some_and(|published| published.kind == Kind::Document);
         let published = published.filter(|published| published.generation == generation);
-        let layers = if published.is_some() && had_document {
-            Layers::new(state.document.clone())
-        } else if had_document || self.running.layers.temporary.is_empty() {
-            Layers::new(written.clone())
-        } else {
-            self.layers_after(&written)
+        let kind = published.map(|published| published.kind);
+        let is_as_before = kind == Some(Kind::Rollback) && written == self.written;
+        let layers = match &promoted {
+            Some(promoted) => promoted.next.layers.clone(),
+            None if is_as_before => self.running.layers.clone(),
+            None if kind == Some(Kind::Document) => Layers::new(state.document.clone()),
+            None if had_document || self.running.layers.temporary.is_empty() => {
+                Layers::new(written.clone())
+            }
+            None => self.layers_after(&written),
         };
         let origin = published.map_or("code", |published| &published.origin).to_owned();
         drop(state);
         discard((policy, unused));
 
-        let is_first = self.generation == 0;
-        let undo = (!is_first).then(|| Undo { to: self.running.clone(), until: None });
+        let (is_first, until) = (self.generation == 0, promoted.and_then(|it| it.until));
+        let undo = (!is_first && !is_as_before).then(|| Undo { to: self.running.clone(), until });
         let differences = if is_first { Vec::new() } else { differences(&self.written, &written) };
         let entry = Entry { generation, at: SystemTime::now(), origin, differences, undo };
         self.record(Version { layers, installed }, written, Some(entry));
@@ -97,6 +113,29 @@ impl Ledger {
         self.serial += 1;
         let Some(entry) = entry else { return };
         self.generation = entry.generation;
+        self.add(entry);
+    }
+
+    /// What runs stays as it is until the verdict.
+    pub(super) fn record_rollout(
+        &mut self,
+        trying: Trying,
+        origin: &str,
+        differences: Vec<proto::Difference>,
+    ) {
+        let (generation, origin) = (trying.trial.generation, format!("{origin}, as a candidate"));
+        self.add(Entry { generation, at: SystemTime::now(), origin, differences, undo: None });
+        self.trying = Some(trying);
+        self.serial += 1;
+    }
+
+    /// Where the running generation came from.
+    pub(super) fn origin(&self) -> &str {
+        let entry = self.history.iter().rfind(|entry| entry.generation == self.generation);
+        entry.map_or("", |entry| &entry.origin)
+    }
+
+    fn add(&mut self, entry: Entry) {
         if self.history.len() == HISTORY {
             self.history.pop_front();
         }

@@ -14,6 +14,7 @@
 //! It is plain gRPC, with reflection. `docs/operating.md` is the manual.
 
 mod access;
+mod decision;
 mod layers;
 mod ledger;
 mod operator;

@@ -5,8 +5,10 @@ use std::time::Instant;
 
 use tonic::{Code, Status};
 
+use super::decision;
 use super::ledger::Ledger;
-use super::proposal::{Change, Draft, Proposal, reject};
+use super::proposal::{Change, Draft, Proposal, Terms, reject};
+use super::proto::change_request::Change::Decide;
 use super::proto::{ChangeRequest, ChangeResponse};
 use super::request::{self, Changes};
 use crate::config::Error;
@@ -35,6 +37,9 @@ impl Operator {
     }
 
     pub(super) fn check(&self, request: &ChangeRequest) -> Result<ChangeResponse, Status> {
+        if let Some(Decide(decide)) = &request.change {
+            return decision::check(&self.members, request, decide);
+        }
         let proposals = self.propose_for(request)?;
         let members = proposals.iter().map(|(at, it)| it.describe(&self.members[*at])).collect();
         discard(proposals);
@@ -46,7 +51,10 @@ impl Operator {
         request: &ChangeRequest,
         origin: &str,
     ) -> Result<ChangeResponse, Status> {
-        self.commit(self.propose_for(request)?, origin)
+        match &request.change {
+            Some(Decide(decide)) => decision::publish(&self.members, request, decide),
+            _ => self.commit(self.propose_for(request)?, origin),
+        }
     }
 
     /// Takes back the temporary changes that have run out by `now`, or all of them if there is no
@@ -56,7 +64,8 @@ impl Operator {
             let is_due = |expiry| now.is_none_or(|now| expiry <= now);
             while self.ledgers()[index].running.layers.next_expiry().is_some_and(is_due) {
                 let take_back = |change| {
-                    let proposals = self.propose(vec![(index, change)], None, |_, _| true)?;
+                    let proposals =
+                        self.propose(vec![(index, change)], Terms::default(), |_, _| true)?;
                     self.commit(proposals, "the end of a temporary change")
                 };
                 // The changes that remain may not be valid without those that have run out.
@@ -86,13 +95,13 @@ impl Operator {
             request.expected_generations.get(&member.name).is_none_or(|it| *it == ledger.generation)
         };
         let changes = request::changes(request, &self.members)?;
-        self.propose(changes, request::expiry(request)?, is_expected)
+        self.propose(changes, request::terms(request)?, is_expected)
     }
 
     fn propose(
         &self,
         changes: Changes,
-        until: Option<Instant>,
+        terms: Terms,
         is_expected: impl Fn(&Member, &Ledger) -> bool,
     ) -> Result<Proposals, Status> {
         let ledgers = self.ledgers();
@@ -101,7 +110,7 @@ impl Operator {
             if !is_expected(member, ledger) {
                 return Err(overtaken(member, ledger));
             }
-            Ok((index, Draft::new(member, ledger, change, until)?))
+            Ok((index, Draft::new(member, ledger, change, terms)?))
         });
         let drafts: Vec<_> = drafts.collect::<Result<_, _>>()?;
         drop(ledgers);
@@ -132,8 +141,8 @@ impl Operator {
 }
 
 fn overtaken(member: &Member, ledger: &Ledger) -> Status {
-    let origin = ledger.history.back().map_or("", |entry| &entry.origin);
-    let (name, generation) = (&member.name, ledger.generation);
+    let last = ledger.history.back().map(|entry| (entry.generation, entry.origin.as_str()));
+    let (name, (generation, origin)) = (&member.name, last.unwrap_or_default());
     Status::aborted(format!("{name}: overtaken by generation {generation}, from {origin}"))
 }
 

@@ -6,12 +6,12 @@ use std::time::{Instant, SystemTime};
 use tonic::Status;
 
 use super::layers::Layers;
-use super::ledger::{Entry, Ledger, Undo, Version, differences};
+use super::ledger::{Entry, Ledger, Trying, Undo, Version, differences};
 use super::proto;
 use crate::config::Error;
 use crate::config::compile::Products;
 use crate::config::document::{Document, Edit, FROM_CODE, Node};
-use crate::config::member::{Candidate, Member, Replace, discard};
+use crate::config::member::{Candidate, Member, Publication, Replace, discard};
 use crate::config::write::{Written, write};
 
 /// Each temporary change is replayed at every later one, and kept in the history.
@@ -27,6 +27,14 @@ pub(super) enum Change {
     Revert,
 }
 
+/// How a change is to be made.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Terms {
+    /// When it is taken back.
+    pub(super) until: Option<Instant>,
+    pub(super) is_guarded: bool,
+}
+
 /// What a change is to do to the history.
 enum Effect {
     Adds(Option<Instant>),
@@ -39,7 +47,7 @@ pub(super) struct Draft {
     base: (u64, u64),
     running: (Node, Version),
     next: Version,
-    /// The text that it came from, if any, in which errors have their places.
+    /// The document as it was given, with its places and its `rollout`.
     document: Option<Document>,
     effect: Effect,
 }
@@ -59,21 +67,31 @@ impl Draft {
         member: &Member,
         ledger: &Ledger,
         change: Change,
-        until: Option<Instant>,
+        Terms { until, is_guarded }: Terms,
     ) -> Result<Self, Status> {
         let (mut next, mut document) = (ledger.running.clone(), None);
         let effect = match change {
             Change::Apply(mut given) => {
                 given.root.unmask(&next.layers.flatten());
                 keep_what_code_installed(&mut given.root, member, &next);
-                let whole = Edit { path: Vec::new(), value: Some(given.root.clone()) };
+                let whole = Edit { path: Vec::new(), value: Some(given.root.without("rollout")) };
                 next.layers.edit(vec![whole], until);
+                guard(&mut given.root, is_guarded);
                 document = Some(given);
                 Effect::Adds(until)
             }
             Change::Set(edits) => {
+                let (rollout, edits): (Vec<_>, _) =
+                    edits.into_iter().partition(|edit| edit.path[0] == "rollout");
                 next.layers.edit(edits, until);
+                let mut root = next.layers.flatten();
+                rollout.iter().for_each(|edit| edit.apply(&mut root));
+                guard(&mut root, is_guarded);
+                document = Some(Document::of_tree(root));
                 Effect::Adds(until)
+            }
+            Change::Undo if member.running_rollout().is_some() => {
+                return Err(refuse(member, "a rollout is running, which `abort` takes back"));
             }
             Change::Undo => {
                 let nothing = || refuse(member, "there is no change to take back");
@@ -144,6 +162,8 @@ impl Proposal {
             generation: self.base.1,
             published: None,
             differences: self.differences.clone(),
+            is_rollout: self.candidate.compiled.rollout.is_some(),
+            verdict: String::new(),
         }
     }
 
@@ -152,7 +172,7 @@ impl Proposal {
         !self.differences.is_empty() && member.control.is_stopped()
     }
 
-    /// Returns the new generation, unless the policy stays as it is.
+    /// Returns the new generation or a rollout's candidate, unless the policy stays as it is.
     pub(super) fn publish(
         self,
         member: &Member,
@@ -164,7 +184,15 @@ impl Proposal {
             discard(candidate);
             None
         } else {
-            Some(member.publish(candidate, Replace::Only(base), origin)?)
+            match member.publish(candidate, Replace::Only(base), origin)? {
+                Publication::Generation(generation) => Some(generation),
+                Publication::Rollout { trial, .. } => {
+                    let until = if let Effect::Adds(until) = effect { until } else { None };
+                    let generation = trial.generation;
+                    ledger.record_rollout(Trying { trial, next, until }, origin, differences);
+                    return Ok(Some(generation));
+                }
+            }
         };
         let undo = match effect {
             Effect::Adds(until) => Some(Undo { to: ledger.running.clone(), until }),
@@ -180,6 +208,12 @@ impl Proposal {
         let entry = Entry { generation, at: SystemTime::now(), origin, differences, undo };
         ledger.record(next, written, is_news.then_some(entry));
         Ok(published)
+    }
+}
+
+fn guard(root: &mut Node, is_guarded: bool) {
+    if is_guarded && root.entries().is_ok() && root.get("rollout").is_none() {
+        *root.reach(&["rollout"]) = Node::default();
     }
 }
 

@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use tonic::Status;
 
-use super::proposal::Change;
+use super::proposal::{Change, Terms};
 use super::proto::change_request::Change as Requested;
-use super::proto::{Apply, ChangeRequest, Set, Undo};
+use super::proto::{Apply, ChangeRequest, Decide, Set, Undo};
 use crate::config::document::{Document, Edit, Fault, Node, duration};
 use crate::config::member::Member;
 use crate::config::{Error, MAX_DOCUMENT_BYTES, group};
@@ -16,20 +16,25 @@ pub(super) type Changes = Vec<(usize, Change)>;
 
 pub(super) fn changes(request: &ChangeRequest, members: &[Member]) -> Result<Changes, Status> {
     match &request.change {
-        None => Err(Status::invalid_argument("give one of `apply`, `set` and `undo`")),
+        None | Some(Requested::Decide(_)) => {
+            Err(Status::invalid_argument("give one of `apply`, `set`, `undo` and `decide`"))
+        }
         Some(Requested::Apply(apply)) => parts(apply, members),
         Some(Requested::Set(Set { member, assignments })) => {
             Ok(vec![(find(members, member)?, Change::Set(edits(assignments)?))])
         }
-        Some(Requested::Undo(_)) if !request.take_back_after.is_empty() => {
-            Err(Status::invalid_argument("an undo cannot be temporary"))
+        Some(Requested::Undo(_)) if request.guarded || !request.take_back_after.is_empty() => {
+            Err(Status::invalid_argument("an undo cannot be temporary or guarded"))
         }
         Some(Requested::Undo(Undo { member })) => Ok(vec![(find(members, member)?, Change::Undo)]),
     }
 }
 
-/// When the change is to be taken back.
-pub(super) fn expiry(request: &ChangeRequest) -> Result<Option<Instant>, Status> {
+pub(super) fn terms(request: &ChangeRequest) -> Result<Terms, Status> {
+    Ok(Terms { until: expiry(request)?, is_guarded: request.guarded })
+}
+
+fn expiry(request: &ChangeRequest) -> Result<Option<Instant>, Status> {
     if request.take_back_after.is_empty() {
         return Ok(None);
     }
@@ -46,6 +51,8 @@ pub(super) fn describe(request: &ChangeRequest, peer: &str) -> String {
     let verb = match request.change {
         Some(Requested::Apply(_)) => "apply",
         Some(Requested::Undo(_)) => "undo",
+        Some(Requested::Decide(Decide { promote: true, .. })) => "promote",
+        Some(Requested::Decide(_)) => "abort",
         _ => "set",
     };
     match duration::parse(&Node::text(&request.take_back_after).value) {

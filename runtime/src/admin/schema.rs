@@ -7,7 +7,7 @@ use crate::interceptor::Side;
 /// The JSON Schema of a client's, a server's and a group's document, for editors.
 pub fn schema() -> String {
     let [client, server] = [Side::Client, Side::Server].map(|side| whole(top(side)));
-    let group = json!({ "channels": map(part("channel")), "servers": map(part("server")) });
+    let group = json!({ "channels": map(part("channel")), "servers": map(part("server")), "rollout": rollout() });
     let schema = json!({
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "Retune policy document",
@@ -41,6 +41,7 @@ fn top(side: Side) -> Json {
     rules["propertyNames"] = json!({ "pattern": r"^/[\w.]+/(\w+|\*)$" });
     keys["methods"] = about("Rules, by /package.Service/Method or /package.Service/*.", rules);
     keys["label"] = about("Any text, shown with the generation.", text());
+    keys["rollout"] = rollout();
     match side {
         Side::Client => routing(&mut keys),
         Side::Server => {
@@ -77,7 +78,7 @@ fn retry() -> Json {
         "max_attempts": about("From 1 to 10, the first included.", count()),
         "attempt_timeout": timeout(),
         "throttle": required(throttle, &["max_tokens", "token_ratio"]),
-        "codes": list(json!({ "type": ["string", "integer"], "examples": ["UNAVAILABLE"] })),
+        "codes": codes(),
         "initial_backoff": duration(),
         "max_backoff": duration(),
         "multiplier": number(),
@@ -88,6 +89,21 @@ fn retry() -> Json {
         "settings": {},
     });
     required(table(keys), &["mode"])
+}
+
+fn rollout() -> Json {
+    let keys = table(json!({
+        "shares": about("The candidate's share of calls in each step.", list(number())),
+        "step": about("The least time that a step lasts.", duration()),
+        "min_calls": about("The fewest candidate calls in each step.", count()),
+        "tolerance": about("How much higher its share of bad calls may be.", number()),
+        "ignore": about("The codes that are no failures.", codes()),
+    }));
+    about("Tries the policy on a share of calls, and rolls it back if they do worse.", keys)
+}
+
+fn codes() -> Json {
+    list(json!({ "type": ["string", "integer"], "examples": ["UNAVAILABLE"] }))
 }
 
 fn limits() -> Json {

@@ -42,13 +42,16 @@ fn member_status(member: &Member, ledger: &Ledger) -> proto::MemberStatus {
             seconds_left: temporary.until.saturating_duration_since(Instant::now()).as_secs_f64(),
         }
     });
+    let report = member.control.report();
+    let verdict = report.rollout.as_ref().and_then(|rollout| rollout.verdict.as_ref());
     proto::MemberStatus {
         name: member.name.clone(),
         side: member.side().name().to_owned(),
-        origin: ledger.history.back().map(|entry| entry.origin.clone()).unwrap_or_default(),
+        origin: ledger.origin().to_owned(),
         source: source.unwrap_or_default(),
+        rollout_verdict: verdict.map(|verdict| verdict.to_string()).unwrap_or_default(),
         temporary_changes: temporary.collect(),
-        report: serde_json::to_string(&member.control.report()).unwrap_or_default(),
+        report: serde_json::to_string(&report).unwrap_or_default(),
     }
 }
 

@@ -50,6 +50,20 @@ pub enum Error {
         installed: Vec<String>,
     },
 
+    /// The file of a source's `remember_in` could not be written.
+    Unwritable {
+        /// The file.
+        origin: String,
+        /// The operating system's answer.
+        cause: Reason,
+    },
+
+    /// The document's rollout was rolled back, so its bytes are not tried again.
+    RolledBack {
+        /// The member, in a group, and the figures of both policies.
+        reason: String,
+    },
+
     /// Another change came between the check of this one and its publication.
     Overtaken,
 
@@ -69,6 +83,8 @@ impl Display for Error {
                 "a document would replace {installed:?}, which code installed: first say which \
                  interceptors are required, with `Registry::require(..)` or `Registry::require([])`"
             ),
+            Self::Unwritable { origin, cause } => write!(f, "cannot write {origin}: {cause}"),
+            Self::RolledBack { reason } => write!(f, "rolled back: {}", one_line(reason)),
             Self::Overtaken => f.write_str("overtaken by another change"),
             Self::Stopped => Display::fmt(&crate::Error::Stopped, f),
         }
@@ -78,9 +94,9 @@ impl Display for Error {
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         match self {
-            Self::Invalid { reason, .. } | Self::Unreachable { cause: reason, .. } => {
-                Some(reason.source.as_deref()?)
-            }
+            Self::Invalid { reason, .. }
+            | Self::Unreachable { cause: reason, .. }
+            | Self::Unwritable { cause: reason, .. } => Some(reason.source.as_deref()?),
             _ => None,
         }
     }
@@ -177,6 +193,12 @@ impl Error {
             }
             other => other,
         }
+    }
+
+    pub(super) fn unwritable(origin: &str, cause: std::io::Error) -> Self {
+        let text = one_line(&cause.to_string());
+        let cause = Reason { text, public: None, source: Some(Arc::new(cause)) };
+        Self::Unwritable { origin: origin.to_owned(), cause }
     }
 
     pub(super) fn unreachable(origin: &str, cause: impl Into<BoxError>) -> Self {

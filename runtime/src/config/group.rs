@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::compile::{check_keys, check_version};
+use super::compile::{check_keys, check_version, rollout};
 use super::document::{Document, Fault, Node, Value};
 use super::member::Member;
 use super::{Error, Place, Registry};
@@ -121,6 +121,18 @@ pub(crate) fn split(document: &Document, members: &[Member]) -> Result<Vec<Docum
     split_among(document, &names)
 }
 
+/// One member's own document, whatever other members there are.
+pub(super) fn part_for(document: &Document, member: &Member) -> Result<Document, Error> {
+    let part = part(&document.root, &member.name, member.side());
+    Ok(document.part(&member.name, part.map_err(|fault| document.explain(&fault))?))
+}
+
+/// Whether one member's document, or any part of a group's, asks for a rollout.
+pub(super) fn has_rollout(Document { root, .. }: &Document) -> bool {
+    let parts = SIDES.into_iter().flat_map(|side| root.child(section(side)).entries()).flatten();
+    parts.map(|(_, part)| part).chain([root]).any(|table| table.get("rollout").is_some())
+}
+
 /// The members that a document names, `*` included, for when no process can say which there are.
 pub(super) fn named_in(document: &Document) -> Vec<(&str, Side)> {
     let parts = |side| document.root.child(section(side)).entries().into_iter().flatten();
@@ -141,8 +153,9 @@ pub(super) fn split_among(
 }
 
 fn check_names(root: &Node, members: &[(&str, Side)]) -> Result<(), Fault> {
-    const KEYS: [&str; 3] = ["version", "channels", "servers"];
+    const KEYS: [&str; 4] = ["version", "channels", "servers", "rollout"];
     check_version(root)?;
+    rollout::read(root)?;
     for (key, node) in root.entries()? {
         if !KEYS.contains(&key.as_str()) && key != "$schema" {
             return Err(Fault::unknown("key of a group", key, KEYS.iter()).or_at(node.offset));
@@ -157,6 +170,7 @@ fn check_names(root: &Node, members: &[(&str, Side)]) -> Result<(), Fault> {
                 }
                 _ => check_keys(parts.child(name), side)?,
             }
+            rollout::read(node)?;
         }
     }
     Ok(())
@@ -180,7 +194,8 @@ fn part(root: &Node, name: &str, side: Side) -> Result<Node, Fault> {
             "the member `{name}` is not covered; add `{section}.{name}` or `{section}.\"*\"`"
         )));
     };
-    let mut keys = BTreeMap::from([("version".to_owned(), root.child("version").clone())]);
+    let of_the_group = |key: &str| Some((key.to_owned(), root.get(key)?.clone()));
+    let mut keys = BTreeMap::from_iter(["version", "rollout"].into_iter().filter_map(of_the_group));
     for table in [every, own].into_iter().flatten() {
         let given = table.entries()?.iter().filter(|(_, node)| node.value != Value::Null);
         keys.extend(given.map(|(key, node)| (key.clone(), node.clone())));

@@ -10,8 +10,9 @@ use super::compile::{Compiled, Products, explain_refusal};
 use super::document::{Document, Node};
 use super::{Error, Registry, Status};
 use crate::contain::contain;
+use crate::engine::rollout::Trial;
 use crate::interceptor::{DynInterceptor, Side};
-use crate::{AnyPolicy, Control, Policy, Snapshot, Subscription};
+use crate::{AnyPolicy, Control, Policy, Rollout, Snapshot, Subscription, Verdict};
 
 #[derive(Clone)]
 pub(crate) struct Member {
@@ -33,6 +34,8 @@ pub(crate) struct State {
     /// The name and status of the source that was attached last.
     #[cfg_attr(not(feature = "admin"), allow(dead_code))]
     pub(crate) source: Option<(String, watch::Receiver<Status>)>,
+    /// A document that is being rolled out. It takes the place of `document` if it is promoted.
+    trying: Option<Trying>,
     /// The interceptors of every document so far, by address, since code may restore any of them.
     /// A weak reference keeps the address from being reused, and not the interceptor alive.
     ours: HashMap<usize, Weak<dyn DynInterceptor>>,
@@ -42,8 +45,31 @@ pub(crate) struct State {
 pub(crate) struct Published {
     pub(crate) generation: u64,
     pub(crate) origin: String,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
     /// It is all that [`State::document`] says, and no more.
-    pub(crate) is_document: bool,
+    Document,
+    Edit,
+    /// It is the policy that was running before it.
+    Rollback,
+}
+
+struct Trying {
+    trial: Arc<Trial>,
+    /// The stable generation beside it.
+    base: u64,
+    document: Node,
+    products: Arc<Products>,
+    origin: String,
+}
+
+/// What became of a candidate.
+pub(crate) enum Publication {
+    Generation(u64),
+    Rollout { trial: Arc<Trial>, base: u64 },
 }
 
 /// A document that has passed every check for one member.
@@ -87,7 +113,27 @@ impl Member {
 
     /// No document is published while this is held.
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        state.settle(self.control.generation());
+        state
+    }
+
+    /// The state, and the policy that it goes with.
+    pub(crate) fn snapshot(&self) -> (MutexGuard<'_, State>, Snapshot) {
+        let (mut state, snapshot) = (self.state(), self.control.current());
+        state.settle(snapshot.generation);
+        (state, snapshot)
+    }
+
+    /// Takes in the verdict of a rollout that has ended, and frees its loser.
+    pub(crate) fn settle(&self) {
+        drop(self.state());
+    }
+
+    /// The candidate's generation, whoever started it.
+    #[cfg(feature = "admin")]
+    pub(crate) fn running_rollout(&self) -> Option<u64> {
+        self.control.engine.rollout().filter(|it| it.verdict.is_none()).map(|it| it.generation)
     }
 
     /// Makes every check, and changes nothing. It runs the application's factories for all that it
@@ -113,25 +159,36 @@ impl Member {
         }
     }
 
-    /// Returns the new generation.
+    /// Publishes the candidate at once, or starts its rollout.
     pub(crate) fn publish(
         &self,
         candidate: Candidate,
         replace: Replace,
         origin: &str,
-    ) -> Result<u64, Error> {
-        let Candidate { document, compiled: Compiled { policy, products } } = candidate;
+    ) -> Result<Publication, Error> {
+        let Candidate { document, compiled: Compiled { policy, products, rollout } } = candidate;
         let mut products = Arc::new(products);
         let published = self.replace(
             replace,
+            rollout.as_ref(),
             |state, running| self.may_replace(state, running, &policy).map(|()| policy.clone()),
-            |state, generation| {
+            |state, publication| {
                 state.ours.retain(|_, interceptor| interceptor.strong_count() > 0);
                 state.ours.extend(products.stages().map(|it| (address(it), Arc::downgrade(it))));
-                state.document = document.root.clone();
-                std::mem::swap(&mut state.products, &mut products);
-                let origin = origin.to_owned();
-                state.published = Some(Published { generation, origin, is_document: true });
+                let (document, origin) = (document.root.without("rollout"), origin.to_owned());
+                match *publication {
+                    Publication::Generation(generation) => {
+                        state.document = document;
+                        std::mem::swap(&mut state.products, &mut products);
+                        let kind = Kind::Document;
+                        state.published = Some(Published { generation, origin, kind });
+                    }
+                    Publication::Rollout { ref trial, base } => {
+                        let (trial, products) = (Arc::clone(trial), Arc::clone(&products));
+                        let trying = Trying { trial, base, document, products, origin };
+                        discard(state.trying.replace(trying));
+                    }
+                }
             },
         );
         discard((policy, products));
@@ -149,10 +206,11 @@ impl Member {
             edit(&mut policy);
             Ok(policy)
         };
-        self.replace(Replace::Any, successor, |state, generation| {
-            let origin = origin.to_owned();
-            state.published = Some(Published { generation, origin, is_document: false });
-        })
+        let published = self.replace(Replace::Any, None, successor, |state, publication| {
+            let (generation, origin) = (publication.generation(), origin.to_owned());
+            state.published = Some(Published { generation, origin, kind: Kind::Edit });
+        });
+        Ok(published?.map(|publication| publication.generation()))
     }
 
     /// Publishes what `successor` makes of the running policy, and starts again if code has
@@ -160,17 +218,22 @@ impl Member {
     fn replace(
         &self,
         replace: Replace,
+        rollout: Option<&Rollout>,
         mut successor: impl FnMut(&State, &Policy) -> Result<Policy, Error>,
-        mut record: impl FnMut(&mut State, u64),
-    ) -> Result<Result<u64, crate::Error>, Error> {
+        mut record: impl FnMut(&mut State, &Publication),
+    ) -> Result<Result<Publication, crate::Error>, Error> {
         loop {
-            let mut state = self.state();
-            let Snapshot { generation, policy: replaced } = self.control.current();
+            let (mut state, Snapshot { generation, policy: replaced }) = self.snapshot();
             let base = if let Replace::Only(base) = replace { base } else { generation };
-            let published =
-                successor(&state, &replaced).map(|policy| self.control.publish_if(base, policy));
-            if let Ok(Ok(generation)) = published {
-                record(&mut state, generation);
+            let published = successor(&state, &replaced).map(|policy| match rollout {
+                None => self.control.publish_if(base, policy).map(Publication::Generation),
+                Some(rollout) => {
+                    (self.control.engine.roll_out(Some(base), policy, rollout.clone()))
+                        .map(|trial| Publication::Rollout { trial, base })
+                }
+            });
+            if let Ok(Ok(publication)) = &published {
+                record(&mut state, publication);
             }
             drop(state);
             // It was held past the update, so that its destructors run contained and unlocked.
@@ -193,6 +256,48 @@ impl Member {
             return Ok(());
         }
         Err(Error::RequiredUndeclared { installed })
+    }
+}
+
+impl State {
+    /// Takes in the verdict of the document that was being tried, if `generation` shows one.
+    fn settle(&mut self, generation: u64) {
+        let Some(Trying { trial, base, .. }) = &self.trying else { return };
+        let (verdict, generation) = loop {
+            match trial.ended.get() {
+                Some(ended) => break ended.clone(),
+                None if generation == *base => return,
+                // The thread that published the winner gives the verdict next, and waits for nothing.
+                None => std::thread::yield_now(),
+            }
+        };
+        let Some(Trying { document, mut products, origin, .. }) = self.trying.take() else {
+            return;
+        };
+        match verdict {
+            Verdict::Promoted => {
+                self.document = document;
+                std::mem::swap(&mut self.products, &mut products);
+                let origin = format!("{origin}, promoted");
+                self.published = Some(Published { generation, origin, kind: Kind::Document });
+            }
+            Verdict::RolledBack(_) => {
+                let origin = format!("{origin}, {verdict}");
+                self.published = Some(Published { generation, origin, kind: Kind::Rollback });
+            }
+            Verdict::Superseded => {}
+        }
+        discard(products);
+    }
+}
+
+impl Publication {
+    /// For a rollout, the candidate's.
+    pub(crate) fn generation(&self) -> u64 {
+        match self {
+            Self::Generation(generation) => *generation,
+            Self::Rollout { trial, .. } => trial.generation,
+        }
     }
 }
 

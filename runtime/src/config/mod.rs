@@ -48,7 +48,7 @@ pub use self::source::FileSource;
 pub use self::source::{Attached, StreamSource};
 #[cfg(all(feature = "file", feature = "tls"))]
 pub use self::source::{CertificateSource, CertificateStatus, Certificates};
-pub use self::status::{Outage, Rejection, Revision, Status};
+pub use self::status::{Outage, Rejection, Revision, RolloutStatus, Status};
 
 /// The size of the largest document: 1 MiB.
 pub const MAX_DOCUMENT_BYTES: usize = 1 << 20;

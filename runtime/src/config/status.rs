@@ -5,6 +5,7 @@ use std::fmt::{self, Display};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::{Error, NotApplied};
+use crate::Verdict;
 
 /// A source's state, for a health page. It displays as one line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,9 +19,15 @@ pub struct Status {
     pub members: BTreeMap<String, u64>,
     /// The parts of that document that have no effect, if it is a service config.
     pub not_applied: Vec<NotApplied>,
-    /// The last document that was refused. It stays here after a good one follows.
+    /// The rollouts of the last document that was accepted, by member. Outside a group the name is
+    /// empty. The document counts as applied once all of them are promoted.
+    pub rollouts: BTreeMap<String, RolloutStatus>,
+    /// Why the file of `remember_in` last could not be read, applied or written.
+    pub remember_error: Option<Error>,
+    /// The last document that was refused or rolled back. It stays here after a good one follows.
     pub last_rejection: Option<Rejection>,
-    /// Whether that rejection is newer than `revision`, so that a restart would fail to attach.
+    /// Whether that rejection is newer than `revision`, so that a restart could not begin
+    /// from what the source holds.
     pub stale: bool,
     /// Why the source cannot be read, for as long as it cannot.
     pub outage: Option<Outage>,
@@ -31,6 +38,27 @@ pub struct Status {
 }
 
 impl Status {
+    pub(super) fn before_any_document() -> Self {
+        Self {
+            revision: Revision::File(0),
+            generation: 0,
+            members: BTreeMap::new(),
+            not_applied: Vec::new(),
+            rollouts: BTreeMap::new(),
+            remember_error: None,
+            last_rejection: None,
+            stale: false,
+            outage: None,
+            overridden: false,
+            stopped: false,
+        }
+    }
+
+    /// A rollout of the source's that has no verdict yet.
+    fn running_rollout(&self) -> Option<&RolloutStatus> {
+        self.rollouts.values().find(|rollout| rollout.verdict.is_none())
+    }
+
     /// How long the source has been unreachable, if it is.
     pub fn unreachable_for(&self) -> Option<Duration> {
         self.outage.as_ref().map(|outage| outage.since.elapsed())
@@ -39,6 +67,7 @@ impl Status {
     /// Whether calls run under what the source holds now, and its next change will be seen.
     pub fn is_current(&self) -> bool {
         !(self.stale || self.outage.is_some() || self.overridden || self.stopped)
+            && self.running_rollout().is_none()
     }
 }
 
@@ -47,6 +76,12 @@ impl Display for Status {
         match self.members.len() {
             0 => write!(f, "revision {} is generation {}", self.revision, self.generation)?,
             _ => write!(f, "revision {} is applied", self.revision)?,
+        }
+        if let Some(RolloutStatus { revision, .. }) = self.running_rollout() {
+            write!(f, "; revision {revision} is being rolled out")?;
+        }
+        if let Some(error) = &self.remember_error {
+            write!(f, "; the remembered file failed: {error}")?;
         }
         if !self.not_applied.is_empty() {
             write!(f, "; parts not applied: {}", self.not_applied.len())?;
@@ -65,6 +100,19 @@ impl Display for Status {
         }
         Ok(())
     }
+}
+
+/// One member's rollout of a source's document. [`Control::report`](crate::Control::report) has its
+/// progress.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RolloutStatus {
+    /// The document.
+    pub revision: Revision,
+    /// The candidate's generation.
+    pub generation: u64,
+    /// `None` while it runs.
+    pub verdict: Option<Verdict>,
 }
 
 /// Tells one document from another, and is the same in every process that reads it.

@@ -29,6 +29,7 @@ const TOP: &[Key] = &[
     ("endpoints", CLIENT),
     ("prefer", CLIENT),
     ("end_older_calls", Some(Side::Server)),
+    ("rollout", None),
     ("headers_commit_calls", CLIENT),
     ("max_timeout_covers_streams", CLIENT),
 ];

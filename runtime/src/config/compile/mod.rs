@@ -4,6 +4,7 @@ mod chains;
 mod keys;
 mod limits;
 mod retry;
+pub(super) mod rollout;
 mod routing;
 
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use super::document::{Document, FROM_CODE, Fault, Node};
 use super::parts::{Instances, Parts};
 use super::{Error, Registry};
 use crate::interceptor::{DynInterceptor, Side};
-use crate::{Policy, Rule, TelemetryLevel};
+use crate::{Policy, Rollout, Rule, TelemetryLevel};
 
 pub(super) const TELEMETRY: &[(&str, TelemetryLevel)] = &[
     ("off", TelemetryLevel::Off),
@@ -35,6 +36,7 @@ pub(super) fn word<T: PartialEq>(
 pub(crate) struct Compiled {
     pub(crate) policy: Policy,
     pub(crate) products: Products,
+    pub(crate) rollout: Option<Rollout>,
 }
 
 /// What the application's factories made for one document, which the next may keep.
@@ -110,7 +112,11 @@ impl Compiled {
         let (mut instances, mut custom_policies) = (parts.into_instances(), retries.into_made());
         instances.retain(|_, instance| !instance.settings.is_marker(FROM_CODE));
         custom_policies.retain(|_, (settings, _)| !settings.is_marker(FROM_CODE));
-        Ok(Self { policy, products: Products { instances, custom_policies } })
+        Ok(Self {
+            policy,
+            rollout: rollout::read(root)?,
+            products: Products { instances, custom_policies },
+        })
     }
 }
 

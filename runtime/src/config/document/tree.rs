@@ -57,6 +57,14 @@ impl Node {
         Ok(entries)
     }
 
+    pub(crate) fn without(&self, key: &str) -> Node {
+        let mut rest = self.clone();
+        if let Value::Table(entries) = &mut rest.value {
+            entries.remove(key);
+        }
+        rest
+    }
+
     /// A list's items.
     pub(crate) fn list(&self) -> Result<&[Node], Fault> {
         let Value::List(items) = &self.value else { return Err(self.fault("expected a list")) };

@@ -7,12 +7,13 @@ mod etcd;
 #[cfg(feature = "file")]
 mod file;
 mod follower;
+mod memory;
 mod publisher;
 mod reading;
 mod stream;
 
-use futures_util::stream::{StreamExt, select_all};
-use tokio::sync::{oneshot, watch};
+use futures_util::stream::{StreamExt, pending, select_all};
+use tokio::sync::{Mutex, oneshot, watch};
 use tokio::task::JoinHandle;
 
 #[cfg(all(feature = "file", feature = "tls"))]
@@ -21,7 +22,7 @@ pub use self::certificates::{CertificateSource, CertificateStatus, Certificates}
 pub use self::etcd::EtcdSource;
 #[cfg(feature = "file")]
 pub use self::file::FileSource;
-use self::follower::{Follower, is_overridden};
+use self::follower::Follower;
 pub use self::stream::StreamSource;
 use super::Status;
 use super::member::Member;
@@ -49,7 +50,7 @@ enum Command {
 
 /// Follows one source for as long as it lasts.
 trait Feed: Send + 'static {
-    fn follow(&mut self, to: &mut Follower) -> impl Future<Output = ()> + Send;
+    fn follow(&mut self, to: &Mutex<Follower>) -> impl Future<Output = ()> + Send;
 
     /// Returns once the feed has no task or thread left.
     fn close(self) -> impl Future<Output = ()> + Send;
@@ -79,18 +80,19 @@ impl Attached {
         _ = self.task.await;
     }
 
-    fn spawn(mut feed: impl Feed, mut follower: Follower) -> Self {
+    fn spawn(mut feed: impl Feed, follower: Follower) -> Self {
         let (command, commands) = oneshot::channel();
         let status = follower.status.subscribe();
         let task = tokio::spawn(async move {
-            let (members, status) = (follower.members(), follower.status.clone());
-            let origin = follower.origin.clone();
+            let (members, status) = (follower.publisher.members.clone(), follower.status.clone());
+            let (origin, follower) = (follower.origin.clone(), Mutex::new(follower));
             tokio::select! {
-                biased;
-                () = until_released(commands, &members, &origin) => {}
-                () = watch_for_overrides(&members, &status, &origin) => {}
-                () = feed.follow(&mut follower) => {}
-            }
+                            biased;
+                            () = until_released(commands, &members, &origin) => {}
+                            () = until_stopped(&members) => {}
+            () = review_each_generation(&members, &follower) => {}
+                            () = feed.follow(&follower) => {}
+                        }
             feed.close().await;
             status.send_modify(|status| status.stopped = true);
         });
@@ -108,24 +110,15 @@ async fn until_released(command: oneshot::Receiver<Command>, members: &[Member],
     }
 }
 
-/// Notes when something overrides the source, until every member stops. This shares the feed's
-/// task, so it never runs between a publication and that publication's entry in the status.
-async fn watch_for_overrides(members: &[Member], status: &watch::Sender<Status>, origin: &str) {
-    let mut generations = select_all(members.iter().map(Member::generations));
-    let mut generation = None;
+async fn until_stopped(members: &[Member]) {
+    select_all(members.iter().map(Member::generations)).count().await;
+}
+
+/// A generation that is not the source's own is a verdict or an override.
+async fn review_each_generation(members: &[Member], follower: &Mutex<Follower>) {
+    let mut generations = select_all(members.iter().map(Member::generations)).chain(pending());
     loop {
-        let mut is_news = false;
-        status.send_if_modified(|status| {
-            let (was, is) = (status.overridden, is_overridden(members, status));
-            (status.overridden, is_news) = (is, is && !was);
-            was != is
-        });
-        if is_news {
-            tracing::warn!(source = %origin, generation, "overridden until the next document");
-        }
-        generation = generations.next().await;
-        if generation.is_none() {
-            return;
-        }
+        follower.lock().await.review().await;
+        generations.next().await;
     }
 }

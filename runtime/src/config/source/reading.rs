@@ -1,6 +1,6 @@
 //! What a source has read.
 
-use std::sync::Arc;
+use bytes::Bytes;
 
 use crate::config::{Error, Revision};
 
@@ -10,5 +10,5 @@ pub(super) type Reading = Result<Contents, Error>;
 #[derive(Clone, PartialEq)]
 pub(super) struct Contents {
     pub(super) revision: Revision,
-    pub(super) bytes: Arc<[u8]>,
+    pub(super) bytes: Bytes,
 }

@@ -3,9 +3,11 @@
 use std::convert::Infallible;
 use std::fmt;
 use std::panic::AssertUnwindSafe;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::stream::{BoxStream, Stream, StreamExt};
+use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use super::follower::Follower;
@@ -37,6 +39,7 @@ pub struct StreamSource {
     documents: BoxStream<'static, Result<Reading, BoxError>>,
     name: String,
     format: Format,
+    remember_in: Option<PathBuf>,
     attach_timeout: Duration,
 }
 
@@ -58,9 +61,13 @@ impl StreamSource {
         let documents = documents.map(|item| item.map(|it| read(it.as_ref())).map_err(Into::into));
         let contained = AssertUnwindSafe(documents).catch_unwind();
         Self {
-            documents: contained.map(|item| item.unwrap_or(Err("it panicked".into()))).boxed(),
+            documents: contained
+                .map(|item| item.unwrap_or(Err("it panicked".into())))
+                .fuse()
+                .boxed(),
             name: "the stream".to_owned(),
             format: Format::Policy,
+            remember_in: None,
             attach_timeout: Duration::from_secs(30),
         }
     }
@@ -78,6 +85,12 @@ impl StreamSource {
     /// How long [`attach`](Self::attach) waits for the first item. The default is 30 s.
     pub fn attach_timeout(self, attach_timeout: Duration) -> Self {
         Self { attach_timeout, ..self }
+    }
+
+    /// Keeps the last good document in this file, which has mode 0600. A restart begins from that
+    /// one if the current document is a rollout, is invalid or cannot be read.
+    pub fn remember_in(self, path: impl Into<PathBuf>) -> Self {
+        Self { remember_in: Some(path.into()), ..self }
     }
 
     /// Applies the first document or fails, and then follows the stream.
@@ -98,11 +111,12 @@ impl StreamSource {
 
     async fn start(mut self, publisher: Publisher) -> Result<Attached, Error> {
         let first = match timeout(self.attach_timeout, self.next()).await {
-            Ok(Some(reading)) => reading?,
-            Ok(None) => return Err(Error::unreachable(&self.name, "it ended with no document")),
-            Err(_) => return Err(Error::unreachable(&self.name, "no document came in time")),
+            Ok(Some(reading)) => reading,
+            Ok(None) => Err(Error::unreachable(&self.name, "it ended with no document")),
+            Err(_) => Err(Error::unreachable(&self.name, "no document came in time")),
         };
-        let follower = Follower::start(publisher, self.name.clone(), first).await?;
+        let follower =
+            Follower::start(publisher, self.name.clone(), first, self.remember_in.take()).await?;
         Ok(Attached::spawn(self, follower))
     }
 
@@ -113,9 +127,9 @@ impl StreamSource {
 }
 
 impl Feed for StreamSource {
-    async fn follow(&mut self, follower: &mut Follower) {
+    async fn follow(&mut self, follower: &Mutex<Follower>) {
         while let Some(reading) = self.next().await {
-            follower.offer(reading).await;
+            follower.lock().await.offer(reading).await;
             // A stream that is always ready must not keep the task from hearing of a stop.
             tokio::task::yield_now().await;
         }
@@ -135,5 +149,8 @@ fn read(bytes: &[u8]) -> Reading {
     if bytes.len() > MAX_DOCUMENT_BYTES {
         return Err(Error::TooLarge);
     }
-    Ok(Contents { revision: Revision::Stream(crc32fast::hash(bytes)), bytes: bytes.into() })
+    Ok(Contents {
+        revision: Revision::Stream(crc32fast::hash(bytes)),
+        bytes: bytes.to_vec().into(),
+    })
 }

@@ -4,9 +4,11 @@ mod key;
 
 use std::convert::Infallible;
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use etcd_client::WatchStream;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use self::key::{BACKOFF, Interruption, Key, Login, OPEN_TIMEOUT, Pauses};
@@ -42,6 +44,7 @@ pub struct EtcdSource {
     channel: ChannelBuilder,
     key: String,
     format: Format,
+    remember_in: Option<PathBuf>,
     login: Option<Login>,
     attach_timeout: Duration,
 }
@@ -55,6 +58,7 @@ impl EtcdSource {
                 .reconnect_backoff(BACKOFF.initial, BACKOFF.max),
             key: key.to_owned(),
             format: Format::Policy,
+            remember_in: None,
             login: None,
             attach_timeout: Duration::from_secs(30),
         }
@@ -89,6 +93,12 @@ impl EtcdSource {
         Self { attach_timeout, ..self }
     }
 
+    /// Keeps the last good document in this file, which has mode 0600. A restart begins from that
+    /// one if the current document is a rollout, is invalid or cannot be read.
+    pub fn remember_in(self, path: impl Into<PathBuf>) -> Self {
+        Self { remember_in: Some(path.into()), ..self }
+    }
+
     /// Applies the key's document or fails, and then follows the key. It waits for an etcd that
     /// is unreachable, but a missing key, an invalid document or a refused login fails at once.
     pub async fn attach<P: AnyPolicy>(
@@ -107,13 +117,16 @@ impl EtcdSource {
     }
 
     async fn start(self, publisher: Publisher) -> Result<Attached, Error> {
-        let Self { channel, key, login, attach_timeout, .. } = self;
+        let Self { channel, key, login, attach_timeout, remember_in, .. } = self;
         let origin = format!("the etcd key {key:?}");
         let channel = channel.build().map_err(|cause| Error::unreachable(&origin, cause))?;
         let key = Key { channel, name: key, login, origin: origin.clone() };
-        let (first, watch) = key.open_within(attach_timeout).await?;
-        let follower = Follower::start(publisher, origin, first?).await?;
-        Ok(Attached::spawn(EtcdFeed { key, first_watch: Some(watch) }, follower))
+        let (first, first_watch) = match key.open_within(attach_timeout).await {
+            Ok((first, watch)) => (first, Some(watch)),
+            Err(error) => (Err(error), None),
+        };
+        let follower = Follower::start(publisher, origin, first, remember_in).await?;
+        Ok(Attached::spawn(EtcdFeed { key, first_watch }, follower))
     }
 }
 
@@ -129,13 +142,13 @@ struct EtcdFeed {
 }
 
 impl Feed for EtcdFeed {
-    async fn follow(&mut self, follower: &mut Follower) {
+    async fn follow(&mut self, follower: &Mutex<Follower>) {
         let mut pauses = Pauses::default();
         loop {
             let began = Instant::now();
             let Err(interruption) = self.session(follower).await;
             if let Interruption::Failed(status) = interruption {
-                follower.offer(Err(self.key.unreachable(&status))).await;
+                follower.lock().await.offer(Err(self.key.unreachable(&status))).await;
             }
             if began.elapsed() > OPEN_TIMEOUT + BACKOFF.max {
                 pauses = Pauses::default();
@@ -151,18 +164,18 @@ impl Feed for EtcdFeed {
 }
 
 impl EtcdFeed {
-    async fn session(&mut self, follower: &mut Follower) -> Result<Infallible, Interruption> {
+    async fn session(&mut self, follower: &Mutex<Follower>) -> Result<Infallible, Interruption> {
         let mut watch = match self.first_watch.take() {
             Some(watch) => watch,
             None => {
                 let (reading, watch) = self.key.open().await?;
-                follower.offer(reading).await;
+                follower.lock().await.offer(reading).await;
                 watch
             }
         };
         loop {
             if let Some(reading) = self.key.next_response(&mut watch).await? {
-                follower.offer(reading).await;
+                follower.lock().await.offer(reading).await;
             }
         }
     }

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use std::slice;
 use std::time::Duration;
 
+use tokio::sync::Mutex;
+
 use self::settle::{Readings, Timing, WatchedFiles};
 use super::follower::Follower;
 use super::publisher::{Format, Publisher};
@@ -36,13 +38,19 @@ use crate::{AnyPolicy, Control};
 pub struct FileSource {
     path: PathBuf,
     format: Format,
+    remember_in: Option<PathBuf>,
     timing: Timing,
 }
 
 impl FileSource {
     /// Describes the source. Nothing is read until it is attached.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), format: Format::Policy, timing: Timing::default() }
+        Self {
+            path: path.into(),
+            format: Format::Policy,
+            remember_in: None,
+            timing: Timing::default(),
+        }
     }
 
     /// Reads a gRPC service config, for a client, in place of a policy document. Each is applied by
@@ -61,6 +69,12 @@ impl FileSource {
     /// system. The default is 2 s.
     pub fn poll_interval(self, poll: Duration) -> Self {
         Self { timing: Timing { poll, ..self.timing }, ..self }
+    }
+
+    /// Keeps the last good document in this file, which has mode 0600. A restart begins from that
+    /// one if the current document is a rollout, is invalid or cannot be read.
+    pub fn remember_in(self, path: impl Into<PathBuf>) -> Self {
+        Self { remember_in: Some(path.into()), ..self }
     }
 
     /// Applies the file's document or fails, and then follows the file.
@@ -82,15 +96,17 @@ impl FileSource {
     async fn start(self, publisher: Publisher) -> Result<Attached, Error> {
         let (file, first) = WatchedFiles::open(slice::from_ref(&self.path), self.timing).await?;
         let follower =
-            Follower::start(publisher, disk::origin(&self.path), contents(first)?).await?;
+            Follower::start(publisher, disk::origin(&self.path), contents(first), self.remember_in)
+                .await?;
         Ok(Attached::spawn(file, follower))
     }
 }
 
 impl Feed for WatchedFiles {
-    async fn follow(&mut self, follower: &mut Follower) {
+    async fn follow(&mut self, follower: &Mutex<Follower>) {
         loop {
-            follower.offer(contents(self.next().await)).await;
+            let reading = contents(self.next().await);
+            follower.lock().await.offer(reading).await;
         }
     }
 
