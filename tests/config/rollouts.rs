@@ -113,6 +113,10 @@ async fn a_start_falls_back_on_the_remembered_document_unless_that_is_damaged_or
     assert_eq!(kept.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     assert!(start(Registry::new()).await.unwrap().1.is_current());
 
+    let onto_itself = watching(&file.path).remember_in(&file.path);
+    let refusal = onto_itself.attach(&control(), &Registry::new()).await.unwrap_err();
+    assert!(refusal.to_string().contains("needs another file"), "{refusal}");
+
     file.save("version = ");
     assert!(matches!(start(Registry::new()).await, Ok((Some(1), status)) if status.stale));
     std::fs::remove_file(&file.path).unwrap();

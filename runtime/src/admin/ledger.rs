@@ -66,7 +66,8 @@ impl Ledger {
         }
         let (mut state, Snapshot { generation, policy }) = member.snapshot();
         let winner = (Verdict::Promoted, generation);
-        let promoted = self.trying.take().filter(|it| it.trial.ended.get() == Some(&winner));
+        let promoted = self.trying.take_if(|it| it.trial.ended.get().is_some());
+        let promoted = promoted.filter(|it| it.trial.ended.get() == Some(&winner));
         let earlier = &promoted.as_ref().map_or(&self.running, |it| &it.next).installed;
         let Written { document: written, installed, in_use } =
             write(&policy, &state.document, &state.products, earlier);

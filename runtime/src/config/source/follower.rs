@@ -222,7 +222,11 @@ impl Follower {
             Err(cause) => Err(Error::unwritable(&disk::origin(&path), cause)),
         });
         match saving.await {
-            Ok(memory) => *saved = memory,
+            Ok(memory) => {
+                *saved = memory;
+                let is_over = |error: &mut Error| matches!(error, Error::Unwritable { .. });
+                self.status.send_if_modified(|it| it.remember_error.take_if(is_over).is_some());
+            }
             Err(error) => self.report_memory(error),
         }
     }

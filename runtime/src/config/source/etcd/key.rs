@@ -149,7 +149,10 @@ impl Key {
 
     fn reading(&self, entry: Option<&KeyValue>) -> Reading {
         let entry = entry.ok_or_else(|| Error::Missing { origin: self.origin.clone() })?;
-        Ok(Contents { revision: Revision::Etcd(entry.mod_revision()), bytes: entry.value().into() })
+        Ok(Contents {
+            revision: Revision::Etcd(entry.mod_revision()),
+            bytes: entry.value().to_vec().into(),
+        })
     }
 
     pub(super) fn unreachable(&self, status: &Status) -> Error {

@@ -4,8 +4,8 @@ mod events;
 pub(super) mod settle;
 
 use std::path::PathBuf;
-use std::slice;
 use std::time::Duration;
+use std::{io, slice};
 
 use tokio::sync::Mutex;
 
@@ -94,6 +94,16 @@ impl FileSource {
     }
 
     async fn start(self, publisher: Publisher) -> Result<Attached, Error> {
+        let resolved = |path: &PathBuf| path.canonicalize().ok();
+        if self
+            .remember_in
+            .as_ref()
+            .and_then(resolved)
+            .is_some_and(|it| Some(it) == resolved(&self.path))
+        {
+            let cause = io::Error::other("`remember_in` needs another file than the source's own");
+            return Err(Error::unwritable(&disk::origin(&self.path), cause));
+        }
         let (file, first) = WatchedFiles::open(slice::from_ref(&self.path), self.timing).await?;
         let follower =
             Follower::start(publisher, disk::origin(&self.path), contents(first), self.remember_in)
