@@ -40,7 +40,11 @@ impl Orders for Stuck {
 }
 
 #[tokio::test]
-#[expect(clippy::await_holding_lock, reason = "the lock is what holds the workers")]
+#[expect(
+    clippy::await_holding_lock,
+    clippy::readonly_write_lock,
+    reason = "the lock is what holds the workers"
+)]
 async fn status_and_set_answer_within_a_second_while_every_worker_is_held() {
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     runtime.worker_threads(WORKERS as usize).max_blocking_threads(1).enable_all();
