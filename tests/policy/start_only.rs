@@ -1,10 +1,17 @@
 //! Interceptors that only look at a call's start behave the same with a driver and without one.
 
-use retune::{Call, Chain, KeyedLimits, LimitKey, Limits, Shape, StartInterceptor};
+use std::convert::Infallible;
+use std::future::pending;
+
+use retune::{
+    Call, Chain, ClientLayer, KeyedLimits, LimitKey, Limits, ServerLayer, Shape, StartInterceptor,
+};
 use retune_tests::node::{Pass, assert_fails};
-use retune_tests::{Journal, Rig, SHAPES, Side, call, note, on_both_sides, secs};
-use tokio::time::Instant;
+use retune_tests::{EchoClient, Journal, Rig, SHAPES, Side, call, note, on_both_sides, secs};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::body::Body;
 use tonic::{Code, Status};
+use tower::Layer;
 
 use crate::steady;
 
@@ -102,4 +109,24 @@ async fn limits_with_a_key_see_the_key_that_one_sets() {
     rig.server.control().update(limit).unwrap();
     let _held = rig.hold(Shape::Unary).await;
     assert_fails(rig.get().await, Code::ResourceExhausted, "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_layers_stop_cuts_their_calls_at_once() {
+    let chain = || Chain::new().with(OnStart(|_: &mut Call| Ok(())));
+    let silent = tower::service_fn(|_| pending::<Result<http::Response<Body>, Infallible>>());
+    let client = ClientLayer::builder().interceptors(chain()).build().unwrap();
+    let mut stub = EchoClient::new(client.layer(silent));
+    let open = tokio::spawn(async move { stub.get(note("hello")).await });
+    sleep(secs(1)).await;
+    client.stop(secs(1)).await;
+    assert_fails(timeout(secs(1), open).await.unwrap().unwrap(), Code::Unavailable, "stopped");
+
+    let silent = tower::service_fn(|_| pending::<Result<http::Response<Body>, Infallible>>());
+    let server = ServerLayer::builder().interceptors(chain()).build().unwrap();
+    let mut stub = EchoClient::new(server.layer(silent));
+    let open = tokio::spawn(async move { stub.get(note("hello")).await });
+    sleep(secs(1)).await;
+    server.stop(secs(1)).await;
+    assert_fails(timeout(secs(1), open).await.unwrap().unwrap(), Code::Unavailable, "stopped");
 }

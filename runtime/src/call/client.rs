@@ -63,7 +63,7 @@ impl Dispatcher {
 
         let deadline = ticket.deadline();
         let (mut call, mut interceptors_run) = (Call::new(request, ticket.info(0, deadline)), 0);
-        if may_be_direct && ticket.plan().is_start_only {
+        if may_be_direct && ticket.is_start_only() {
             match start_only::run(&ticket, &mut call) {
                 Ok(started) => Started { interceptors_run, needs_driver } = started,
                 Err(rejection) => return ResponseFuture::failed(rejection),

@@ -112,7 +112,7 @@ impl Dispatcher {
         if telemetry.is_none() && !has_interceptors && !ticket.is_held_by_limits() {
             return serve_direct(handlers, request, ticket);
         }
-        if telemetry.is_none() && ticket.plan().is_start_only && !ticket.is_queued() {
+        if telemetry.is_none() && ticket.is_start_only() && !ticket.is_queued() {
             return serve_start_only(handlers, request, ticket);
         }
         let info = ticket.info(0, deadline);

@@ -97,6 +97,13 @@ impl Ticket {
         self.generation.get().map_or(&plan::EMPTY, |it| &it.plans.all[self.plan as usize])
     }
 
+    /// Whether the call's interceptors need no driver. Under a layer they always do, since nothing
+    /// else would wake the call when the grace of a stop runs out.
+    #[inline]
+    pub(crate) fn is_start_only(&self) -> bool {
+        self.plan().is_start_only && self.shared().carrier.is_own
+    }
+
     /// The plan's retry policy, if the method is one that may have it.
     #[inline]
     pub(crate) fn retry(&self) -> &Retry {
