@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use retune::{Chain, ClientLayer, Limits, Measure, Rollout, Shape, Verdict, from_fn};
 use retune_tests::{EchoClient, GET, Logs, Rig, millis, note, secs};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tonic::{Code, Status};
 use tower::Layer;
 
@@ -145,4 +145,35 @@ async fn a_layer_judges_its_calls_too() {
         sleep(millis(1)).await;
     }
     assert_eq!(regression(verdict.await).method.as_deref(), Some(GET));
+}
+
+/// A channel with a timeout of 5 s, whose server takes `stall` over the calls that come in seconds
+/// 3 to 11. The candidate's timeout is 1 s.
+async fn verdict_on_a_tighter_timeout(stall: Duration) -> Verdict {
+    let began = Instant::now();
+    let stalling = Chain::new().with(from_fn("stall", move |call, next| {
+        Box::pin(async move {
+            if (secs(3)..secs(11)).contains(&began.elapsed()) {
+                sleep(stall).await;
+            }
+            next.run(call).await
+        })
+    }));
+    let rig = Rig::with(|server| server.interceptors(stalling), |channel| channel.timeout(secs(5)));
+    let rollout = Rollout { shares: vec![0.25], step: secs(20), ..quick() };
+    let verdict = roll_out(&rig.channel.control(), rollout, |it| it.timeout = Some(secs(1)));
+    under_load(&rig, verdict).await.0
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_is_blamed_only_if_the_stable_policys_calls_succeed_in_the_end() {
+    assert_eq!(verdict_on_a_tighter_timeout(secs(100)).await, Verdict::Promoted);
+    assert_eq!(regression(verdict_on_a_tighter_timeout(secs(3)).await).measure, Measure::Failed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_that_cuts_calls_which_would_stay_open_is_rolled_back() {
+    let rig = Rig::with(|server| server.interceptors(delaying(secs(100_000))), |channel| channel);
+    let verdict = roll_out(&rig.channel.control(), quick(), |it| it.timeout = Some(millis(300)));
+    assert_eq!(regression(under_load(&rig, verdict).await.0).measure, Measure::Failed);
 }

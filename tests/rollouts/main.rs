@@ -2,6 +2,7 @@
 
 mod endings;
 mod judging;
+mod lateness;
 
 use std::time::Duration;
 

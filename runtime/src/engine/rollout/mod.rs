@@ -4,9 +4,10 @@
 //! |---|---|
 //! | How it starts and ends | `engine/roll_out.rs`, `engine/publish.rs` |
 //! | What a call draws and counts | `trial`, `tally`, `threshold` |
-//! | How the counts become a verdict | `judge`, `sequential` |
+//! | How the counts become a verdict | `late_failures`, `judge`, `sequential` |
 
 mod judge;
+mod late_failures;
 mod sequential;
 mod tally;
 mod threshold;

@@ -5,7 +5,8 @@ use std::time::Duration;
 use tonic::Code;
 
 use super::judge::{Decision, Judge};
-use super::tally::{Cohort, Tally};
+use super::late_failures::{LATE_MICROS, LateFailures, Outlook};
+use super::tally::{Cohort, Drained, Ending, Tally};
 use super::threshold::{Estimate, Threshold};
 use super::verdict::{BadCalls, Figures, Regression, RollbackReason, RolloutReport, Verdict};
 use crate::engine::arm::Arm;
@@ -39,8 +40,23 @@ struct Step {
 
 struct Judging {
     judge: Judge,
-    /// For each method, also when its cohorts were last sealed.
-    estimates: Vec<(Estimate, Duration)>,
+    methods: Vec<MethodState>,
+}
+
+/// What the judge's task keeps of one method.
+#[derive(Default)]
+struct MethodState {
+    estimate: Estimate,
+    /// When its cohorts were last sealed.
+    sealed_at: Duration,
+    steps: Vec<StepState>,
+}
+
+#[derive(Clone, Default)]
+struct StepState {
+    late_failures: LateFailures,
+    /// The stable policy's calls that have left their cohorts, less those that have ended.
+    open_outside_cohorts: i64,
 }
 
 /// A call's place in a trial's counts.
@@ -65,7 +81,7 @@ impl Trial {
             step: AtomicU8::new(0),
             steps: rollout.shares.iter().map(step).collect(),
             thresholds: by_method(),
-            judging: Mutex::new(Judging { judge: Judge::new(rollout.clone()), estimates: vec![] }),
+            judging: Mutex::new(Judging { judge: Judge::new(rollout.clone()), methods: vec![] }),
             ended: SetOnce::new(),
             rollout,
         }
@@ -89,34 +105,25 @@ impl Trial {
     pub(crate) fn end_call(&self, call: TrialCall, code: Code, micros: u32) {
         let (step, method) = (usize::from(call.step), usize::from(call.method));
         let threshold = &self.thresholds[method];
-        let has_failed = code != Code::Ok && !self.rollout.ignore.contains(code);
+        let ending = match code != Code::Ok && !self.rollout.ignore.contains(code) {
+            false => Ending::Fine,
+            true if micros < LATE_MICROS => Ending::Failed,
+            true => Ending::FailedLate,
+        };
         let tally = &self.steps[step].tallies[method][call.arm as usize];
         if call.arm == Arm::Stable {
             threshold.add_stable(micros);
         }
-        tally.end(call.cohort, has_failed, threshold.is_passed_by(micros));
+        tally.end(call.cohort, ending, threshold.is_passed_by(micros));
     }
 
     /// Shows the judge what has happened since the last look. Returns its verdict, if it has one.
     pub(crate) fn look(&self, elapsed: Duration, names: &MethodNames) -> Option<Verdict> {
-        let methods = names.count();
-        let Judging { judge, estimates } = &mut *lock(&self.judging);
-        estimates.resize_with(methods, Default::default);
-        let steps = &self.steps[..=judge.step()];
-        for (method, (estimate, sealed_at)) in estimates.iter_mut().enumerate() {
-            let is_due = estimate.threshold.is_some_and(|it| elapsed >= *sealed_at + it);
-            if is_due {
-                *sealed_at = elapsed;
-                steps.iter().flat_map(|step| &step.tallies[method]).for_each(Tally::close_cohort);
-            }
-            for (step, Step { tallies, .. }) in steps.iter().enumerate() {
-                let drained = tallies[method].each_ref().map(Tally::drain);
-                if drained != [[(0, 0); 2]; 2] {
-                    let calls = [0, 1].map(|measure| figures(drained.map(|arm| arm[measure])));
-                    self.thresholds[method].update(estimate, calls[0].stable.calls);
-                    judge.observe(step, method as MethodId, calls);
-                }
-            }
+        let count = names.count();
+        let Judging { judge, methods } = &mut *lock(&self.judging);
+        methods.resize_with(count, Default::default);
+        for (method, state) in methods.iter_mut().enumerate() {
+            self.look_at_method(method, state, judge, elapsed);
         }
         let calls = self.steps[judge.step()].candidate_calls.load(Ordering::Relaxed);
         let decision = judge.decide(elapsed, calls);
@@ -131,6 +138,42 @@ impl Trial {
                     figures: finding.figures,
                 })))
             }
+        }
+    }
+
+    fn look_at_method(
+        &self,
+        method: usize,
+        state: &mut MethodState,
+        judge: &mut Judge,
+        now: Duration,
+    ) {
+        let steps = &self.steps[..=judge.step()];
+        if state.estimate.threshold.is_some_and(|it| now >= state.sealed_at + it) {
+            state.sealed_at = now;
+            steps.iter().flat_map(|step| &step.tallies[method]).for_each(Tally::close_cohort);
+        }
+        state.steps.resize_with(steps.len(), Default::default);
+        for (step, kept) in state.steps.iter_mut().enumerate() {
+            let tallies = &steps[step].tallies[method];
+            let arms @ [stable, _] = tallies.each_ref().map(Tally::drain);
+            if arms == [Drained::default(); 2] && kept.late_failures.is_empty() {
+                continue;
+            }
+            self.thresholds[method].update(&mut state.estimate, stable.ended());
+            kept.open_outside_cohorts +=
+                i64::from(stable.on_time) + i64::from(stable.slow) - stable.ended() as i64;
+            let in_cohorts = tallies[Arm::Stable as usize].in_cohorts();
+            let outlook = Outlook {
+                open_calls: in_cohorts.saturating_add_signed(kept.open_outside_cohorts),
+                share: self.rollout.shares[step],
+                patience: self.rollout.step / 2,
+            };
+            kept.late_failures.hold(arms.map(|arm| arm.failed_late), now);
+            let mut failed = figures(arms, |arm| (arm.fine, arm.failed));
+            failed.add(kept.late_failures.release(&outlook, now).unwrap_or_default());
+            let slow = figures(arms, |arm| (arm.on_time, arm.slow));
+            judge.observe(step, method as MethodId, [failed, slow]);
         }
     }
 
@@ -156,9 +199,10 @@ pub(crate) fn draws_candidate(share: f64) -> bool {
     rt::random_below(WHOLE) < (share * WHOLE as f64) as usize
 }
 
-/// From the good and the bad calls of each arm.
-fn figures(arms: [(u32, u32); 2]) -> Figures {
+/// `split` picks an arm's good calls and its bad ones.
+fn figures(arms: [Drained; 2], split: impl Fn(Drained) -> (u32, u32)) -> Figures {
     let [stable, candidate] = arms
+        .map(split)
         .map(|(good, bad)| BadCalls { bad: bad.into(), calls: u64::from(good) + u64::from(bad) });
     Figures { stable, candidate }
 }
