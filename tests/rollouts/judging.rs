@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use retune::{Chain, ClientLayer, Limits, Measure, Rollout, Shape, Verdict, from_fn};
 use retune_tests::{EchoClient, GET, Logs, Rig, millis, note, secs};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status};
 use tower::Layer;
 
@@ -176,4 +176,24 @@ async fn a_timeout_that_cuts_calls_which_would_stay_open_is_rolled_back() {
     let rig = Rig::with(|server| server.interceptors(delaying(secs(100_000))), |channel| channel);
     let verdict = roll_out(&rig.channel.control(), quick(), |it| it.timeout = Some(millis(300)));
     assert_eq!(regression(under_load(&rig, verdict).await.0).measure, Measure::Failed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn refusing_streams_is_rolled_back_though_their_callers_always_cancel_them() {
+    let rig = Rig::new();
+    let watch = async || {
+        let held = rig.hold(Shape::ServerStreaming);
+        // A call that is refused never gets as far as being held.
+        if let Ok(reader) = timeout(millis(20), held).await {
+            sleep(millis(20)).await;
+            reader.abort();
+        }
+    };
+    let control = rig.server.control();
+    let rollout = Rollout { shares: vec![0.01, 0.1], step: secs(10), min_calls: 0, ..quick() };
+    let verdict = roll_out(&control, rollout, |it| it.interceptors = failing(Code::Internal));
+    while control.generation() == 1 {
+        watch().await;
+    }
+    assert_eq!(regression(verdict.await).figures.stable.bad, 0);
 }

@@ -220,7 +220,7 @@ impl Ticket {
             let (role, elapsed) =
                 (self.generation.get().map(|it| &it.role), micros(record.elapsed()));
             if let (Some(Role::Arm(trial)), Some(call)) = (role, record.in_trial) {
-                trial.end_call(call, record.code(), elapsed);
+                trial.end_call(call, self.code_to_judge(record), elapsed);
             }
             if record.is_counted {
                 self.count_end(record, elapsed);
@@ -228,6 +228,15 @@ impl Ticket {
         }
         if let Some(read) = shared.readers.callback.get() {
             read(record);
+        }
+    }
+
+    /// A cancellation is how most watches end. Were that a failure, a candidate that refused them
+    /// all would look no worse.
+    fn code_to_judge(&self, record: &CallRecord) -> Code {
+        match record.code() {
+            Code::Cancelled if record.has_headers && !self.traits.has_one_reply() => Code::Ok,
+            code => code,
         }
     }
 
