@@ -1,16 +1,11 @@
-//! What `authorize` logs and tells, the policies that it rejects, and a caller that is revoked.
-
-use std::fs;
+//! What `authorize` logs and tells, and the policies that it rejects.
 
 use retune::Chain;
-use retune::config::{Error, FileSource, Registry};
+use retune::config::Error;
 use retune::stock::{AccessRule, Authorize};
-use retune::tls::ServerTls;
 use retune_tests::network::Network;
-use retune_tests::node::{assert_fails, assert_invalid, failures_in, put};
-use retune_tests::pki::Authority;
-use retune_tests::{EchoClient, Logs, millis, note, secs};
-use tempfile::TempDir;
+use retune_tests::node::{assert_invalid, failures_in, put};
+use retune_tests::{EchoClient, Logs, note, secs};
 use tonic::Code;
 
 use crate::authorizing;
@@ -121,48 +116,4 @@ fn a_bad_policy_is_rejected_with_its_place() {
     assert_invalid(AccessRule::new("r").unwrap().header("host", ["a"]), "hop-by-hop");
     let through_serde = serde_json::from_str::<Authorize>(&top(r#""name": "p", "deny": []"#));
     assert!(through_serde.unwrap_err().to_string().contains("unknown field"));
-}
-
-#[tokio::test]
-async fn one_edit_keeps_a_caller_out_and_a_rejected_one_changes_nothing() {
-    let (network, authority) = (Network::default(), Authority::default());
-    let tls = ServerTls::mutual(&authority.issue("a").identity(), &authority.pem()).unwrap();
-    let node = network.serve_with("a", |server| server.tls(tls));
-    let client = |name: &str| {
-        let leaf = authority.issue_named(name, &[&format!("spiffe://shop/{name}")]);
-        let tls = authority.trusted().identity(&leaf.identity());
-        network.builder("https://a").tls(tls).build().unwrap()
-    };
-    let directory = TempDir::new().unwrap();
-    let path = directory.path().join("policy.toml");
-    let save = |more: &str| {
-        let document = format!(
-            r#"version = 1
-            interceptors = ["authorize"]
-            [settings.authorize]
-            name = "shop"
-            allow_rules = [{{ name = "shop", source.principals = ["spiffe://shop/*"] }}]
-            {more}"#
-        );
-        fs::write(path.with_extension("new"), document).unwrap();
-        fs::rename(path.with_extension("new"), &path).unwrap();
-    };
-    save("");
-    let (control, registry) = (node.server.control(), Registry::with_stock());
-    let source = FileSource::new(&path).settle(millis(10)).attach(&control, &registry).await;
-    let source = source.unwrap();
-    let (mut status, generation) = (source.subscribe(), control.generation());
-    let (web, till) = (client("web"), client("till"));
-
-    save(r#"deny_rules = [{ name = "stolen", source.principal = ["*/till"] }]"#);
-    status.wait_for(|status| status.stale).await.unwrap();
-    assert_eq!(control.generation(), generation);
-    put(&till).await.unwrap();
-
-    save(r#"deny_rules = [{ name = "stolen", source.principals = ["*/till"] }]"#);
-    status.wait_for(|status| status.generation > generation).await.unwrap();
-    assert_fails(put(&till).await, Code::PermissionDenied, "may not");
-    assert_fails(put(&client("till")).await, Code::PermissionDenied, "may not");
-    put(&web).await.unwrap();
-    source.stop().await;
 }

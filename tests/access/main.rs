@@ -5,6 +5,7 @@ mod files;
 mod identity;
 mod matching;
 mod mount;
+mod revocation;
 mod rotation;
 mod trust;
 
