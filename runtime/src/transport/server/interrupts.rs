@@ -1,5 +1,8 @@
 //! What ends a connection's calls from outside: the cut, or a policy with `end_older_calls`.
 
+use std::pin::pin;
+
+use futures_util::future::select;
 use tonic::Status;
 
 use crate::engine::OlderCalls;
@@ -43,11 +46,9 @@ impl Interrupts {
         };
         // Boxed, so that other calls' tasks keep no room for its timer.
         Box::pin(async move {
-            tokio::select! {
-                biased;
-                status = self.cut.wait() => status.clone(),
-                status = older_calls.expired(generation, runtime) => status,
-            }
+            let cut = pin!(async { self.cut.wait().await.clone() });
+            // `tokio::select!` would poll neither, once the handler has spent the task's budget.
+            select(cut, pin!(older_calls.expired(generation, runtime))).await.factor_first().0
         })
         .await
     }
