@@ -46,6 +46,7 @@ enum Source {
 /// Why a stream cannot be read to its end.
 pub(super) enum ReadError {
     Stream(http2::Error),
+    /// The budget has shed it, or the server has ended its call.
     OverBudget(Status),
 }
 
@@ -138,6 +139,14 @@ impl InboxWatch {
         lock(&self.0.state).has_ended
     }
 
+    /// Fails the reader with `status`. It may be in a task of its own, which outlives the call.
+    #[cold]
+    pub(super) fn abort(&self, status: &Status) {
+        lock(&self.0.state).aborted_with = Some(status.clone());
+        self.0.close();
+        self.0.reader.wake();
+    }
+
     /// Ready with the call's status once the budget has shed the stream.
     pub(super) fn poll_shed(&self, cx: &mut Context<'_>) -> Poll<Status> {
         self.0.owner.register(cx.waker());
@@ -161,12 +170,13 @@ struct Inbox {
 }
 
 struct State {
-    /// `None` once the stream is shed, or its reader has gone.
+    /// `None` once the stream is shed or aborted, or its reader has gone.
     stream: Option<RecvStream>,
     unread: Packed,
     /// The reader found nothing, and nothing has come since.
     is_awaited: bool,
     has_ended: bool,
+    aborted_with: Option<Status>,
 }
 
 impl Wake for Inbox {
@@ -180,7 +190,7 @@ impl Inbox {
     /// Packs `early`, and then all the data that h2 has.
     fn collect(self: &Arc<Self>, early: impl IntoIterator<Item = Bytes>) {
         let mut state = lock(&self.state);
-        let State { stream: Some(stream), unread, is_awaited, has_ended } = &mut *state else {
+        let State { stream: Some(stream), unread, is_awaited, has_ended, .. } = &mut *state else {
             return;
         };
         let (before, waker) = (unread.len(), Waker::from(Arc::clone(self)));
@@ -238,7 +248,13 @@ impl Reader {
         let inbox = Arc::new(Inbox {
             group: Arc::clone(group),
             account: Account::new(group.connection),
-            state: Mutex::new(State { stream, unread, is_awaited: false, has_ended: false }),
+            state: Mutex::new(State {
+                stream,
+                unread,
+                is_awaited: false,
+                has_ended: false,
+                aborted_with: None,
+            }),
             reader: AtomicWaker::new(),
             owner: AtomicWaker::new(),
             is_shed: AtomicBool::new(false),
@@ -251,8 +267,9 @@ impl Reader {
         let Self { inbox, meter, partial } = self;
         let InboxGroup { budget, window, .. } = &*inbox.group;
         let mut state = lock(&inbox.state);
-        let State { stream: Some(stream), unread, is_awaited, has_ended } = &mut *state else {
-            return Poll::Ready(Err(ReadError::OverBudget(budget.refusal())));
+        let State { stream: Some(stream), unread, is_awaited, has_ended, .. } = &mut *state else {
+            let status = state.aborted_with.clone().unwrap_or_else(|| budget.refusal());
+            return Poll::Ready(Err(ReadError::OverBudget(status)));
         };
         let data = match unread.pop() {
             Some(data) => {

@@ -160,7 +160,10 @@ impl<R: Responder, C: Future<Output = Status>> CallTask<R, C> {
         let respond = task.call.respond.as_mut().expect("polled after it was ready");
         let mut poll_interrupted = |cx: &mut Context<'_>| match task.interrupt.as_mut().poll(cx) {
             Poll::Pending => inbox.as_ref().map_or(Poll::Pending, |inbox| inbox.poll_shed(cx)),
-            cut => cut,
+            Poll::Ready(status) => {
+                inbox.iter().for_each(|inbox| inbox.abort(&status));
+                Poll::Ready(status)
+            }
         };
 
         if let PhaseProjection::Accepted { accepted, request } = task.phase.as_mut().project() {
