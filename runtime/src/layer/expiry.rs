@@ -35,7 +35,7 @@ impl Expiry {
         if self.older_calls.may_cover(self.generation) { self.subscribe(cx) } else { Poll::Pending }
     }
 
-    /// The same, for a stream that has no message to send, and may not be polled again by itself.
+    /// The same, for a call that has nothing to send, and may not be polled again by itself.
     pub(super) fn poll_while_idle(&mut self, cx: &mut Context<'_>) -> Poll<Status> {
         if self.may_subscribe { self.subscribe(cx) } else { Poll::Pending }
     }

@@ -181,11 +181,19 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Se
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        if let Some(Poll::Ready(status)) = this.expiry.as_mut().map(|expiry| expiry.poll(cx)) {
+        let unless_expired = match this.expiry.as_mut().map(|expiry| expiry.poll(cx)) {
+            Some(Poll::Ready(status)) => Err(status),
+            _ => match (this.response.as_mut().poll(cx), this.expiry.as_mut()) {
+                (Poll::Pending, Some(expiry)) => Err(ready!(expiry.poll_while_idle(cx))),
+                (progress, _) => Ok(ready!(progress)),
+            },
+        };
+        let response = unless_expired.unwrap_or_else(|status| {
             this.response.interrupt(&status);
-            this.response.set(ResponseFuture::failed(status));
-        }
-        let mut response = ready!(this.response.poll(cx)).unwrap_or_else(failed);
+            this.response.set(ResponseFuture::failed(status.clone()));
+            Err(status)
+        });
+        let mut response = response.unwrap_or_else(failed);
         drop_http_framing(response.headers_mut());
         let watch = this.watch.take().filter(|_| !response.body().is_end_stream());
         let expiry = this.expiry.take().filter(|_| !response.body().is_end_stream());
