@@ -3,13 +3,19 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use retune::{Chain, Channel, Rollout, ServerControl, ServerLayer, ServerPolicy, Shape};
+use futures_util::stream::{self, BoxStream, StreamExt};
+use retune::stock::{AccessRule, Authorize};
+use retune::{Chain, Channel, Rollout, Server, ServerControl, ServerLayer, ServerPolicy, Shape};
+use retune_tests::echo::{Nothing, echo_server::Echo};
 use retune_tests::node::{Pass, assert_fails};
-use retune_tests::{EchoServer, Rig, SHAPES, Service, Side, idle, note, open_chat, secs};
+use retune_tests::{EchoClient, EchoServer, Note, Rig, SHAPES, Service, Side};
+use retune_tests::{call, idle, millis, note, open_chat, secs, until};
 use tokio::net::TcpListener;
-use tokio::time::{Instant, sleep};
-use tokio_stream::wrappers::TcpListenerStream;
-use tonic::Code;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::coop::consume_budget;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_stream::wrappers::{TcpListenerStream, UnboundedReceiverStream};
+use tonic::{Code, Request, Response, Status, Streaming};
 
 fn end_within(control: &ServerControl, time: Duration) {
     control.update(|policy| policy.end_older_calls = Some(time)).unwrap();
@@ -100,18 +106,112 @@ async fn in_a_rollout_it_counts_from_the_verdict_and_spares_the_winners_calls() 
     }
 }
 
+/// Handlers that are hard to stop. Each reports what it has got to.
+struct Stubborn(UnboundedSender<Result<(), Status>>);
+
+type Notes = BoxStream<'static, Result<Note, Status>>;
+
+impl Stubborn {
+    fn serve() -> (Server, Channel, UnboundedReceiver<Result<(), Status>>) {
+        let ((target, listener), (reporter, reports)) =
+            (retune::memory::pair(), unbounded_channel());
+        let server = Server::builder().add_service(EchoServer::new(Self(reporter))).serve(listener);
+        (server.unwrap(), Channel::builder(target).build().unwrap(), reports)
+    }
+
+    /// Spends all of tokio's budget at each poll, as a handler does whose input is always ready.
+    fn work<T>(&self) -> impl Future<Output = T> + use<T> {
+        let reporter = self.0.clone();
+        async move {
+            reporter.send(Ok(())).unwrap();
+            loop {
+                consume_budget().await;
+            }
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Echo for Stubborn {
+    type DownloadStream = Notes;
+    type ChatStream = Notes;
+
+    async fn get(&self, _: Request<Note>) -> Result<Response<Note>, Status> {
+        self.work().await
+    }
+
+    async fn download(&self, _: Request<Note>) -> Result<Response<Notes>, Status> {
+        Ok(Response::new(stream::once(self.work()).boxed()))
+    }
+
+    /// Reads in a task of its own, and replies without end.
+    async fn chat(&self, request: Request<Streaming<Note>>) -> Result<Response<Notes>, Status> {
+        let reporter = self.0.clone();
+        tokio::spawn(request.into_inner().for_each(move |note| {
+            _ = reporter.send(note.map(drop));
+            async {}
+        }));
+        let reply = Note { payload: vec![0; 64 << 10], ..Note::default() };
+        Ok(Response::new(stream::repeat(Ok(reply)).boxed()))
+    }
+
+    async fn put(&self, _: Request<Note>) -> Result<Response<Note>, Status> {
+        unimplemented!()
+    }
+
+    async fn tell(&self, _: Request<Note>) -> Result<Response<Nothing>, Status> {
+        unimplemented!()
+    }
+
+    async fn upload(&self, _: Request<Streaming<Note>>) -> Result<Response<Note>, Status> {
+        unimplemented!()
+    }
+}
+
+/// A busy task keeps paused time from moving, so this runs on the real clock.
+#[tokio::test]
+async fn a_handler_that_never_has_to_wait_is_ended() {
+    for shape in [Shape::Unary, Shape::ServerStreaming] {
+        let (server, channel, mut reports) = Stubborn::serve();
+        let busy = tokio::spawn(call(channel, shape, note("")));
+        reports.recv().await.unwrap().unwrap();
+        end_within(&server.control(), millis(20));
+        let ended = timeout(secs(20), busy).await.expect("the call went on");
+        assert_fails(ended.unwrap(), Code::Unavailable, "policy has changed");
+    }
+}
+
+/// The caller reads nothing, so the trailers never reach it, and it goes on sending.
+#[tokio::test(start_paused = true)]
+async fn a_task_that_the_handler_spawned_gets_no_more_of_the_request() {
+    let (server, channel, mut reports) = Stubborn::serve();
+    let (sender, notes) = unbounded_channel();
+    let _unread = EchoClient::new(channel).chat(UnboundedReceiverStream::new(notes)).await.unwrap();
+    sender.send(note("in time")).unwrap();
+    reports.recv().await.unwrap().unwrap();
+
+    end_within(&server.control(), secs(30));
+    sleep(secs(31)).await;
+    _ = sender.send(note("too late"));
+    assert_fails(reports.recv().await.unwrap(), Code::Unavailable, "policy has changed");
+}
+
+/// A layer with this chain under tonic's server, which ends with the test's runtime.
+async fn under_tonic(chain: Chain, service: impl Echo) -> (ServerControl, Channel) {
+    let layer = ServerLayer::builder().interceptors(chain).build().unwrap();
+    let (control, listener) = (layer.control(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let channel = Channel::builder(listener.local_addr().unwrap()).build().unwrap();
+    let mut server = tonic::transport::Server::builder().layer(layer);
+    let server = server.add_service(EchoServer::new(service));
+    tokio::spawn(server.serve_with_incoming(TcpListenerStream::new(listener)));
+    (control, channel)
+}
+
 #[tokio::test]
 async fn under_a_layer_a_stream_ends_by_itself_or_at_its_next_message() {
     for chain in [Chain::new(), Chain::new().with(Pass)] {
         let is_direct = chain.is_empty();
-        let layer = ServerLayer::builder().interceptors(chain).build().unwrap();
-        let (control, listener) =
-            (layer.control(), TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let channel = Channel::builder(listener.local_addr().unwrap()).build().unwrap();
-        let mut server = tonic::transport::Server::builder().layer(layer);
-        let server = server.add_service(EchoServer::new(Service::default()));
-        let server = tokio::spawn(server.serve_with_incoming(TcpListenerStream::new(listener)));
-
+        let (control, channel) = under_tonic(chain, Service::default()).await;
         let (sender, mut replies) = open_chat(&channel).await;
         end_within(&control, Duration::ZERO);
         if is_direct {
@@ -119,6 +219,21 @@ async fn under_a_layer_a_stream_ends_by_itself_or_at_its_next_message() {
         }
         assert_fails(replies.message().await, Code::Unavailable, "policy has changed");
         open_chat(&channel).await;
-        server.abort();
+    }
+}
+
+#[tokio::test]
+async fn under_a_layer_a_call_that_has_no_reply_yet_ends_by_itself() {
+    let everyone = Authorize::new("p", [AccessRule::new("all").unwrap()]).unwrap();
+    for chain in [Chain::new().with(everyone), Chain::new().with(Pass)] {
+        let service = Service::default();
+        let (control, channel) = under_tonic(chain, service.clone()).await;
+        let mut client = EchoClient::new(channel);
+        let upload = tokio::spawn(async move { client.upload(stream::pending()).await });
+        until(|| service.running() == 1).await;
+        end_within(&control, millis(20));
+        let ended = timeout(secs(20), upload).await.expect("the call went on");
+        assert_fails(ended.unwrap(), Code::Unavailable, "policy has changed");
+        until(|| service.running() == 0).await;
     }
 }
