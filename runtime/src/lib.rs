@@ -71,6 +71,8 @@ mod server;
 mod setup;
 pub mod stock;
 mod telemetry;
+#[cfg(feature = "tonic-channel")]
+mod tonic_channel;
 mod transport;
 mod wire;
 

@@ -2,4 +2,6 @@
 
 mod connect;
 mod manual;
+mod otlp;
 mod proxy;
+mod tonic_channel;

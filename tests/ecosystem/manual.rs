@@ -2,7 +2,8 @@
 //! cannot be its doctests. They are lines of these tests instead.
 
 const PAGE: &str = include_str!("../../docs/other-stacks.md");
-const TESTS: [&str; 2] = [include_str!("connect.rs"), include_str!("proxy.rs")];
+const TESTS: [&str; 3] =
+    [include_str!("connect.rs"), include_str!("otlp.rs"), include_str!("proxy.rs")];
 
 fn unindented(code: &str) -> String {
     code.trim().lines().map(str::trim).collect::<Vec<_>>().join("\n")

@@ -63,6 +63,12 @@ impl Channel {
         let transport = self.transport.clone();
         self.dispatcher.engine.stop(grace, async {}, async move { transport.cut().await }).await;
     }
+
+    /// Whether `path` is declared idempotent and unary.
+    #[cfg(feature = "tonic-channel")]
+    pub(crate) fn is_retryable(&self, path: &str) -> bool {
+        self.dispatcher.engine.shared.methods.traits(path).is_retryable()
+    }
 }
 
 impl Service<Request<Body>> for Channel {
