@@ -19,7 +19,7 @@ use crate::layer::handlers::Handlers;
 use crate::layer::{RequestBody, ResponseFuture};
 use crate::server::{InnerRoute, Services};
 use crate::transport::client::Transport;
-pub use crate::transport::client::target::{Endpoint, parse as parse_target};
+pub use crate::transport::client::target::{Destination, parse as parse_target};
 use crate::transport::frame_observer::FrameObserver;
 use crate::transport::server::{Incoming, Responder};
 use crate::wire::Buffered;

@@ -10,23 +10,23 @@ use tokio::net::TcpStream;
 
 use super::Settings;
 use super::connection::{Connection, Connector, Remote};
-use super::target::{Address, Endpoint};
+use super::target::{Address, Destination};
 use crate::contain::contain_io;
 use crate::rt::{sleep, timeout};
 use crate::transport::BoxIo;
 use crate::transport::trust::Trust;
 
 pub(super) async fn open(
-    endpoint: &Endpoint,
+    destination: &Destination,
     settings: &Settings,
     connector: &Arc<Connector>,
 ) -> Result<Arc<Connection>, String> {
     let remote = Remote {
-        name: endpoint.address.to_string().into(),
+        name: destination.address.to_string().into(),
         scheme: scheme(settings),
-        authority: settings.authority.as_ref().unwrap_or(&endpoint.authority).clone(),
+        authority: settings.authority.as_ref().unwrap_or(&destination.authority).clone(),
     };
-    let io = contain_io("the connector", dial(endpoint, settings));
+    let io = contain_io("the connector", dial(destination, settings));
     connector.open(io, remote).await.map_err(|error| error.to_string())
 }
 
@@ -34,7 +34,10 @@ fn scheme(settings: &Settings) -> Scheme {
     if settings.uses_tls() { Scheme::HTTPS } else { Scheme::HTTP }
 }
 
-async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<(BoxIo, Option<Trust>)> {
+async fn dial(
+    destination: &Destination,
+    settings: &Settings,
+) -> io::Result<(BoxIo, Option<Trust>)> {
     // A host that drops packets refuses nothing, and the kernel's own retries grow seconds apart.
     // So further tries run beside the first, which a slow link may need all of its time for.
     let parallel_tries = async {
@@ -43,26 +46,26 @@ async fn dial(endpoint: &Endpoint, settings: &Settings) -> io::Result<(BoxIo, Op
         };
         sleep(interval).await;
         loop {
-            if let Ok(answer) = timeout(interval, connect(endpoint, settings)).await {
+            if let Ok(answer) = timeout(interval, connect(destination, settings)).await {
                 return answer;
             }
         }
     };
     let io = tokio::select! {
         biased;
-        first = connect(endpoint, settings) => first?,
+        first = connect(destination, settings) => first?,
         fresh = parallel_tries => fresh?,
     };
     #[cfg(feature = "tls")]
     if let Some(tls) = &settings.tls {
-        let (io, trust) = tls.connect(endpoint.host(), io).await?;
+        let (io, trust) = tls.connect(destination.host(), io).await?;
         return Ok((io, Some(trust)));
     }
     Ok((io, None))
 }
 
-async fn connect(endpoint: &Endpoint, settings: &Settings) -> io::Result<BoxIo> {
-    Ok(match (&settings.connector, &endpoint.address) {
+async fn connect(destination: &Destination, settings: &Settings) -> io::Result<BoxIo> {
+    Ok(match (&settings.connector, &destination.address) {
         (Some(connector), address @ (Address::Socket(_) | Address::Name(..))) => {
             let uri = Uri::builder().scheme(scheme(settings)).authority(address.to_string());
             connector(uri.path_and_query("/").build().map_err(io::Error::other)?).await?

@@ -175,7 +175,7 @@ impl Resolution {
         let mut old = mem::take(&mut self.names);
         // A connector is given the name, which may mean nothing to DNS.
         let entries = self.entries.iter().flatten().filter(|_| self.settings.connector.is_none());
-        for address in entries.map(|entry| &entry.endpoint.address) {
+        for address in entries.map(|entry| &entry.destination.address) {
             let Address::Name(host, port) = address else { continue };
             self.names.entry(address.clone()).or_insert_with(|| {
                 old.remove(address).unwrap_or_else(|| {
@@ -195,7 +195,7 @@ impl Resolution {
     }
 
     fn endpoints(&self) -> Vec<Entry> {
-        let addresses = |entry: &Entry| match self.names.get(&entry.endpoint.address) {
+        let addresses = |entry: &Entry| match self.names.get(&entry.destination.address) {
             Some(name) => name.addresses.iter().map(|it| entry.resolved_to(*it)).collect(),
             None => vec![entry.clone()],
         };
@@ -203,8 +203,9 @@ impl Resolution {
     }
 
     fn lookup(&self) -> Lookup {
-        let names =
-            || self.entries.iter().flatten().filter_map(|it| self.names.get(&it.endpoint.address));
+        let names = || {
+            self.entries.iter().flatten().filter_map(|it| self.names.get(&it.destination.address))
+        };
         let has_set = self.entries.is_some() || self.discovery_failure.is_some();
         let failure = names().find_map(|name| name.outcome.as_ref()?.as_ref().err());
         Lookup {

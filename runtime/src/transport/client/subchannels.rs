@@ -14,11 +14,11 @@ use super::connection::Connection;
 use super::pool::Pool;
 use super::resolve::Change;
 use super::subscriptions::{Subscription, Subscriptions};
-use super::target::{Endpoint, Entry};
+use super::target::{Destination, Entry};
 use super::{dial, health};
 use crate::balance::endpoint_stats::EndpointStats;
 use crate::balance::subchannel_states::{Capacity, EndpointId};
-use crate::policy;
+use crate::policy::Endpoint;
 use crate::rt::atomic::{AtomicBool, Ordering};
 use crate::rt::{self, AbortOnDropHandle, Instant, sleep};
 
@@ -41,8 +41,8 @@ pub(super) struct Subchannels {
 
 /// Dropping a subchannel ends its dial and its health watch, and lets its connections drain.
 struct Subchannel {
-    endpoint: Endpoint,
-    listed: Arc<policy::Endpoint>,
+    destination: Destination,
+    listed: Arc<Endpoint>,
     stats: Arc<EndpointStats>,
     is_saturated: Arc<AtomicBool>,
     dial: Option<Subscription>,
@@ -98,10 +98,10 @@ impl Subchannels {
         let Some(endpoints) = endpoints else { return };
         let mut old = mem::take(&mut self.subchannels);
         let mut ids: HashMap<_, _> =
-            old.iter().map(|(id, it)| (it.endpoint.clone(), *id)).collect();
+            old.iter().map(|(id, it)| (it.destination.clone(), *id)).collect();
         self.order.clear();
-        for Entry { endpoint, listed } in endpoints {
-            let (id, subchannel) = match ids.get(&endpoint).map(|id| old.remove_entry(id)) {
+        for Entry { destination, listed } in endpoints {
+            let (id, subchannel) = match ids.get(&destination).map(|id| old.remove_entry(id)) {
                 Some(Some((id, kept))) => {
                     state.states.relist(id, Arc::clone(&listed));
                     (id, Box::new(Subchannel { listed, ..*kept }))
@@ -110,12 +110,12 @@ impl Subchannels {
                 Some(None) => continue,
                 None => {
                     let (id, stats) = state.states.add(Arc::clone(&listed), now);
-                    ids.insert(endpoint.clone(), id);
+                    ids.insert(destination.clone(), id);
                     let (is_saturated, dial, connections) = Default::default();
                     (
                         id,
                         Box::new(Subchannel {
-                            endpoint,
+                            destination,
                             listed,
                             stats,
                             is_saturated,
@@ -139,11 +139,11 @@ impl Subchannels {
 
     pub(super) fn dial(&mut self, id: EndpointId) {
         let Some(subchannel) = self.subchannels.get_mut(&id) else { return };
-        let (pool, endpoint) = (Arc::clone(&self.pool), subchannel.endpoint.clone());
+        let (pool, destination) = (Arc::clone(&self.pool), subchannel.destination.clone());
         // A task of its own, since a connector or a TLS handshake may take a thread's time.
         let task = self.pool.tasks.spawn(async move {
-            let opened = dial::open(&endpoint, &pool.settings, &pool.connector).await;
-            let address = &endpoint.address;
+            let opened = dial::open(&destination, &pool.settings, &pool.connector).await;
+            let address = &destination.address;
             opened.inspect_err(|error| tracing::debug!(%address, error, "a dial failed"))
         });
         let task = AbortOnDropHandle::new(task);

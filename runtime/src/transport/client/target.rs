@@ -13,7 +13,7 @@ use http::uri::Authority;
 
 use super::settings::{Connecting, Dialer};
 use crate::Error;
-use crate::policy::{self, check_weight};
+use crate::policy::{Endpoint, check_weight};
 
 /// Where a channel's servers are. Strings and socket addresses convert into one.
 ///
@@ -44,13 +44,13 @@ pub struct Target {
 
 enum Kind {
     Text,
-    List(Vec<policy::Endpoint>),
+    List(Vec<Endpoint>),
     Connector(Dialer),
     Updates(Updates),
 }
 
 /// Each item is the whole set of endpoints.
-pub(super) type Updates = BoxStream<'static, Result<Vec<policy::Endpoint>, String>>;
+pub(super) type Updates = BoxStream<'static, Result<Vec<Endpoint>, String>>;
 
 /// A target that has been checked.
 pub(super) struct Source {
@@ -60,8 +60,8 @@ pub(super) struct Source {
 
 impl Target {
     /// Several endpoints. Each is text in any of the forms above, or an
-    /// [`Endpoint`](crate::Endpoint) with a weight and labels.
-    pub fn list(endpoints: impl IntoIterator<Item: Into<policy::Endpoint>>) -> Self {
+    /// [`Endpoint`] with a weight and labels.
+    pub fn list(endpoints: impl IntoIterator<Item: Into<Endpoint>>) -> Self {
         let endpoints = collect(endpoints);
         Self { name: join(&endpoints), kind: Kind::List(endpoints) }
     }
@@ -72,7 +72,7 @@ impl Target {
     pub fn stream<S, I, E>(name: &str, sets: S) -> Self
     where
         S: Stream<Item = Result<I, E>> + Send + 'static,
-        I: IntoIterator<Item: Into<policy::Endpoint>>,
+        I: IntoIterator<Item: Into<Endpoint>>,
         E: Display,
     {
         let updates = sets.map(|set| set.map(collect).map_err(|error| error.to_string()));
@@ -127,11 +127,11 @@ impl Target {
     }
 }
 
-fn collect(endpoints: impl IntoIterator<Item: Into<policy::Endpoint>>) -> Vec<policy::Endpoint> {
+fn collect(endpoints: impl IntoIterator<Item: Into<Endpoint>>) -> Vec<Endpoint> {
     endpoints.into_iter().map(Into::into).collect()
 }
 
-fn join(endpoints: &[policy::Endpoint]) -> String {
+fn join(endpoints: &[Endpoint]) -> String {
     endpoints.iter().map(|it| it.address.as_str()).collect::<Vec<_>>().join(",")
 }
 
@@ -165,26 +165,28 @@ const SCHEMES: [&str; 7] =
 /// One entry of a target, with its weight and labels.
 #[derive(Clone)]
 pub(super) struct Entry {
-    pub(super) endpoint: Endpoint,
-    /// Its address is that of `endpoint`, as reports spell it.
-    pub(super) listed: Arc<policy::Endpoint>,
+    pub(super) destination: Destination,
+    /// Its address is that of `destination`, as reports spell it.
+    pub(super) listed: Arc<Endpoint>,
 }
 
 impl Entry {
     /// The entry for one of the addresses that this one's name has.
     pub(super) fn resolved_to(&self, address: SocketAddr) -> Self {
-        let (name, listed) =
-            (Some(self.listed.address.clone()), policy::Endpoint::clone(&self.listed));
+        let (name, listed) = (Some(self.listed.address.clone()), Endpoint::clone(&self.listed));
         Self {
-            endpoint: Endpoint { address: Address::Socket(address), ..self.endpoint.clone() },
-            listed: Arc::new(policy::Endpoint { address: address.to_string(), name, ..listed }),
+            destination: Destination {
+                address: Address::Socket(address),
+                ..self.destination.clone()
+            },
+            listed: Arc::new(Endpoint { address: address.to_string(), name, ..listed }),
         }
     }
 }
 
 /// Where an entry is dialled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Endpoint {
+pub struct Destination {
     /// What requests name as their host.
     pub(super) authority: Authority,
     pub(super) address: Address,
@@ -210,7 +212,7 @@ impl Display for Address {
 }
 
 /// Reads a list of endpoints. `tls` says whether the channel has TLS settings.
-pub fn parse(target: &str, tls: bool) -> Result<Vec<Endpoint>, Error> {
+pub fn parse(target: &str, tls: bool) -> Result<Vec<Destination>, Error> {
     let invalid = |entry: &str, reason| Error::InvalidTarget { target: entry.to_owned(), reason };
     let mut in_address_list = false;
     let entries = target.split(',').map(str::trim).map(|entry| {
@@ -221,15 +223,15 @@ pub fn parse(target: &str, tls: bool) -> Result<Vec<Endpoint>, Error> {
 
 /// [`parse`] for the application's endpoints. They are read as one list, since a scheme can cover
 /// the addresses after it.
-pub(super) fn parse_entries(listed: &[policy::Endpoint], tls: bool) -> Result<Vec<Entry>, Error> {
+pub(super) fn parse_entries(listed: &[Endpoint], tls: bool) -> Result<Vec<Entry>, Error> {
     let owners = listed.iter().flat_map(|owner| owner.address.split(',').map(move |_| owner));
-    let entries = parse(&join(listed), tls)?.into_iter().zip(owners).map(|(endpoint, owner)| {
+    let entries = parse(&join(listed), tls)?.into_iter().zip(owners).map(|(destination, owner)| {
         check_weight(owner.weight).map_err(|cause| Error::InEndpoint {
             address: owner.address.clone(),
             cause: Box::new(cause),
         })?;
-        let listed = policy::Endpoint { address: endpoint.address.to_string(), ..owner.clone() };
-        Ok(Entry { endpoint, listed: Arc::new(listed) })
+        let listed = Endpoint { address: destination.address.to_string(), ..owner.clone() };
+        Ok(Entry { destination, listed: Arc::new(listed) })
     });
     entries.collect()
 }
@@ -240,14 +242,14 @@ pub(crate) fn unix_path(text: &str) -> Option<&str> {
 }
 
 /// `in_address_list` says whether the last scheme was `ipv4:` or `ipv6:`, which head a list.
-fn parse_entry(entry: &str, tls: bool, in_address_list: &mut bool) -> Result<Endpoint, String> {
+fn parse_entry(entry: &str, tls: bool, in_address_list: &mut bool) -> Result<Destination, String> {
     let is_listed = mem::take(in_address_list);
     if let Some(path) = unix_path(entry) {
         if path.is_empty() {
             return Err("the socket's path is missing".to_owned());
         }
         let authority = Authority::from_static("localhost");
-        return Ok(Endpoint { authority, address: Address::Unix(path.into()) });
+        return Ok(Destination { authority, address: Address::Unix(path.into()) });
     }
     if let Some(name) = entry.strip_prefix("unix-abstract:") {
         if name.is_empty() {
@@ -257,7 +259,7 @@ fn parse_entry(entry: &str, tls: bool, in_address_list: &mut bool) -> Result<End
             return Err("only Linux has abstract sockets".to_owned());
         }
         let authority = Authority::from_static("localhost");
-        return Ok(Endpoint { authority, address: Address::UnixAbstract(name.to_owned()) });
+        return Ok(Destination { authority, address: Address::UnixAbstract(name.to_owned()) });
     }
     let (scheme, rest) = entry.split_once(':').unwrap_or_default();
     match (scheme.to_ascii_lowercase().as_str(), rest.strip_prefix("//")) {
@@ -287,14 +289,14 @@ fn parse_entry(entry: &str, tls: bool, in_address_list: &mut bool) -> Result<End
 }
 
 /// An address under `ipv4:` or `ipv6:`, which needs brackets only if it has a port.
-fn parse_listed(address: &str) -> Result<Endpoint, String> {
+fn parse_listed(address: &str) -> Result<Destination, String> {
     match address.parse::<Ipv6Addr>() {
         Ok(_) => parse_host(&format!("[{address}]"), Some(443)),
         Err(_) => parse_host(address, Some(443)),
     }
 }
 
-fn parse_host(text: &str, default_port: Option<u16>) -> Result<Endpoint, String> {
+fn parse_host(text: &str, default_port: Option<u16>) -> Result<Destination, String> {
     if text.parse::<Ipv6Addr>().is_ok() {
         return Err("an IPv6 address needs brackets and a port, as in [::1]:50051".to_owned());
     }
@@ -321,10 +323,10 @@ fn parse_host(text: &str, default_port: Option<u16>) -> Result<Endpoint, String>
         Err(_) if host.chars().all(is_name) => Address::Name(host.to_owned(), port),
         Err(_) => return Err(format!("{host:?} is neither an IP address nor a host name")),
     };
-    Ok(Endpoint { authority, address })
+    Ok(Destination { authority, address })
 }
 
-impl Endpoint {
+impl Destination {
     /// The name that a certificate must carry, unless the TLS settings give another.
     #[cfg(feature = "tls")]
     pub(super) fn host(&self) -> &str {
