@@ -2,15 +2,16 @@
 
 use std::future::pending;
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures_util::future::poll_immediate;
 use futures_util::stream;
-use retune::{Channel, MaxAttempts};
+use retune::{Channel, MaxAttempts, Policy};
 use retune_tests::{EchoClient, Note};
 use tokio::time::{Instant, sleep, sleep_until};
 use tonic::{Request, Status, Streaming};
 
-use crate::fleet::Fleet;
+use crate::fleet::{Client, Fleet, LastCandidate};
 use crate::invariants::TIMER_SLACK;
 use crate::ledger::{CALL_ID, Call, Ending, Ledger};
 use crate::policies;
@@ -18,27 +19,39 @@ use crate::script::{Method, Script};
 
 /// Makes the call in a task of its own.
 pub fn start(fleet: &Fleet, client: usize, script: Script) {
-    start_on(&fleet.ledger, client, fleet.clients[client].channel.clone(), script);
+    let Client { channel, candidate, .. } = &fleet.clients[client];
+    spawn(&fleet.ledger, client, channel.clone(), Arc::clone(candidate), script);
 }
 
 pub fn start_on(ledger: &Ledger, client: usize, channel: Channel, script: Script) {
+    spawn(ledger, client, channel, Arc::default(), script);
+}
+
+fn spawn(ledger: &Ledger, client: usize, channel: Channel, last: LastCandidate, script: Script) {
     let ledger = ledger.clone();
     tokio::spawn(async move {
         let current = channel.control().current();
         let terms = policies::terms(&current.policy, &script);
         let id = {
+            let last = last.lock().unwrap();
+            // The end of a rollout publishes a later generation than its candidate.
+            let candidate = last.as_ref().filter(|it| it.generation > current.generation);
+            let either = || [&current].into_iter().chain(candidate).map(|it| &it.policy);
+            let attempts = either().map(|it| policies::terms(it, &script).max_attempts).max();
+            let has_weights = |it: &Policy| it.endpoints.values().any(|it| it.weight.is_some());
             let (started, calls) = (ledger.now(), &mut ledger.entries().calls);
             calls.push(Call {
                 deadline: started + terms.timeout,
                 generation: current.generation,
-                max_attempts: terms.max_attempts as usize,
-                checks_health: current.policy.health_check.is_some(),
-                overrides_weights: current.policy.endpoints.values().any(|it| it.weight.is_some()),
+                candidate: candidate.map(|it| it.generation),
+                max_attempts: attempts.unwrap() as usize,
+                checks_health: either().all(|it| it.health_check.is_some()),
+                overrides_weights: either().any(has_weights),
                 ..Call::new(client, script, started)
             });
             calls.len() - 1
         };
-        drop(current);
+        drop((current, last));
         let deadline = Instant::now() + terms.timeout;
         let caller = Caller { id, script, deadline, sets_timeout: terms.sets_timeout };
         let impatience = async {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::join_all;
-use retune::{Channel, Endpoint, Keepalive, Server, ServerControl, Target};
+use retune::{Channel, Endpoint, Keepalive, Server, ServerControl, Snapshot, Target};
 use retune_tests::{EchoServer, methods, millis, secs};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinHandle;
@@ -47,8 +47,12 @@ pub struct Client {
     pub channel: Channel,
     /// It makes none of its steady calls meanwhile.
     pub is_idle: AtomicBool,
+    pub candidate: LastCandidate,
     discovery: UnboundedSender<Result<Vec<Endpoint>, Infallible>>,
 }
+
+/// The candidate of a channel's latest rollout, which may have ended.
+pub type LastCandidate = Arc<Mutex<Option<Snapshot>>>;
 
 /// A place where one server after another runs.
 pub struct Host {
@@ -228,6 +232,11 @@ impl Client {
             .methods(methods())
             .keepalive(KEEPALIVE)
             .connector(move |uri| network.clone().dial(client, uri));
-        Self { channel: channel.build().unwrap(), is_idle: false.into(), discovery }
+        Self {
+            channel: channel.build().unwrap(),
+            is_idle: false.into(),
+            candidate: Arc::default(),
+            discovery,
+        }
     }
 }

@@ -20,13 +20,20 @@ pub fn any_chain(rng: &mut Rng) -> Chain {
     chain
 }
 
-/// Checks that a call, and each of its attempts, has the generation that was current at its start.
+/// Checks that a call, and each of its attempts, has the generation that was current at its start,
+/// or else that all of them have the candidate's.
 pub struct Witness(pub Ledger);
 
 impl Interceptor for Witness {
     async fn intercept(&self, call: Call, next: Next<'_>) -> Outcome {
         let (id, seen) = (call_id(call.metadata()), call.generation());
-        let current = self.0.entries().calls[id].generation;
+        let current = {
+            let entry = &mut self.0.entries().calls[id];
+            if entry.candidate.take() == Some(seen) {
+                entry.generation = seen;
+            }
+            entry.generation
+        };
         self.0.require(seen == current, || format!("call {id} has generation {seen}"));
         next.run(call).await
     }

@@ -42,6 +42,9 @@ pub fn judge(ledger: &Ledger) {
         }
         entries.count(kind);
     }
+    if let count @ 1.. = entries.undecided_rollouts {
+        entries.violation(ledger.now(), format!("{count} rollouts never had a verdict"));
+    }
 }
 
 type Verdict = Result<(), &'static str>;

@@ -30,6 +30,8 @@ pub struct Call {
     pub deadline: Duration,
     /// The channel's generation as it started, and what that allows.
     pub generation: u64,
+    /// The generation that it may have drawn instead. It is then allowed what either allows.
+    pub candidate: Option<u64>,
     pub max_attempts: usize,
     pub checks_health: bool,
     /// Its policy gives some endpoint a weight of its own.
@@ -47,6 +49,7 @@ impl Call {
             started: now,
             deadline: now + script.timeout,
             generation: 0,
+            candidate: None,
             max_attempts: 1,
             checks_health: false,
             overrides_weights: false,
@@ -116,6 +119,7 @@ pub struct Entries {
     pub drained: Vec<(usize, RangeInclusive<Duration>)>,
     /// A client, and when its unread uploads may have taken a server past `max_unread_bytes`.
     pub short_of_memory: Option<(usize, RangeInclusive<Duration>)>,
+    pub undecided_rollouts: usize,
     story: Vec<(Duration, String)>,
     violations: Vec<(Duration, String)>,
     counts: BTreeMap<&'static str, usize>,

@@ -1,8 +1,8 @@
 //! A fleet of real channels and servers, on virtual time and a network in memory.
 //!
 //! A seed decides the fleet, its calls, and what befalls it: see `traffic`, `operations`, `faults`,
-//! `policies` and `visitors`. `invariants` then judges each call, and `run` watches memory and the
-//! counts. With `RETUNE_FAIL_FAST` set, no seed starts after one has failed.
+//! `policies`, `rollouts` and `visitors`. `invariants` then judges each call, and `run` watches
+//! memory and the counts. With `RETUNE_FAIL_FAST` set, no seed starts after one has failed.
 //!
 //! ```text
 //! RETUNE_SEEDS=17 cargo test --test simulation every_seed        # one seed, and its story
@@ -24,6 +24,7 @@ mod network;
 mod operations;
 mod overload;
 mod policies;
+mod rollouts;
 mod routing;
 mod run;
 mod script;
@@ -98,7 +99,9 @@ fn every_seed_keeps_the_invariants() {
         // Faults excuse the calls that they overlap, so too many would leave little to check.
         assert!(totals[invariants::STRICT] > totals[invariants::EXCUSED]);
         assert!(totals.contains_key(invariants::SHED), "no seed reached `max_unread_bytes`");
-        visitors::KINDS.iter().for_each(|kind| assert!(totals.contains_key(kind), "no {kind}"));
+        for kind in visitors::KINDS.iter().chain(&rollouts::KINDS) {
+            assert!(totals.contains_key(kind), "no {kind}");
+        }
     }
 }
 

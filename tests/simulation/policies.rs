@@ -1,20 +1,20 @@
-//! Policy updates on both sides, all the while. None of them may cost a healthy call anything.
+//! Updates and rollouts on both sides, all the while. None may cost a healthy call anything.
 
 use std::time::Duration;
 
 use fastrand::Rng;
 use retune::{
     Breaker, CircuitBreaker, FailedAttempt, HedgeOptions, Limits, Policy, Retry, RetryOptions,
-    Rule, ServerPolicy,
+    Rule, ServerPolicy, Snapshot,
 };
 use retune_tests::{GET, millis, secs};
 use tonic::Code;
 
 use crate::fleet::Fleet;
 use crate::interceptors::{Witness, any_chain};
-use crate::routing;
 use crate::script::{Method, Script};
 use crate::traffic::{LONGEST_TIMEOUT, pause};
+use crate::{rollouts, routing};
 
 const SERVICE: &str = "/echo.Echo/*";
 
@@ -50,32 +50,62 @@ pub fn terms(policy: &Policy, script: &Script) -> Terms {
 /// Never returns.
 pub async fn keep_changing(fleet: &Fleet, mut rng: Rng) {
     loop {
-        let ledger = &fleet.ledger;
         // One in five is the empty policy, which has a path of its own.
-        let is_empty = rng.u8(..5) == 0;
+        let (is_empty, is_rollout) = (rng.u8(..5) == 0, rng.u8(..5) < 2);
         if rng.bool() {
-            let client = fleet.any_client(&mut rng);
             let next = if is_empty { Policy::default() } else { for_client(fleet, &mut rng) };
-            ledger.tell("client update", format_args!("client {client}, {next:?}"));
-            fleet.clients[client].channel.control().update(|it| *it = next.clone()).unwrap();
+            change_client(fleet, next, is_rollout, &mut rng);
         } else {
-            let server = rng.usize(..fleet.hosts.len());
             let next = if is_empty { ServerPolicy::default() } else { for_server(&mut rng) };
-            if let Some(control) = fleet.control(server) {
-                ledger.tell("server update", format_args!("server {server}, {next:?}"));
-                // The top-level limits are the overload's to set.
-                let edit = |policy: &mut ServerPolicy| {
-                    policy.limits = std::mem::replace(policy, next.clone()).limits;
-                };
-                control.update(edit).unwrap();
-            }
+            change_server(fleet, next, is_rollout, &mut rng);
         }
         pause(&mut rng, 0..1_200).await;
     }
 }
 
+fn change_client(fleet: &Fleet, mut next: Policy, is_rollout: bool, rng: &mut Rng) {
+    let (ledger, client) = (&fleet.ledger, fleet.any_client(rng));
+    let control = fleet.clients[client].channel.control();
+    if is_rollout {
+        copy_timeouts(&control.current().policy, &mut next);
+        ledger.tell("client rollout", format_args!("client {client}, {next:?}"));
+        let generation = rollouts::start(ledger, control, (next.clone(), next.label.clone()), rng);
+        *fleet.clients[client].candidate.lock().unwrap() =
+            Some(Snapshot { generation, policy: next });
+    } else {
+        ledger.tell("client update", format_args!("client {client}, {next:?}"));
+        control.update(|it| *it = next.clone()).unwrap();
+    }
+}
+
+/// A caller must know its deadline, and cannot know which of a rollout's policies it will draw.
+fn copy_timeouts(from: &Policy, to: &mut Policy) {
+    (to.timeout, to.max_timeout) = (from.timeout, from.max_timeout);
+    to.methods.values_mut().for_each(|rule| (rule.timeout, rule.max_timeout) = (None, None));
+    for (pattern, Rule { timeout, max_timeout, .. }) in &from.methods {
+        let rule = to.rule(pattern);
+        (rule.timeout, rule.max_timeout) = (*timeout, *max_timeout);
+    }
+}
+
+fn change_server(fleet: &Fleet, mut next: ServerPolicy, is_rollout: bool, rng: &mut Rng) {
+    let (ledger, server) = (&fleet.ledger, rng.usize(..fleet.hosts.len()));
+    let Some(control) = fleet.control(server) else { return };
+    // The top-level limits are the overload's to set.
+    next.limits = control.current().policy.limits;
+    if is_rollout {
+        ledger.tell("server rollout", format_args!("server {server}, {next:?}"));
+        let label = next.label.clone();
+        rollouts::start(ledger, control, (next, label), rng);
+    } else {
+        ledger.tell("server update", format_args!("server {server}, {next:?}"));
+        control.update(|it| *it = next.clone()).unwrap();
+    }
+}
+
 fn for_client(fleet: &Fleet, rng: &mut Rng) -> Policy {
     let mut policy = Policy::default();
+    policy.label = any_label(rng);
     policy.interceptors = any_chain(rng);
     if rng.u8(..3) == 0 {
         policy.interceptors.push(Witness(fleet.ledger.clone()));
@@ -104,6 +134,10 @@ fn for_client(fleet: &Fleet, rng: &mut Rng) -> Policy {
     policy
 }
 
+fn any_label(rng: &mut Rng) -> Option<String> {
+    Some(rng.u32(..).to_string())
+}
+
 fn any_timeout(rng: &mut Rng) -> Option<Duration> {
     rng.bool().then(|| millis(rng.u64(2_000..5_000)))
 }
@@ -129,6 +163,7 @@ fn any_retry(rng: &mut Rng) -> Retry {
 /// Its timeouts and limits are too generous for any call to meet.
 fn for_server(rng: &mut Rng) -> ServerPolicy {
     let mut policy = ServerPolicy::default();
+    policy.label = any_label(rng);
     policy.interceptors = any_chain(rng);
     policy.timeout = rng.bool().then_some(LONGEST_TIMEOUT);
     for pattern in [SERVICE, GET, "/echo.Echo/Upload"] {
