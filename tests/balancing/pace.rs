@@ -65,7 +65,13 @@ pub async fn shares<const N: usize>(
     calls: usize,
 ) -> [f64; N] {
     backends.iter().for_each(|backend| _ = backend.calls());
-    let failures = join_all((0..callers).map(|_| failures_in(calls / callers, channel))).await;
+    // On paused time, callers that start together stay in step, and each backend answers all of its
+    // calls between two picks. No real load does that.
+    let caller = async |number: usize| {
+        sleep(millis(number as u64 % 10)).await;
+        failures_in(calls / callers, channel).await
+    };
+    let failures = join_all((0..callers).map(caller)).await;
     assert_eq!(failures.iter().sum::<usize>(), 0);
     backends.each_ref().map(|backend| 100.0 * backend.calls() as f64 / calls as f64)
 }

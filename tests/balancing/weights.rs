@@ -2,7 +2,9 @@
 
 use std::convert::Infallible;
 
-use retune::{Balancer, Channel, Endpoint, EndpointState, Target, WaitForReady};
+use retune::{
+    Balancer, Breaker, Channel, CircuitBreaker, Endpoint, EndpointState, Target, WaitForReady,
+};
 use retune_tests::network::Network;
 use retune_tests::node::{
     Node, assert_fails, assert_invalid, failures_in, put, put_request, within,
@@ -11,7 +13,7 @@ use retune_tests::{idle, millis, note, open_chat, secs};
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::sleep;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Code;
+use tonic::{Code, Status};
 
 use crate::pace::{Backend, fleet, shares};
 
@@ -33,6 +35,23 @@ async fn weights_hold_within_three_points_at_any_number_of_callers() {
         let shares = shares(backends, channel, callers, calls).await;
         let holds = shares.iter().zip(weights).all(|(share, weight)| (share - weight).abs() <= 3.0);
         assert!(holds, "{balancer:?} with {callers} callers gave {shares:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn weights_hold_among_the_rest_while_the_heaviest_takes_no_calls() {
+    fastrand::seed(1);
+    let (backends, channel) = &fleet(["heavy", "new", "old"]).await;
+    weigh(channel, "heavy:1", 100.0);
+    weigh(channel, "old:1", 9.0);
+    let breaker = Breaker::On(CircuitBreaker { failures: 1, cool_down: secs(3600) });
+    channel.control().update(|policy| policy.breaker = Some(breaker)).unwrap();
+    backends[0].node.service.fail_with(Status::unavailable(""));
+    assert_eq!(failures_in(20, channel).await, 1);
+    for balancer in [Balancer::LeastLoaded, Balancer::RoundRobin] {
+        channel.control().update(|policy| policy.balancer = Some(balancer)).unwrap();
+        let shares = shares(backends, channel, 1, 1_000).await;
+        assert!((shares[1] - 10.0).abs() <= 3.0, "{balancer:?} gave {shares:?}");
     }
 }
 

@@ -30,11 +30,10 @@ impl<S: Subchannel, F: Fn(usize) -> bool, N> Usable<'_, S, F, N> {
     }
 
     fn round_robin(&self) -> Option<usize> {
-        let members = self.group.members.iter().copied();
-        let turns =
-            members.clone().map(|_| self.group.at_turn(self.routes.turn.fetch_add(1, Relaxed)));
-        // Other threads may take every turn that fits.
-        turns.chain(members).find(|it| (self.fits)(*it))
+        let next = |_| self.group.at_turn(self.routes.turn.fetch_add(1, Relaxed));
+        let mut turns = self.group.members.iter().map(next);
+        // Other threads, or a heavy endpoint that does not fit, may have every one of those turns.
+        turns.find(|it| (self.fits)(*it)).or_else(|| self.group.draw(&self.fits))
     }
 
     /// Whether the endpoint is far busier than the rest, for its weight.

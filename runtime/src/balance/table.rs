@@ -7,6 +7,8 @@ use super::ring::GOLDEN;
 use crate::policy::{Endpoint, Routing};
 use crate::rt;
 
+const SAMPLE_SIZE: usize = 10;
+
 /// Every index is a position in the target.
 pub(super) struct Table {
     pub(super) routing_id: u64,
@@ -69,6 +71,10 @@ impl Group {
         self.weights.get(index).copied().unwrap_or(0.0)
     }
 
+    pub(super) fn has(&self, index: usize) -> bool {
+        self.weight(index) > 0.0
+    }
+
     /// The position in `members` that lies `share` of the way through their weights.
     fn at_share(&self, share: f64) -> usize {
         let (total, earlier) = self.totals.split_last().expect("the weights differ");
@@ -96,16 +102,29 @@ impl Group {
                 return Some(self.members[at]);
             }
         }
-        rotated(&self.members, at).find(|index| fits(*index))
+        if is_even {
+            return rotated(&self.members, at).find(|index| fits(*index));
+        }
+        self.draw_among_light(fits)
+    }
+
+    /// For when most of the weight does not fit. It draws among a sample of the members that do.
+    #[cold]
+    fn draw_among_light(&self, fits: impl Fn(usize) -> bool) -> Option<usize> {
+        let all = rotated(&self.members, rt::random_below(self.members.len()));
+        let mut total = 0.0;
+        all.filter(|index| fits(*index)).take(SAMPLE_SIZE).fold(None, |drawn, index| {
+            total += self.weight(index);
+            drawn.filter(|_| rt::random() * total >= self.weight(index)).or(Some(index))
+        })
     }
 }
 
 /// Enough of `indices` to judge them all by: each of a few, or else a run from a random place.
 pub(super) fn sample(indices: &[usize]) -> impl ExactSizeIterator<Item = usize> {
-    const SIZE: usize = 10;
     let count = indices.len();
-    let start = if count > SIZE { rt::random_below(count) } else { 0 };
-    (start..start + count.min(SIZE)).map(move |at| indices[at % count])
+    let start = if count > SAMPLE_SIZE { rt::random_below(count) } else { 0 };
+    (start..start + count.min(SAMPLE_SIZE)).map(move |at| indices[at % count])
 }
 
 fn rotated(indices: &[usize], start: usize) -> impl Iterator<Item = usize> {
