@@ -3,8 +3,11 @@
 use retune::{Channel, Endpoint, FailedAttempt, Retry, Shape, Target};
 use retune_tests::network::Network;
 use retune_tests::node::{Node, failures_in};
-use retune_tests::{call, idle, note, secs};
+use retune_tests::{call, idle, millis, note, open_chat, secs};
+use tokio::time::sleep;
 use tonic::Status;
+
+use crate::pace::{Backend, fleet, shares};
 
 fn prefer(channel: &Channel, zone: &str) {
     channel.control().update(|it| it.prefer = [("zone".into(), zone.into())].into()).unwrap();
@@ -62,4 +65,57 @@ async fn a_retry_leaves_the_zone_once_it_has_tried_all_of_it() {
     channel.control().set_retry(Retry::custom(4, at_once)).unwrap();
     call(channel.clone(), Shape::Unary, note("")).await.unwrap();
     assert_eq!(nodes.each_ref().map(Node::hits), [1; 4]);
+}
+
+/// Two near backends and a far one, and a channel that prefers the near.
+async fn paced_zones() -> ([Backend; 3], Channel) {
+    let (backends, channel) = fleet(["a", "b", "far"]).await;
+    for address in ["a:1", "b:1"] {
+        let labels = || [("zone".into(), "near".into())].into();
+        channel.control().update(|it| it.endpoint(address).labels = labels()).unwrap();
+    }
+    prefer(&channel, "near");
+    (backends, channel)
+}
+
+/// Starts 50 calls a second, with no deadline.
+async fn start_calls(count: usize, channel: &Channel) {
+    for _ in 0..count {
+        tokio::spawn(call(channel.clone(), Shape::Unary, note("")));
+        sleep(millis(20)).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_with_no_deadline_leave_a_zone_that_hangs_and_return_once_it_answers() {
+    let (backends @ [a, b, far], channel) = &paced_zones().await;
+    [a, b].iter().for_each(|near| near.takes(secs(3600)));
+    start_calls(600, channel).await;
+    let escaped = far.calls();
+    assert!(escaped > 500, "{escaped} of 600 calls left the zone");
+
+    [a, b].iter().for_each(|near| near.takes(millis(10)));
+    start_calls(2_000, channel).await;
+    assert_eq!(shares(backends, channel, 1, 100).await[2], 0.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_zone_with_idle_streams_or_slow_bursts_is_not_mistaken_for_a_hung_one() {
+    let ([a, b, far], channel) = &paced_zones().await;
+    let mut chats = Vec::new();
+    for _ in 0..20 {
+        chats.push(open_chat(channel).await);
+    }
+    for delay in [millis(10), millis(900), secs(3)] {
+        [a, b].iter().for_each(|near| near.takes(delay));
+        for burst in 0..6 {
+            // Silences of over a second have to be learnt.
+            if burst == 3 && delay > secs(1) {
+                far.calls();
+            }
+            start_calls(100, channel).await;
+            sleep(secs(10)).await;
+        }
+        assert_eq!(far.calls(), 0, "with calls of {delay:?}");
+    }
 }

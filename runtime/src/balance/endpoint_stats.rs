@@ -8,14 +8,11 @@ use super::breaker::Breaker;
 use super::health::{Health, Verdict, WATCHES};
 use super::load::{Calls, Load};
 use super::recent::{Recent, Stamp};
-use super::silence::Silence;
+use super::silence::{MIN_SILENT_CALLS, PreferredSilence, Silence};
 use crate::policy::HealthCheck;
 use crate::rt::Instant;
 use crate::rt::atomic::Ordering::Relaxed;
 use crate::rt::atomic::{AtomicBool, AtomicU64};
-
-/// With fewer calls open than this, an endpoint's silence may be just a long poll or two.
-const MIN_SILENT_CALLS: u32 = 4;
 
 /// The bits of [`EndpointStats::health`] that hold its two verdicts.
 const VERDICTS: u64 = 0b1111;
@@ -27,7 +24,8 @@ pub(crate) struct EndpointStats {
     pub(super) load: Load,
     pub(super) breaker: Breaker,
     pub(super) recent: Recent,
-    silence: Silence,
+    silence: Silence<10>,
+    pub(super) preferred_silence: PreferredSilence,
     /// The server has refused a request, and answered none since. Relaxed: this only paces dials.
     is_refusing: AtomicBool,
     /// A [`Verdict`] for each watch, below the rest of the second watch's [`HealthCheck`]. They
@@ -47,6 +45,7 @@ impl EndpointStats {
             breaker: Breaker::new(now),
             recent: Recent::new(now),
             silence: Silence::new(now),
+            preferred_silence: PreferredSilence::new(now),
             is_refusing,
             health,
         }
@@ -85,8 +84,11 @@ impl EndpointStats {
     }
 
     #[inline]
-    pub(super) fn rank(&self, now: impl FnOnce() -> Instant) -> Rank {
-        let is_hung = || self.load.calls() >= MIN_SILENT_CALLS && self.silence.is_too_long(now);
+    pub(super) fn rank(&self, now: impl Fn() -> Instant) -> Rank {
+        let is_hung = || {
+            self.load.calls() >= MIN_SILENT_CALLS && self.silence.is_too_long(&now)
+                || self.preferred_silence.is_too_long(&now)
+        };
         if self.load.is_suspect() || is_hung() {
             Rank::Suspect
         } else if self.load.is_erring() {
@@ -94,6 +96,17 @@ impl EndpointStats {
         } else {
             Rank::Sound
         }
+    }
+
+    /// Whether its recent calls give no reason to leave its zone.
+    pub(super) fn is_well(&self, now: impl FnOnce() -> Instant) -> bool {
+        !self.load.keeps_failing() && !self.preferred_silence.is_too_long(now)
+    }
+
+    #[inline]
+    fn end_silence(&self, now: impl Fn() -> Instant) {
+        self.silence.end(&now);
+        self.preferred_silence.end(&now);
     }
 
     /// The endpoint has won a pick by its rank, whatever its load.
@@ -184,7 +197,7 @@ impl PickGuard {
     #[inline]
     pub(crate) fn answered(&mut self, stats: &EndpointStats, now: impl FnOnce() -> Instant) {
         let now = now();
-        stats.silence.end(|| now);
+        stats.end_silence(|| now);
         stats.recent.record_latency(self.sent_at, self.kind == PickKind::Probe, now);
         self.progress = Progress::Answered;
         stats.load.answered();
@@ -211,7 +224,7 @@ impl PickGuard {
         if self.kind == PickKind::Sample {
             return;
         }
-        stats.silence.end(&now);
+        stats.end_silence(&now);
         let is_hard_failure =
             matches!(code, Code::Unavailable | Code::Internal | Code::Unknown | Code::DataLoss);
         // Another endpoint may well do better, but these are too ordinary to open a breaker.

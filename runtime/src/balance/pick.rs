@@ -41,7 +41,7 @@ pub(crate) type Picked<T> = Result<Option<T>, Status>;
 impl<S: Subchannel> Routes<S> {
     /// Picks among the endpoints that `accepts` and their health allow. It passes over open
     /// breakers unless all are open, and over tried endpoints unless no other has capacity. `now`
-    /// is called only while some endpoint is failing.
+    /// is called only while some endpoint is failing or silent.
     ///
     /// There must be a table for the call's routing.
     #[inline]
@@ -89,7 +89,7 @@ impl<S: Subchannel> Routes<S> {
         let keeps_preference = self.are_enough_well(table, |it| {
             is_healthy(it) && {
                 let is_open = info.breaker.is_some() && it.stats().breaker.is_open();
-                !is_open && !it.stats().load.keeps_failing()
+                !is_open && it.stats().is_well(&now)
             }
         });
         let was_declined = Cell::new(false);
@@ -163,6 +163,9 @@ impl<'r, S: Subchannel, C: Fn(&S) -> bool, N: Fn() -> Instant> Search<'r, '_, S,
             };
             for group in &groups[usize::from(!self.keeps_preference)..] {
                 if let Some(Choice { index, is_probe }) = self.choose(group, fits, allows_trials)? {
+                    if self.keeps_preference && self.table.preferred.has(index) {
+                        subchannels[index].stats().preferred_silence.won(&self.now);
+                    }
                     let kind = if is_probe { PickKind::Probe } else { PickKind::Balanced };
                     return Ok(Some((&subchannels[index], kind)));
                 }

@@ -1,21 +1,21 @@
 //! Tells an endpoint that has hung from one that is only busy.
 //!
-//! An endpoint wins every pick against a failing one, however many calls it has open. So from such
-//! a pick its silence is timed, until it next answers any call. No other pick reads the clock.
-
-use std::time::Duration;
+//! An endpoint wins every pick against a failing one, and a preferred one against the rest, however
+//! many calls it has open. So from such a pick its silence is timed, until it next answers any
+//! call. No other pick reads the clock.
 
 use crate::rt::Instant;
-use crate::rt::atomic::AtomicU64;
 use crate::rt::atomic::Ordering::Relaxed;
+use crate::rt::atomic::{AtomicU32, AtomicU64};
 
-/// No shorter silence is too long.
-const SHORTEST_LIMIT: Duration = Duration::from_millis(10);
+/// With fewer calls unanswered than this, an endpoint's silence may be just a long poll or two.
+pub(super) const MIN_SILENT_CALLS: u32 = 4;
 
 const NOT_TIMED: u64 = 0;
 
+/// No silence under `SHORTEST_MS` is too long.
 // Relaxed throughout: these only steer picks, and the next answer mends a lost update.
-pub(super) struct Silence {
+pub(super) struct Silence<const SHORTEST_MS: u64> {
     origin: Instant,
     /// When the timing began, as a [`Self::stamp`].
     since: AtomicU64,
@@ -23,7 +23,7 @@ pub(super) struct Silence {
     usual: AtomicU64,
 }
 
-impl Silence {
+impl<const SHORTEST_MS: u64> Silence<SHORTEST_MS> {
     pub(super) fn new(now: Instant) -> Self {
         Self { origin: now, since: AtomicU64::new(NOT_TIMED), usual: AtomicU64::new(0) }
     }
@@ -58,11 +58,45 @@ impl Silence {
     }
 
     fn limit(&self) -> u64 {
-        (2 * self.usual.load(Relaxed)).max(SHORTEST_LIMIT.as_micros() as u64)
+        (2 * self.usual.load(Relaxed)).max(SHORTEST_MS * 1_000)
     }
 
     /// Microseconds from the origin, counted from 1.
     fn stamp(&self, now: Instant) -> u64 {
         1 + now.saturating_duration_since(self.origin).as_micros() as u64
+    }
+}
+
+/// The silence of a preferred endpoint. It gets longer than one beside a failing endpoint, since
+/// calls that leave their zone have a cost.
+pub(super) struct PreferredSilence {
+    /// The calls that it has won since its last answer. Relaxed, as in [`Silence`].
+    unanswered: AtomicU32,
+    silence: Silence<1_000>,
+}
+
+impl PreferredSilence {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { unanswered: AtomicU32::new(0), silence: Silence::new(now) }
+    }
+
+    /// The endpoint has won a pick by its labels.
+    pub(super) fn won(&self, now: impl FnOnce() -> Instant) {
+        if self.unanswered.fetch_add(1, Relaxed) >= MIN_SILENT_CALLS - 1 {
+            self.silence.start(now);
+        }
+    }
+
+    #[inline]
+    pub(super) fn end(&self, now: impl FnOnce() -> Instant) {
+        if self.unanswered.load(Relaxed) != 0 {
+            self.unanswered.store(0, Relaxed);
+        }
+        self.silence.end(now);
+    }
+
+    #[inline]
+    pub(super) fn is_too_long(&self, now: impl FnOnce() -> Instant) -> bool {
+        self.silence.is_too_long(now)
     }
 }
