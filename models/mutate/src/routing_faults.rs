@@ -12,7 +12,7 @@ pub const FAULTS: &[Switched] = &[
         "a race: a call publishes its table over newer endpoints",
         ROUTES,
         (
-            "let _publishing = «lock(&self.needs)»; if let",
+            "let needs = «lock(&self.needs)»; let routings",
             "lock(Box::leak(Box::<Mutex<Needs>>::default()))",
         ),
         "both_published",

@@ -35,7 +35,8 @@ pub(super) fn routes(
     let subchannels = endpoints.into_iter().enumerate().map(|(index, endpoint)| {
         AlwaysConnected(Arc::new(endpoint.into()), EndpointStats::new(1 << (index % 64), now))
     });
-    Routes::new(subchannels.collect(), None).with_table(routing)
+    let routes = Routes::new(subchannels.collect(), None);
+    routes.with_tables([routing].into_iter()).expect("new routes have no table")
 }
 
 /// A channel's picks among endpoints that answer at once.

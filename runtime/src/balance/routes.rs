@@ -42,17 +42,27 @@ impl<S: Subchannel> Routes<S> {
         Self { subchannels, tables: Vec::new(), ring: ring.unwrap_or_default(), turn }
     }
 
-    /// The same routes, with a table for `routing`.
-    pub(crate) fn with_table(&self, routing: &Routing) -> Self {
-        let table = self.table(routing).cloned().unwrap_or_else(|| {
-            let listed = self.subchannels.iter().map(S::endpoint);
-            Arc::new(Table::new(routing, listed, |index| self.subchannels[index].is_connected()))
+    /// The same routes with a table for each of `routings`, or `None` if they lack none. Only the
+    /// tables of other routings make way.
+    pub(crate) fn with_tables<'a>(
+        &self,
+        routings: impl Iterator<Item = &'a Routing> + Clone,
+    ) -> Option<Self> {
+        if routings.clone().all(|it| self.has_table(it)) {
+            return None;
+        }
+        let wanted = routings.clone().map(|routing| {
+            self.table(routing).cloned().unwrap_or_else(|| {
+                let listed = self.subchannels.iter().map(S::endpoint);
+                Arc::new(Table::new(routing, listed, |at| self.subchannels[at].is_connected()))
+            })
         });
-        let others = self.tables.iter().filter(|it| it.routing_id != routing.id);
-        let mut tables: Vec<_> = others.cloned().chain([table]).collect();
+        let is_other = |table: &&Arc<Table>| routings.clone().all(|it| it.id != table.routing_id);
+        let mut tables: Vec<_> =
+            self.tables.iter().filter(is_other).cloned().chain(wanted).collect();
         tables.drain(..tables.len().saturating_sub(MAX_TABLES));
         let (ring, turn) = (Arc::clone(&self.ring), Arc::clone(&self.turn));
-        Self { subchannels: Arc::clone(&self.subchannels), tables, ring, turn }
+        Some(Self { subchannels: Arc::clone(&self.subchannels), tables, ring, turn })
     }
 
     /// Makes the ring now, so that no call has to.

@@ -287,3 +287,15 @@ fn if_every_weight_is_zero_none_is() {
     let picks = OfflinePicks::new(["a", "b"].map(|it| Endpoint::new(it).weight(0)), &policy);
     assert_eq!([(); 3].map(|()| picks.call(&Default::default())), ["a", "b", "a"]);
 }
+
+#[test]
+fn older_routings_never_displace_the_table_that_new_calls_use() {
+    let mut routes = routes(["a:1", "b:1"], Routing::NONE, Instant::now());
+    for weight in (0..20_u8).map(f64::from) {
+        let mut policy = Policy::default();
+        policy.endpoint("a:1").weight = Some(weight);
+        let older = policy.routing().unwrap();
+        routes = routes.with_tables([Routing::NONE, &*older].into_iter()).unwrap();
+        assert!(routes.has_table(&older) && routes.has_table(Routing::NONE));
+    }
+}

@@ -40,12 +40,14 @@ impl RouteCell {
         }
     }
 
-    /// For a call whose generation was replaced before the endpoints last changed.
+    /// For a call whose generation was replaced before the endpoints last changed. The tables that
+    /// new calls need are kept, so none of those comes here.
     #[cold]
     fn add_table(&self, routing: &Routing) -> Capture<Routes<PooledEndpoint>> {
-        let _publishing = lock(&self.needs);
-        if let Some(routes) = self.cell.capture().get().filter(|it| !it.has_table(routing)) {
-            _ = self.cell.publish(Some(routes.with_table(routing)));
+        let needs = lock(&self.needs);
+        let routings = [routing].into_iter().chain(needs.routings());
+        if let Some(routes) = self.cell.capture().get().and_then(|it| it.with_tables(routings)) {
+            _ = self.cell.publish(Some(routes));
         }
         self.cell.capture()
     }
@@ -54,6 +56,7 @@ impl RouteCell {
         let mut needs = lock(&self.needs);
         needs.ring = policies.clone().any(Policy::hashes);
         needs.routings = policies.map(Policy::routing).collect();
+        needs.routings.dedup_by_key(|routing| routing.as_ref().map(|it| it.id));
         if let Some(routes) = self.cell.capture().get().and_then(|routes| needs.meet(routes)) {
             _ = self.cell.publish(Some(routes));
         }
@@ -77,9 +80,10 @@ impl Needs {
         if self.ring {
             routes.prepare_to_hash();
         }
-        let routings = self.routings.iter().map(|it| it.as_deref().unwrap_or(Routing::NONE));
-        routings.filter(|it| !routes.has_table(it)).fold(None, |extended, routing| {
-            Some(extended.as_ref().unwrap_or(routes).with_table(routing))
-        })
+        routes.with_tables(self.routings())
+    }
+
+    fn routings(&self) -> impl Iterator<Item = &Routing> + Clone {
+        self.routings.iter().map(|it| it.as_deref().unwrap_or(Routing::NONE))
     }
 }
