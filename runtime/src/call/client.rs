@@ -31,18 +31,24 @@ impl Dispatcher {
             Ok(ticket) => ticket,
             Err(stopped) => return ResponseFuture::failed(stopped),
         };
-        if is_plain && ticket.has_empty_policy() {
+        if is_plain && ticket.is_bare() {
             return send_direct(carrier, request, ticket);
         }
-        self.send_by_plan(carrier, request, ticket)
+        self.send_by_plan(carrier, request, ticket, is_plain)
     }
 
+    #[inline(never)]
     fn send_by_plan<C: Carrier<Outgoing>>(
         &self,
         carrier: &mut C,
         request: Request<Body>,
         mut ticket: Ticket,
+        is_plain: bool,
     ) -> ResponseFuture<C::Future> {
+        ticket.observe(&request);
+        if is_plain && ticket.has_empty_policy() {
+            return send_direct(carrier, request, ticket);
+        }
         if let Err(status) = self.plan(&mut ticket, &request).and_then(|()| ticket.enter_limits()) {
             return self.refuse(ticket, &request, status);
         }

@@ -90,7 +90,11 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                 let deadline = slot.as_ref().map(Ticket::deadline).unwrap_or_default();
                 let is_recorded = slot.as_ref().is_some_and(Ticket::is_recorded);
                 let status = match progress {
-                    Poll::Ready(Ok(response)) if deadline.whole.is_none() && !is_recorded => {
+                    Poll::Ready(Ok(response))
+                        if deadline.whole.is_none()
+                            && (!is_recorded || !response.body().is_end_stream()) =>
+                    {
+                        slot.iter().filter(|_| is_recorded).for_each(Ticket::note_headers);
                         return Poll::Ready(Ok(ResponseBody::direct(
                             response,
                             Buffered::new,

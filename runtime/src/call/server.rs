@@ -65,16 +65,30 @@ impl Dispatcher {
     #[inline(always)]
     pub(crate) fn accept<B>(&self, request: &Request<B>) -> Result<Accepted, Status> {
         let is_plain = self.is_plain(request);
-        let mut ticket = self.engine.admit(request)?;
-        if is_plain && ticket.has_empty_policy() {
+        let ticket = self.engine.admit(request)?;
+        if is_plain && ticket.is_bare() {
             return Ok(Accepted { ticket, next: NextStep::Handler });
+        }
+        Ok(self.accept_by_plan(request, ticket, is_plain))
+    }
+
+    #[inline]
+    fn accept_by_plan<B>(
+        &self,
+        request: &Request<B>,
+        mut ticket: Ticket,
+        is_plain: bool,
+    ) -> Accepted {
+        ticket.observe(request);
+        if is_plain && ticket.has_empty_policy() {
+            return Accepted { ticket, next: NextStep::Handler };
         }
         let refusal = match self.plan(&mut ticket, request) {
             Ok(()) if ticket.deadline().has_passed() => Some(status::deadline_exceeded()),
             Ok(()) => ticket.enter_limits().err(),
             Err(malformed) => Some(malformed),
         };
-        Ok(Accepted { ticket, next: refusal.map_or(NextStep::FollowPlan, NextStep::Refuse) })
+        Accepted { ticket, next: refusal.map_or(NextStep::FollowPlan, NextStep::Refuse) }
     }
 
     #[inline(always)]

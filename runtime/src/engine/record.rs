@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use smallvec::SmallVec;
 use tonic::Code;
 
 use super::latency::micros;
@@ -30,14 +29,9 @@ pub struct CallRecord {
     queued_micros: u32,
     /// When it joined the queue that it is in, or else got its last permit, counted from `started`.
     since_micros: u32,
-    pub(super) attempts: SmallVec<[AttemptRecord; 1]>,
+    first_attempt: Option<AttemptRecord>,
     pub(super) method: MethodId,
-    /// The path of a method that has no number yet.
-    #[expect(
-        clippy::box_collection,
-        reason = "every call has room for it, and hardly any has one"
-    )]
-    pub(super) new_path: Option<Box<String>>,
+    pub(super) rare: Option<Box<Rare>>,
     pub(super) in_trial: Option<TrialCall>,
     /// Its carrier has answered.
     pub(super) has_headers: bool,
@@ -47,6 +41,14 @@ pub struct CallRecord {
     pub(super) is_refused: bool,
 }
 
+/// What few calls have. It is boxed, since every call moves and drops its record.
+#[derive(Debug, Default)]
+pub(super) struct Rare {
+    later_attempts: Vec<AttemptRecord>,
+    /// The path of a method that has no number yet.
+    pub(super) new_path: Option<String>,
+}
+
 #[derive(Debug)]
 pub(super) struct AttemptRecord {
     pub(super) endpoint: Option<Arc<EndpointName>>,
@@ -54,6 +56,16 @@ pub(super) struct AttemptRecord {
     pub(super) began: u32,
     /// It ended before the call did.
     pub(super) has_ended: bool,
+}
+
+impl AttemptRecord {
+    fn new(began: u32) -> Self {
+        Self { endpoint: None, began, has_ended: false }
+    }
+
+    fn address(&self) -> Option<&str> {
+        self.endpoint.as_deref().map(EndpointName::address)
+    }
 }
 
 /// Where one connection leads, as the records of its calls say it.
@@ -99,16 +111,22 @@ impl CallRecord {
     /// Where each of a client's attempts went. An entry is `None` if its attempt found no
     /// connection, or if a layer's transport carried it.
     pub fn endpoints(&self) -> Vec<Option<&str>> {
-        (1..=self.attempts.len() as u32).map(|attempt| self.endpoint(attempt)).collect()
+        self.attempts().map(AttemptRecord::address).collect()
     }
 
     pub(crate) fn endpoint(&self, attempt: u32) -> Option<&str> {
-        Some(self.attempts.get(attempt as usize - 1)?.endpoint.as_ref()?.address())
+        self.attempts().nth(attempt as usize - 1)?.address()
+    }
+
+    #[inline]
+    pub(super) fn attempts(&self) -> impl Iterator<Item = &AttemptRecord> {
+        let later = self.rare.as_ref().map_or(&[][..], |rare| &rare.later_attempts);
+        self.first_attempt.iter().chain(later)
     }
 
     /// Whether an attempt ended OK, whatever the call's interceptors made of that.
     pub(super) fn has_successful_attempt(&self) -> bool {
-        !self.attempts.is_empty() && self.attempts_code.or(self.code) == Some(Code::Ok)
+        self.first_attempt.is_some() && self.attempts_code.or(self.code) == Some(Code::Ok)
     }
 }
 
@@ -116,12 +134,13 @@ impl CallRecord {
     /// The entry of attempt `number`, from 1, which begins now if it is new.
     #[inline]
     pub(super) fn attempt_mut(&mut self, number: u32) -> &mut AttemptRecord {
-        while self.attempts.len() < number as usize {
-            let is_later = self.is_counted && !self.attempts.is_empty();
-            let began = if is_later { micros(self.elapsed()) } else { self.queued_micros };
-            self.attempts.push(AttemptRecord { endpoint: None, began, has_ended: false });
-        }
-        &mut self.attempts[number as usize - 1]
+        let Some(later) = (number as usize).checked_sub(2) else {
+            return self.first_attempt.get_or_insert(AttemptRecord::new(self.queued_micros));
+        };
+        let began = if self.is_counted { micros(self.elapsed()) } else { 0 };
+        let attempts = &mut self.rare.get_or_insert_default().later_attempts;
+        attempts.resize_with(attempts.len().max(later + 1), || AttemptRecord::new(began));
+        &mut attempts[later]
     }
 
     pub(super) fn end(&mut self, code: Code) {

@@ -42,19 +42,15 @@ impl Engine {
             self.record_refusal(request.uri().path(), Code::Unavailable);
             return Err(status::stopped());
         };
-        let mut ticket = Ticket {
+        Ok(Ticket {
             generation: self.capture(),
             pass,
             plan: 0,
             traits: MethodInfo::default(),
             deadline: Deadline::default(),
-            is_recorded: false,
+            is_recorded: self.shared.readers.any(),
             record: SyncRefCell::default(),
-        };
-        if self.shared.readers.any() || ticket.generation.split().is_some() {
-            ticket.observe(request);
-        }
-        Ok(ticket)
+        })
     }
 }
 
@@ -63,6 +59,12 @@ impl Ticket {
     #[inline]
     pub(crate) fn has_empty_policy(&self) -> bool {
         self.generation.get().is_none()
+    }
+
+    /// Whether its policy is empty and nothing will read its record.
+    #[inline]
+    pub(crate) fn is_bare(&self) -> bool {
+        self.has_empty_policy() && !self.is_recorded
     }
 
     /// Finds the plan for the call's method, and works out its deadline.
@@ -139,9 +141,17 @@ impl Ticket {
 
 /// The record.
 impl Ticket {
-    /// Starts the record for the engine's readers. In a rollout, it also draws the call's arm.
+    /// Starts the record for the engine's readers. In a rollout, it also draws the call's arm, so it
+    /// comes before anything else that uses a ticket which is not [bare](Self::is_bare).
+    #[inline]
+    pub(crate) fn observe<B>(&mut self, request: &Request<B>) {
+        if self.is_recorded || self.generation.split().is_some() {
+            self.start_record(request);
+        }
+    }
+
     #[inline(never)]
-    fn observe<B>(&mut self, request: &Request<B>) {
+    fn start_record<B>(&mut self, request: &Request<B>) {
         self.is_recorded = true;
         let record = &mut *self.record.borrow_mut();
         record.started = Some(rt::now());
@@ -213,7 +223,7 @@ impl Ticket {
         {
             shared.retry_tokens.refund(throttle);
         }
-        if let Some(path) = record.new_path.take() {
+        if let Some(path) = record.rare.as_mut().and_then(|rare| rare.new_path.take()) {
             self.learn_method(record, &path);
         }
         if record.is_counted || record.in_trial.is_some() {

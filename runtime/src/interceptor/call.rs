@@ -182,21 +182,25 @@ impl Call {
     }
 
     /// The request's metadata.
+    #[inline]
     pub fn metadata(&self) -> &MetadataMap {
         &self.0.metadata
     }
 
     /// The request's metadata, to edit. Every attempt sends the result.
+    #[inline]
     pub fn metadata_mut(&mut self) -> &mut MetadataMap {
         &mut self.0.metadata
     }
 
     /// The request's extensions.
+    #[inline]
     pub fn extensions(&self) -> &Extensions {
         &self.0.parts.extensions
     }
 
     /// The request's extensions, to pass values to inner interceptors or the handler.
+    #[inline]
     pub fn extensions_mut(&mut self) -> &mut Extensions {
         &mut self.0.parts.extensions
     }

@@ -35,10 +35,11 @@ pub(crate) fn find(headers: &HeaderMap) -> Option<&HeaderValue> {
 pub fn parse(value: &[u8]) -> Option<Duration> {
     let (letter, digits) = value.split_last()?;
     let (_, unit) = UNITS.iter().find(|(unit, _)| unit == letter)?;
-    if digits.len() > MAX_DIGITS || !digits.iter().all(u8::is_ascii_digit) {
+    if !(1..=MAX_DIGITS).contains(&digits.len()) {
         return None;
     }
-    Some(*unit * str::from_utf8(digits).ok()?.parse().ok()?)
+    let next = |count: u32, digit: &u8| Some(count * 10 + char::from(*digit).to_digit(10)?);
+    Some(*unit * digits.iter().try_fold(0, next)?)
 }
 
 /// Uses the finest unit that fits, and rounds up so that the peer never gives up first.

@@ -51,7 +51,7 @@ impl Ticket {
             Some(method) => record.method = method,
             None if shared.readers.method_names().is_full() => {}
             None if path.len() > MethodNames::MAX_PATH_BYTES => {}
-            None => record.new_path = Some(Box::new(path.to_owned())),
+            None => record.rare.get_or_insert_default().new_path = Some(path.to_owned()),
         }
     }
 
@@ -82,7 +82,7 @@ impl Ticket {
         let (code, latency) = (record.code(), (!record.is_refused).then_some(elapsed));
         self.method_counters(record.method).end(code, latency);
         self.generation_counters().end(code, latency);
-        for attempt in &record.attempts {
+        for attempt in record.attempts() {
             self.count_attempt_end(attempt, record.attempts_code.unwrap_or(code), elapsed);
         }
     }

@@ -3,7 +3,7 @@
 use tonic::{Code, Status};
 
 use super::Ticket;
-use crate::engine::limits::{Admission, KeyParts};
+use crate::engine::limits::{Admission, KeyParts, Progress};
 use crate::engine::record::CallRecord;
 use crate::rt;
 
@@ -44,7 +44,8 @@ impl Ticket {
     /// Whether the call has yet to pass some of its limits.
     #[inline]
     pub(crate) fn is_held_by_limits(&self) -> bool {
-        self.is_queued() || self.is_before_keyed_limits()
+        let is_held = |limits: Progress| limits.is_queued() || limits.is_before_keys();
+        self.plan().admission.is_some() && is_held(self.record.borrow_mut().limits)
     }
 
     /// Whether an `auto` limit learns from the call.
