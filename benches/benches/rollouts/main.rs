@@ -25,7 +25,7 @@ const BAD_EDITS: [(&str, Edit, f64); 5] = [
 fn main() -> ExitCode {
     let mut holds = true;
     println!(
-        "edit              calls/s  runs  rolled back  seconds  harmed: median  most  unguarded"
+        "edit              calls/s  runs  rolled back  seconds  harmed: median  most  most ended  unguarded"
     );
     for (name, edit, max_failures) in BAD_EDITS {
         for (calls_a_second, count, _) in RATES {
@@ -35,13 +35,14 @@ fn main() -> ExitCode {
             let caught = runs.iter().filter(is_caught).count() as f64 / count as f64;
             runs.sort_by_key(|run| run.harmed);
             let (median, most) = (&runs[runs.len() / 2], runs[runs.len() - 1].harmed);
+            let most_ended = runs.iter().map(|run| run.harmed_and_ended).max().unwrap_or(0);
             let is_met = match edit {
-                Edit::FailsAll => caught == 1.0 && most <= 20,
+                Edit::FailsAll => caught == 1.0 && most_ended <= 20,
                 _ => caught >= 0.99 || calls_a_second < 100.0,
             };
             holds &= is_met;
             println!(
-                "{name:<17} {calls_a_second:>7} {count:>5} {:>11.1}% {:>8.2} {:>15} {most:>5} {:>10.0}{}",
+                "{name:<17} {calls_a_second:>7} {count:>5} {:>11.1}% {:>8.2} {:>15} {most:>5} {most_ended:>11} {:>10.0}{}",
                 caught * 100.0,
                 median.seconds,
                 median.harmed,

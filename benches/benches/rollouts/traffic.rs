@@ -36,8 +36,10 @@ pub struct World {
 pub struct Run {
     pub verdict: Option<Verdict>,
     pub seconds: f64,
-    /// The calls that the edit broke or slowed.
+    /// The calls that the edit broke or slowed, with those that were still open at the verdict.
     pub harmed: u64,
+    /// Those of them that had ended by then.
+    pub harmed_and_ended: u64,
     /// Those that it would have in a whole rollout's time, had every call got it.
     pub harmed_unguarded: f64,
 }
@@ -48,7 +50,7 @@ pub fn run(seed: u64, world: World, edit: Edit) -> Run {
     let rollout = Rollout::default();
     let (judge, mut weather) = (SimulatedRollout::new(rollout, METHODS), Weather::new(world));
     let (mut open, mut endings) = (Slab::new(), BinaryHeap::new());
-    let (mut next_call, mut harmed) = (0.0, 0);
+    let (mut next_call, mut harmed, mut harmed_and_ended) = (0.0, 0, 0);
     let looks = (1..).map(|look| SimulatedRollout::LOOK_INTERVAL * look);
     for now in looks.take_while(|now| now.as_secs() < 3600) {
         let seconds = now.as_secs_f64();
@@ -56,7 +58,8 @@ pub fn run(seed: u64, world: World, edit: Edit) -> Run {
             let method = if fastrand::f64() < 0.02 { RARE } else { fastrand::u16(1..METHODS) };
             let (call, is_candidate) = judge.begin(method);
             let (mut fails, mut time) = weather.call(next_call, method);
-            let before = (fails, time);
+            // A call of an edit that fails them all counts even if it would have failed anyway.
+            let before = (fails && !(is_candidate && edit == Edit::FailsAll), time);
             match if is_candidate { edit } else { Edit::Harmless } {
                 Edit::Harmless => {}
                 Edit::FailsAll => fails = true,
@@ -67,22 +70,24 @@ pub fn run(seed: u64, world: World, edit: Edit) -> Run {
                 Edit::TenTimesSlower => time *= 10.0,
                 Edit::Hangs => time = f64::INFINITY,
             }
-            harmed += u64::from((fails, time) != before);
+            let is_harmed = (fails, time) != before;
+            harmed += u64::from(is_harmed);
             let code = if fails { Code::Unavailable } else { Code::Ok };
-            let key = open.insert((call, code, (time * 1e6) as u32));
+            let key = open.insert((call, code, (time * 1e6) as u32, is_harmed));
             endings.push(Reverse((((next_call + time) * 1e6) as u64, key)));
             next_call += exponential(1.0 / world.calls_a_second);
         }
         while endings.peek().is_some_and(|Reverse((at, _))| u128::from(*at) <= now.as_micros()) {
-            let (call, code, micros) = open.remove(endings.pop().unwrap().0.1);
+            let (call, code, micros, is_harmed) = open.remove(endings.pop().unwrap().0.1);
             judge.end(call, code, micros);
+            harmed_and_ended += u64::from(is_harmed);
         }
         if let verdict @ Some(_) = judge.look(now) {
             let harmed_unguarded = edit.reach() * world.calls_a_second * 120.0;
-            return Run { verdict, seconds, harmed, harmed_unguarded };
+            return Run { verdict, seconds, harmed, harmed_and_ended, harmed_unguarded };
         }
     }
-    Run { verdict: None, seconds: 3600.0, harmed, harmed_unguarded: 0.0 }
+    Run { verdict: None, seconds: 3600.0, harmed, harmed_and_ended, harmed_unguarded: 0.0 }
 }
 
 impl Edit {

@@ -88,7 +88,7 @@ impl Body for Download {
                 Ok(last)
             }
             // What fails on this side says nothing of the endpoint.
-            Err(ReadError::OverBudget(status)) => Err(status),
+            Err(ReadError::Closed(status)) => Err(status),
             Err(ReadError::Stream(error)) => {
                 let own_fault = upload.as_ref().and_then(|upload| upload.failure.get().cloned());
                 Err(own_fault.unwrap_or_else(|| {

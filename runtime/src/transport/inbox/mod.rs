@@ -47,7 +47,8 @@ enum Source {
 pub(super) enum ReadError {
     Stream(http2::Error),
     /// The budget has shed it, or the server has ended its call.
-    OverBudget(Status),
+    /// This side has shed the stream, or cut its call short.
+    Closed(Status),
 }
 
 type Next = Poll<Result<Option<Frame<Bytes>>, ReadError>>;
@@ -269,7 +270,7 @@ impl Reader {
         let mut state = lock(&inbox.state);
         let State { stream: Some(stream), unread, is_awaited, has_ended, .. } = &mut *state else {
             let status = state.aborted_with.clone().unwrap_or_else(|| budget.refusal());
-            return Poll::Ready(Err(ReadError::OverBudget(status)));
+            return Poll::Ready(Err(ReadError::Closed(status)));
         };
         let data = match unread.pop() {
             Some(data) => {

@@ -79,7 +79,7 @@ impl Body for Incoming {
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let frame = self.0.poll_frame(cx).map_err(|broken| match broken {
             ReadError::Stream(error) => Status::cancelled(error.to_string()),
-            ReadError::OverBudget(status) => status,
+            ReadError::Closed(status) => status,
         });
         frame.map(Result::transpose)
     }
