@@ -80,6 +80,10 @@ impl Display for Status {
         if let Some(RolloutStatus { revision, .. }) = self.running_rollout() {
             write!(f, "; revision {revision} is being rolled out")?;
         }
+        let is_superseded = |it: &&RolloutStatus| it.verdict == Some(Verdict::Superseded);
+        if let Some(RolloutStatus { revision, .. }) = self.rollouts.values().find(is_superseded) {
+            write!(f, "; another update ended the rollout of revision {revision}")?;
+        }
         if let Some(error) = &self.remember_error {
             write!(f, "; the remembered file failed: {error}")?;
         }

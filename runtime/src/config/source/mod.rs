@@ -87,12 +87,12 @@ impl Attached {
             let (members, status) = (follower.publisher.members.clone(), follower.status.clone());
             let (origin, follower) = (follower.origin.clone(), Mutex::new(follower));
             tokio::select! {
-                            biased;
-                            () = until_released(commands, &members, &origin) => {}
-                            () = until_stopped(&members) => {}
-            () = review_each_generation(&members, &follower) => {}
-                            () = feed.follow(&follower) => {}
-                        }
+                biased;
+                () = until_released(commands, &members, &origin) => {}
+                () = until_stopped(&members) => {}
+                () = review_each_generation(&members, &follower) => {}
+                () = feed.follow(&follower) => {}
+            }
             feed.close().await;
             status.send_modify(|status| status.stopped = true);
         });
