@@ -56,6 +56,19 @@ async fn plain_tcp_only_reads() {
 }
 
 #[tokio::test]
+async fn beyond_loopback_even_reading_needs_mutual_tls() {
+    let rig = Rig::new();
+    let group = group(&rig, &Registry::with_stock());
+    let one_way = ServerTls::new(&Authority::default().issue("localhost").identity()).unwrap();
+    for admin in
+        [Admin::new(&group), Admin::new(&group).writable(), Admin::new(&group).tls(one_way)]
+    {
+        let error = admin.bind("0.0.0.0:0").await.unwrap_err();
+        assert!(error.to_string().contains("needs a socket file or mutual TLS"), "{error}");
+    }
+}
+
+#[tokio::test]
 async fn over_tcp_a_write_needs_a_client_certificate() {
     let (logs, rig, authority) = (Logs::capture(), Rig::new(), Authority::default());
     let identity = authority.issue("127.0.0.1").identity();

@@ -4,5 +4,7 @@ mod access;
 mod changes;
 mod documents;
 mod process;
+mod races;
+mod rollouts;
 mod secrets;
 mod statistics;

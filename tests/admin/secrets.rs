@@ -1,6 +1,9 @@
 //! No setting's value leaves the process.
 
 use futures_util::{StreamExt, stream};
+use retune::Channel;
+use retune::admin::Admin;
+use retune::admin::proto::admin_client::AdminClient;
 use retune::config::{Registry, StreamSource};
 use retune::stock::Tag;
 use retune_tests::Logs;
@@ -60,4 +63,41 @@ async fn no_secret_is_in_any_reply_error_or_log() {
     let peer = format!("pid {}", std::process::id());
     assert!(logs.lines_with("took a write").iter().filter(|it| it.contains(&peer)).count() >= 4);
     assert_eq!(logs.lines_with("refused a write").len(), 8);
+}
+
+#[tokio::test]
+async fn a_short_secret_is_hidden_where_it_is_a_word() {
+    let registry = Registry::new().interceptor("login", |Login { password, pin }| {
+        Err::<Tag, _>(format!("{password} and {pin:?} are refused").into())
+    });
+    let process = Process::with(&registry).await;
+    let login = ["interceptors=[login]", "settings.login={password='re',pin=737}"];
+    let refusal = process.refusal(set("channel", &login)).await;
+    assert!(refusal.ends_with("<hidden> and Some(<hidden>) are refused"), "{refusal}");
+}
+
+#[tokio::test]
+async fn a_reader_cannot_tell_a_right_guess_from_a_wrong_one() {
+    let process = Process::new().await;
+    process.set(&["interceptors=[tag]", "settings.tag.metadata.key=right"]).await;
+    let read_only = Admin::new(&process.group).bind("127.0.0.1:0").await.unwrap();
+    let reader = AdminClient::new(Channel::builder(read_only.local_addr()).build().unwrap());
+    let check = async |client: &AdminClient<Channel>, request| {
+        let answer = client.clone().check(request).await;
+        answer.map(|it| it.into_inner().members.remove(0).differences).map_err(|it| it.code())
+    };
+    let running = process.get("channel", false).await;
+    let guesses = |guess: &str| {
+        let settings = format!("{{ metadata.key = '{guess}' }}");
+        [
+            apply(&running.replace("\"<hidden>\"", &settings)),
+            set("channel", &[&format!("settings.tag.metadata.key={guess}")]),
+            set("channel", &[&format!("settings={{ tag = {settings} }}")]),
+        ]
+    };
+    for (right, wrong) in guesses("right").into_iter().zip(guesses("wrong")) {
+        assert_eq!(check(&process.client, right.clone()).await, Ok(Vec::new()));
+        assert_eq!(check(&reader, right).await, check(&reader, wrong).await);
+    }
+    assert_eq!(check(&reader, apply(&running)).await, Ok(Vec::new()));
 }

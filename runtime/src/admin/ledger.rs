@@ -40,6 +40,8 @@ pub(super) struct Trying {
     pub(super) trial: Arc<Trial>,
     /// What runs if it is promoted.
     pub(super) next: Version,
+    pub(super) written: Node,
+    pub(super) origin: String,
     pub(super) until: Option<Instant>,
 }
 
@@ -65,36 +67,64 @@ impl Ledger {
             return;
         }
         let (mut state, Snapshot { generation, policy }) = member.snapshot();
-        let winner = (Verdict::Promoted, generation);
-        let promoted = self.trying.take_if(|it| it.trial.ended.get().is_some());
-        let promoted = promoted.filter(|it| it.trial.ended.get() == Some(&winner));
-        let earlier = &promoted.as_ref().map_or(&self.running, |it| &it.next).installed;
+        self.take_verdict();
+        if generation == self.generation {
+            drop(state);
+            return discard(policy);
+        }
         let Written { document: written, installed, in_use } =
-            write(&policy, &state.document, &state.products, earlier);
+            write(&policy, &state.document, &state.products, &self.running.installed);
         let unused = std::mem::replace(&mut state.products, Arc::new(in_use));
         let published = state.published.as_ref().filter(|it| it.generation > self.generation);
         let had_document = published.is_some_and(|published| published.kind == Kind::Document);
         let published = published.filter(|published| published.generation == generation);
         let kind = published.map(|published| published.kind);
         let is_as_before = kind == Some(Kind::Rollback) && written == self.written;
-        let layers = match &promoted {
-            Some(promoted) => promoted.next.layers.clone(),
-            None if is_as_before => self.running.layers.clone(),
-            None if kind == Some(Kind::Document) => Layers::new(state.document.clone()),
-            None if had_document || self.running.layers.temporary.is_empty() => {
-                Layers::new(written.clone())
-            }
-            None => self.layers_after(&written),
+        let layers = if is_as_before {
+            self.running.layers.clone()
+        } else if kind == Some(Kind::Document) {
+            Layers::new(state.document.clone())
+        } else if had_document || self.running.layers.temporary.is_empty() {
+            Layers::new(written.clone())
+        } else {
+            self.layers_after(&written)
         };
         let origin = published.map_or("code", |published| &published.origin).to_owned();
         drop(state);
         discard((policy, unused));
 
-        let (is_first, until) = (self.generation == 0, promoted.and_then(|it| it.until));
-        let undo = (!is_first && !is_as_before).then(|| Undo { to: self.running.clone(), until });
+        let is_first = self.generation == 0;
+        let undo =
+            (!is_first && !is_as_before).then(|| Undo { to: self.running.clone(), until: None });
         let differences = if is_first { Vec::new() } else { differences(&self.written, &written) };
         let entry = Entry { generation, at: SystemTime::now(), origin, differences, undo };
         self.record(Version { layers, installed }, written, Some(entry));
+    }
+
+    /// A promotion has an entry of its own, so that what follows it is not taken for a part of it.
+    fn take_verdict(&mut self) {
+        let ended = self.trying.take_if(|it| it.trial.ended.get().is_some());
+        let Some(Trying { trial, next, written, origin, until }) = ended else { return };
+        let Some(&(Verdict::Promoted, generation)) = trial.ended.get() else { return };
+        let entry = Entry {
+            generation,
+            at: SystemTime::now(),
+            origin: format!("{origin}, promoted"),
+            differences: differences(&self.written, &written),
+            undo: Some(Undo { to: self.running.clone(), until }),
+        };
+        self.record(next, written, Some(entry));
+    }
+
+    /// The rollout of a temporary change, and when that runs out.
+    pub(super) fn temporary_rollout(&self) -> Option<(Arc<Trial>, Instant)> {
+        let trying = self.trying.as_ref().filter(|it| it.trial.ended.get().is_none())?;
+        Some((Arc::clone(&trying.trial), trying.until?))
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Instant> {
+        let of_a_rollout = self.temporary_rollout().map(|(_, until)| until);
+        self.running.layers.next_expiry().into_iter().chain(of_a_rollout).min()
     }
 
     /// What code changes is lasting, and leaves the temporary changes to other keys in place.
@@ -118,13 +148,9 @@ impl Ledger {
     }
 
     /// What runs stays as it is until the verdict.
-    pub(super) fn record_rollout(
-        &mut self,
-        trying: Trying,
-        origin: &str,
-        differences: Vec<proto::Difference>,
-    ) {
-        let (generation, origin) = (trying.trial.generation, format!("{origin}, as a candidate"));
+    pub(super) fn record_rollout(&mut self, trying: Trying, differences: Vec<proto::Difference>) {
+        let generation = trying.trial.generation;
+        let origin = format!("{}, as a candidate", trying.origin);
         self.add(Entry { generation, at: SystemTime::now(), origin, differences, undo: None });
         self.trying = Some(trying);
         self.serial += 1;

@@ -13,6 +13,7 @@ use super::proto::{ChangeRequest, ChangeResponse};
 use super::request::{self, Changes};
 use crate::config::Error;
 use crate::config::member::{Member, discard};
+use crate::{RollbackReason, Verdict};
 
 pub(super) struct Operator {
     pub(super) members: Vec<Member>,
@@ -36,11 +37,15 @@ impl Operator {
         ledgers
     }
 
-    pub(super) fn check(&self, request: &ChangeRequest) -> Result<ChangeResponse, Status> {
+    pub(super) fn check(
+        &self,
+        request: &ChangeRequest,
+        is_writer: bool,
+    ) -> Result<ChangeResponse, Status> {
         if let Some(Decide(decide)) = &request.change {
             return decision::check(&self.members, request, decide);
         }
-        let proposals = self.propose_for(request)?;
+        let proposals = self.propose_for(request, is_writer)?;
         let members = proposals.iter().map(|(at, it)| it.describe(&self.members[*at])).collect();
         discard(proposals);
         Ok(ChangeResponse { members })
@@ -53,7 +58,7 @@ impl Operator {
     ) -> Result<ChangeResponse, Status> {
         match &request.change {
             Some(Decide(decide)) => decision::publish(&self.members, request, decide),
-            _ => self.commit(self.propose_for(request)?, origin),
+            _ => self.commit(self.propose_for(request, true)?, origin),
         }
     }
 
@@ -62,6 +67,12 @@ impl Operator {
     pub(super) fn expire(&self, now: Option<Instant>) -> Option<Instant> {
         for (index, member) in self.members.iter().enumerate() {
             let is_due = |expiry| now.is_none_or(|now| expiry <= now);
+            let rollout = self.ledgers()[index].temporary_rollout();
+            if let Some((trial, _)) = rollout.filter(|(_, until)| is_due(*until)) {
+                // If its promotion comes first, it is a temporary change like any other.
+                let aborted = Verdict::RolledBack(RollbackReason::Aborted);
+                _ = member.control.engine.end_rollout(Some(&trial), aborted);
+            }
             while self.ledgers()[index].running.layers.next_expiry().is_some_and(is_due) {
                 let take_back = |change| {
                     let proposals =
@@ -80,7 +91,7 @@ impl Operator {
                 }
             }
         }
-        self.ledgers().iter().filter_map(|ledger| ledger.running.layers.next_expiry()).min()
+        self.ledgers().iter().filter_map(Ledger::next_expiry).min()
     }
 
     fn let_stand(&self, index: usize, refusal: &Status) {
@@ -90,12 +101,13 @@ impl Operator {
         self.ledgers()[index].keep_temporary_changes(refusal.message());
     }
 
-    fn propose_for(&self, request: &ChangeRequest) -> Result<Proposals, Status> {
+    fn propose_for(&self, request: &ChangeRequest, is_writer: bool) -> Result<Proposals, Status> {
         let is_expected = |member: &Member, ledger: &Ledger| {
-            request.expected_generations.get(&member.name).is_none_or(|it| *it == ledger.generation)
+            let newest = member.running_rollout().unwrap_or(ledger.generation);
+            request.expected_generations.get(&member.name).is_none_or(|it| *it == newest)
         };
         let changes = request::changes(request, &self.members)?;
-        self.propose(changes, request::terms(request)?, is_expected)
+        self.propose(changes, Terms { is_writer, ..request::terms(request)? }, is_expected)
     }
 
     fn propose(
@@ -121,7 +133,7 @@ impl Operator {
         let mut ledgers = self.ledgers();
         for (index, proposal) in &proposals {
             let (member, ledger) = (&self.members[*index], &ledgers[*index]);
-            if !proposal.is_based_on(ledger) {
+            if !proposal.is_based_on(member, ledger) {
                 return Err(overtaken(member, ledger));
             }
             if proposal.is_too_late(member) {
@@ -141,6 +153,10 @@ impl Operator {
 }
 
 fn overtaken(member: &Member, ledger: &Ledger) -> Status {
+    if let Some(candidate) = member.running_rollout() {
+        let name = &member.name;
+        return Status::aborted(format!("{name}: overtaken by generation {candidate}, a rollout"));
+    }
     let last = ledger.history.back().map(|entry| (entry.generation, entry.origin.as_str()));
     let (name, (generation, origin)) = (&member.name, last.unwrap_or_default());
     Status::aborted(format!("{name}: overtaken by generation {generation}, from {origin}"))

@@ -33,6 +33,24 @@ pub(super) struct Terms {
     /// When it is taken back.
     pub(super) until: Option<Instant>,
     pub(super) is_guarded: bool,
+    /// Anyone else could test guesses at a secret, or have a factory send it somewhere.
+    pub(super) is_writer: bool,
+}
+
+/// What a change was drafted from, which must still hold when it is published.
+#[derive(Clone, Copy, PartialEq)]
+struct Base {
+    serial: u64,
+    generation: u64,
+    /// A running rollout's candidate.
+    rollout: Option<u64>,
+}
+
+impl Base {
+    fn of(member: &Member, ledger: &Ledger) -> Self {
+        let (serial, generation) = (ledger.serial, ledger.generation);
+        Self { serial, generation, rollout: member.running_rollout() }
+    }
 }
 
 /// What a change is to do to the history.
@@ -43,8 +61,7 @@ enum Effect {
 }
 
 pub(super) struct Draft {
-    /// The ledger's serial and generation, which must not change before publication.
-    base: (u64, u64),
+    base: Base,
     running: (Node, Version),
     next: Version,
     /// The document as it was given, with its places and its `rollout`.
@@ -54,7 +71,7 @@ pub(super) struct Draft {
 
 /// A change that has passed every check.
 pub(super) struct Proposal {
-    base: (u64, u64),
+    base: Base,
     next: Version,
     effect: Effect,
     candidate: Candidate,
@@ -67,11 +84,15 @@ impl Draft {
         member: &Member,
         ledger: &Ledger,
         change: Change,
-        Terms { until, is_guarded }: Terms,
+        Terms { until, is_guarded, is_writer }: Terms,
     ) -> Result<Self, Status> {
         let (mut next, mut document) = (ledger.running.clone(), None);
+        let (base, mut written) = (Base::of(member, ledger), ledger.written.clone());
         let effect = match change {
             Change::Apply(mut given) => {
+                if !is_writer {
+                    written.forget_settings_given_in(&given.root);
+                }
                 given.root.unmask(&next.layers.flatten());
                 keep_what_code_installed(&mut given.root, member, &next);
                 let whole = Edit { path: Vec::new(), value: Some(given.root.without("rollout")) };
@@ -79,6 +100,10 @@ impl Draft {
                 guard(&mut given.root, is_guarded);
                 document = Some(given);
                 Effect::Adds(until)
+            }
+            Change::Set(edits) if !is_writer && edits.iter().any(Edit::touches_settings) => {
+                let reason = "only a caller who may write can try a change to settings";
+                return Err(Status::permission_denied(format!("{}: {reason}", member.name)));
             }
             Change::Set(edits) => {
                 let (rollout, edits): (Vec<_>, _) =
@@ -90,7 +115,7 @@ impl Draft {
                 document = Some(Document::of_tree(root));
                 Effect::Adds(until)
             }
-            Change::Undo if member.running_rollout().is_some() => {
+            Change::Undo if base.rollout.is_some() => {
                 return Err(refuse(member, "a rollout is running, which `abort` takes back"));
             }
             Change::Undo => {
@@ -112,8 +137,7 @@ impl Draft {
         if next.layers.temporary.len() > MAX_TEMPORARY {
             return Err(refuse(member, "it already has 32 temporary changes"));
         }
-        let running = (ledger.written.clone(), ledger.running.clone());
-        Ok(Self { base: (ledger.serial, ledger.generation), running, next, document, effect })
+        Ok(Self { base, running: (written, ledger.running.clone()), next, document, effect })
     }
 
     /// It runs the application's factories, so it may block.
@@ -124,7 +148,7 @@ impl Draft {
         next.installed.offer(&mut previous, Arc::make_mut(&mut member.registry));
         let member = &member;
         let document = document.unwrap_or_else(|| Document::of_tree(next.layers.flatten()));
-        let candidate = member.prepare(document, &previous).map_err(|it| reject(member, it))?;
+        let mut candidate = member.prepare(document, &previous).map_err(|it| reject(member, it))?;
         let (root, compiled) = (&candidate.document.root, &candidate.compiled);
         let Written { document: written, installed, .. } =
             write(&compiled.policy, root, &compiled.products, &next.installed);
@@ -147,29 +171,40 @@ impl Draft {
         }
         next.installed = installed;
         let differences = differences(&was_written, &written);
+        if differences.is_empty() {
+            // There is nothing to compare it with.
+            candidate.compiled.rollout = None;
+        }
         Ok(Proposal { base, next, effect, candidate, written, differences })
     }
 }
 
 impl Proposal {
-    pub(super) fn is_based_on(&self, ledger: &Ledger) -> bool {
-        self.base == (ledger.serial, ledger.generation)
+    pub(super) fn is_based_on(&self, member: &Member, ledger: &Ledger) -> bool {
+        self.base == Base::of(member, ledger)
+    }
+
+    /// Asking for the stable policy during a rollout changes what the candidate's calls get.
+    fn needs_a_generation(&self) -> bool {
+        let ends_rollout = self.base.rollout.is_some() && matches!(self.effect, Effect::Adds(_));
+        ends_rollout || !self.differences.is_empty()
     }
 
     pub(super) fn describe(&self, member: &Member) -> proto::MemberChange {
         proto::MemberChange {
             name: member.name.clone(),
-            generation: self.base.1,
+            generation: self.base.generation,
             published: None,
             differences: self.differences.clone(),
             is_rollout: self.candidate.compiled.rollout.is_some(),
             verdict: String::new(),
+            ends_rollout: self.base.rollout,
         }
     }
 
     /// Whether publishing it would fail because stop has begun.
     pub(super) fn is_too_late(&self, member: &Member) -> bool {
-        !self.differences.is_empty() && member.control.is_stopped()
+        self.needs_a_generation() && member.control.is_stopped()
     }
 
     /// Returns the new generation or a rollout's candidate, unless the policy stays as it is.
@@ -179,8 +214,9 @@ impl Proposal {
         ledger: &mut Ledger,
         origin: &str,
     ) -> Result<Option<u64>, Error> {
-        let Self { base: (_, base), next, effect, candidate, written, differences } = self;
-        let published = if differences.is_empty() {
+        let (needs_a_generation, base) = (self.needs_a_generation(), self.base.generation);
+        let Self { next, effect, candidate, written, differences, .. } = self;
+        let published = if !needs_a_generation {
             discard(candidate);
             None
         } else {
@@ -188,8 +224,9 @@ impl Proposal {
                 Publication::Generation(generation) => Some(generation),
                 Publication::Rollout { trial, .. } => {
                     let until = if let Effect::Adds(until) = effect { until } else { None };
-                    let generation = trial.generation;
-                    ledger.record_rollout(Trying { trial, next, until }, origin, differences);
+                    let (generation, origin) = (trial.generation, origin.to_owned());
+                    let trying = Trying { trial, next, written, origin, until };
+                    ledger.record_rollout(trying, differences);
                     return Ok(Some(generation));
                 }
             }

@@ -31,7 +31,7 @@ pub(super) fn changes(request: &ChangeRequest, members: &[Member]) -> Result<Cha
 }
 
 pub(super) fn terms(request: &ChangeRequest) -> Result<Terms, Status> {
-    Ok(Terms { until: expiry(request)?, is_guarded: request.guarded })
+    Ok(Terms { until: expiry(request)?, is_guarded: request.guarded, is_writer: false })
 }
 
 fn expiry(request: &ChangeRequest) -> Result<Option<Instant>, Status> {

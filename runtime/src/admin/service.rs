@@ -68,7 +68,8 @@ impl admin_server::Admin for Service {
     }
 
     async fn check(&self, request: Request<ChangeRequest>) -> Reply<ChangeResponse> {
-        self.read(request, |operator, request| operator.check(&request)).await
+        let is_writer = self.access.may_write(request.extensions()).is_ok();
+        self.read(request, move |operator, request| operator.check(&request, is_writer)).await
     }
 
     async fn publish(&self, request: Request<ChangeRequest>) -> Reply<ChangeResponse> {

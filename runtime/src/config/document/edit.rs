@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::secrets::{HIDDEN, is_setting};
+use super::secrets::{FROM_CODE, HIDDEN, NOT_COMPARED, is_setting};
 use super::tree::{Node, Value};
 use super::{Fault, syntax};
 
@@ -40,6 +40,14 @@ impl Edit {
         }
     }
 
+    /// Whether it gives any factory's settings, or changes a part of them.
+    pub(crate) fn touches_settings(&self) -> bool {
+        let mut root = Node::default();
+        *root.reach(&self.path) = self.value.clone().unwrap_or_default();
+        let is_inside = (0..self.path.len()).any(|length| is_setting(&self.path[..length]));
+        is_inside || (self.value.is_some() && root.leaves().keys().any(|path| is_setting(path)))
+    }
+
     pub(crate) fn apply(&self, root: &mut Node) {
         match &self.value {
             Some(value) => *root.reach(&self.path) = value.clone(),
@@ -74,7 +82,8 @@ fn parse_value(text: &str) -> Result<Option<Node>, Fault> {
         _ if text.is_empty() => return Ok(None),
         (Ok(table), _) if table.entries()?.len() == 1 => table.child("value").clone(),
         (_, Some(items)) if !items.contains(['[', '{', '"', '\'']) => {
-            Node { offset: None, value: Value::List(items.split(',').map(as_text).collect()) }
+            let items = items.trim_end().split_terminator(',').map(as_text);
+            Node { offset: None, value: Value::List(items.collect()) }
         }
         (Err(fault), _) if text.starts_with(['[', '{', '"', '\'']) => return Err(fault),
         _ => as_text(text),
@@ -150,6 +159,16 @@ impl Node {
                 // Its own places are in another text.
                 setting.renumber(&mut || None);
                 self.reach(&path).value = setting.value;
+            }
+        }
+    }
+
+    /// Makes each setting that `given` spells out differ from it, whatever its value.
+    pub(crate) fn forget_settings_given_in(&mut self, given: &Node) {
+        for (path, setting) in given.leaves().into_iter().filter(|(path, _)| is_setting(path)) {
+            let is_spelt_out = !setting.is_marker(HIDDEN) && !setting.is_marker(FROM_CODE);
+            if is_spelt_out && path.iter().try_fold(&*self, |node, key| node.get(key)).is_some() {
+                *self.reach(&path) = Node::text(NOT_COMPARED);
             }
         }
     }

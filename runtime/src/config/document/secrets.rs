@@ -9,8 +9,12 @@ pub(crate) const HIDDEN: &str = "<hidden>";
 /// Stands for the settings of something that code installed, which no document can make.
 pub(crate) const FROM_CODE: &str = "<from code>";
 
-/// A shorter value would match the error's own words and numbers.
-const SHORTEST_SECRET: usize = 4;
+/// Stands for a running setting, in the differences that a caller who may not write is shown.
+#[cfg(feature = "admin")]
+pub(super) const NOT_COMPARED: &str = "<not compared>";
+
+/// A shorter value would match inside the error's own words, so it is hidden only as a whole one.
+const SHORTEST_IN_A_WORD: usize = 4;
 
 /// Whether `path` leads, in one member's document, to all the settings of one factory.
 #[cfg(feature = "admin")]
@@ -23,7 +27,7 @@ impl Node {
     /// The value at `path` as the admin service may show it.
     #[cfg(feature = "admin")]
     pub(crate) fn shown_at(&self, path: &[String]) -> Node {
-        if is_setting(path) && !self.is_marker(FROM_CODE) {
+        if is_setting(path) && !self.is_marker(FROM_CODE) && !self.is_marker(NOT_COMPARED) {
             Node::text(HIDDEN)
         } else {
             self.clone()
@@ -38,10 +42,10 @@ impl Node {
     pub(super) fn redact(&self, reason: &str) -> String {
         let mut values = Vec::new();
         self.collect_values(&mut values);
-        values.retain(|value| value.len() >= SHORTEST_SECRET);
+        values.retain(|value| !value.trim().is_empty());
         // One value may contain another.
         values.sort_by_key(|value| usize::MAX - value.len());
-        values.iter().fold(reason.to_owned(), |reason, value| reason.replace(value, HIDDEN))
+        values.iter().fold(reason.to_owned(), |reason, value| hide(&reason, value))
     }
 
     fn collect_values(&self, values: &mut Vec<String>) {
@@ -56,4 +60,18 @@ impl Node {
             Value::Table(entries) => entries.values().for_each(|it| it.collect_values(values)),
         }
     }
+}
+
+fn hide(text: &str, value: &str) -> String {
+    let (mut shown, mut from) = (String::new(), 0);
+    for (start, _) in text.match_indices(value) {
+        let end = start + value.len();
+        let is_in_a_word = text[..start].ends_with(char::is_alphanumeric)
+            || text[end..].starts_with(char::is_alphanumeric);
+        if value.len() >= SHORTEST_IN_A_WORD || !is_in_a_word {
+            shown.extend([&text[from..start], HIDDEN]);
+            from = end;
+        }
+    }
+    shown + &text[from..]
 }
