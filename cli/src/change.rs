@@ -26,25 +26,32 @@ pub async fn publish(fleet: &Fleet, request: &ChangeRequest, output: &mut Output
     if let Some(Change::Undo(_)) = request.change {
         refuse_other_undos(&mut checks);
     }
-    let mut answers = Answers::new();
-    if checks.iter().all(|check| check.result.is_ok()) {
-        // One at a time, so that a failure or a rival writer stops this one at the first it meets.
-        for (process, check) in fleet.0.iter().zip(checks.into_iter().flat_map(|it| it.result)) {
-            let expected = check.members.into_iter().map(|it| (it.name, it.generation));
-            let request =
-                ChangeRequest { expected_generations: expected.collect(), ..request.clone() };
-            answers.push(process.ask(CHANGE, async |it| it.publish(request.clone()).await).await);
-            if answers.iter().any(|answer| answer.result.is_err()) {
-                break;
+    // A process that has had its verdict, or has died, must not keep the others' candidates running.
+    let is_abort = matches!(&request.change, Some(Change::Decide(it)) if !it.promote);
+    let may_begin = is_abort || checks.iter().all(|check| check.result.is_ok());
+    let (mut answers, mut asked) = (Answers::new(), Vec::new());
+    // One at a time, so that a failure or a rival writer stops this one at the first it meets.
+    for (process, check) in fleet.0.iter().zip(checks) {
+        match &check.result {
+            Err(_) => answers.push(check),
+            Ok(_) if !may_begin => {}
+            Ok(ChangeResponse { members }) => {
+                let newest = |it: &MemberChange| it.ends_rollout.unwrap_or(it.generation);
+                let expected = members.iter().map(|it| (it.name.clone(), newest(it)));
+                let request =
+                    ChangeRequest { expected_generations: expected.collect(), ..request.clone() };
+                asked.push(process.address.as_str());
+                answers
+                    .push(process.ask(CHANGE, async |it| it.publish(request.clone()).await).await);
+                if !is_abort && answers.iter().any(|answer| answer.result.is_err()) {
+                    break;
+                }
             }
         }
-        report(fleet, &answers, true, &request.take_back_after, output);
-        if request.guarded {
-            crate::rollout::follow(fleet, &answers, output).await;
-        }
-    } else {
-        answers.extend(checks.into_iter().filter(|check| check.result.is_err()));
-        report(fleet, &answers, false, "", output);
+    }
+    report(fleet, &answers, &asked, &request.take_back_after, output);
+    if request.guarded && may_begin {
+        crate::rollout::follow(fleet, &answers, output).await;
     }
 }
 
@@ -101,9 +108,9 @@ fn fate(answer: Option<&Answer<ChangeResponse>>, was_asked: bool) -> Fate {
     }
 }
 
-fn report(fleet: &Fleet, answers: &Answers, were_asked: bool, lasting: &str, output: &mut Output) {
+fn report(fleet: &Fleet, answers: &Answers, asked: &[&str], lasting: &str, output: &mut Output) {
     let answer = |process: &Process| answers.iter().find(|it| it.address == process.address);
-    let fate = |process: &Process| fate(answer(process), were_asked);
+    let fate = |process: &Process| fate(answer(process), asked.contains(&process.address.as_str()));
     if output.is_json {
         let each = fleet.0.iter().map(|process| {
             let mut json = answer(process).map_or(json!({ "address": process.address }), to_json);
@@ -137,8 +144,9 @@ fn report(fleet: &Fleet, answers: &Answers, were_asked: bool, lasting: &str, out
 }
 
 fn changes(response: &ChangeResponse, lasting: &str) -> String {
-    let changed =
-        response.members.iter().filter(|it| !it.differences.is_empty() || !it.verdict.is_empty());
+    let changed = response.members.iter().filter(|it| {
+        !it.differences.is_empty() || !it.verdict.is_empty() || it.ends_rollout.is_some()
+    });
     let each = changed.map(|change| {
         let MemberChange { name, generation, published, verdict, .. } = change;
         let title = match (published, lasting) {
@@ -148,7 +156,9 @@ fn changes(response: &ChangeResponse, lasting: &str) -> String {
             (Some(new), "") => format!("{name}: published generation {new}"),
             (Some(new), _) => format!("{name}: published generation {new}, for {lasting}"),
         };
-        paragraph("  ", &title) + &differences(&change.differences)
+        let ended = |it| paragraph("    ", &format!("this ends the rollout of generation {it}"));
+        let ended = change.ends_rollout.map(ended).unwrap_or_default();
+        paragraph("  ", &title) + &ended + &differences(&change.differences)
     });
     Some(String::from_iter(each)).filter(|it| !it.is_empty()).unwrap_or("  no change\n".to_owned())
 }

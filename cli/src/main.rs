@@ -45,7 +45,9 @@ async fn run(Cli { command, at, tls, .. }: Cli, output: &mut Output) -> Result<(
         Command::Top(options) => top::show(&fleet()?, &options, output).await,
         Command::Get { member } => document::get(&fleet()?, member, output).await,
         Command::History { member } => history::show(&fleet()?, member, output).await,
-        Command::Check(file) if at.is_empty() => document::check_alone(&file, output)?,
+        Command::Check(file) if at.iter().all(|it| it.trim().is_empty()) => {
+            document::check_alone(&file, output)?
+        }
         Command::Check(file) => {
             let request = request(document::read(&file)?, &preview());
             change::check(&fleet()?, &request, output).await;

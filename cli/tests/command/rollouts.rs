@@ -98,3 +98,19 @@ async fn a_process_that_is_killed_comes_back_on_the_last_good_document() {
     source_says("of the candidate's").await;
     shell.until("status", |status| orders(status)["report"]["rollout"].is_null()).await;
 }
+
+#[tokio::test]
+async fn abort_reaches_every_rollout_that_still_runs() {
+    let mut shell = Shell::new();
+    let controls = [(); 2].map(|()| ClientLayer::builder().build().unwrap().control());
+    let _a = shell.serve("a", &controls[0], &Registry::new()).await;
+    let _b = shell.serve("b", &controls[1], &Registry::new()).await;
+    shell.text("set shop timeout=1s rollout={}").await;
+    controls[0].promote().unwrap();
+
+    let abort = shell.run("abort").await;
+    assert!(abort.code == 1 && abort.err.contains("no rollout is running"), "{abort:?}");
+    assert!(abort.out.contains("generation 2 was rolled back"), "{abort:?}");
+    assert!(!abort.err.contains("may have changed"), "{abort:?}");
+    assert!(controls[1].abort().is_err());
+}
