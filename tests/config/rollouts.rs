@@ -72,6 +72,18 @@ async fn a_document_is_applied_when_it_is_promoted_and_never_tried_after_a_rollb
 }
 
 #[tokio::test]
+async fn an_edit_that_leaves_the_policy_alone_does_not_restart_its_rollout() {
+    let (control, file) = (control(), PolicyFile::new(&guarded(1)));
+    let source = file.attach(&control, &Registry::new()).await;
+    trying(&source, &file, &guarded(2)).await;
+    let first = source.status().rollouts[""].clone();
+
+    file.save(&format!("# A remark.\n{}", guarded(2)));
+    let status = when(&source, |status| status.rollouts[""].revision != first.revision).await;
+    assert_eq!(status.rollouts[""].generation, first.generation);
+}
+
+#[tokio::test]
 async fn each_member_has_its_own_verdict_and_is_remembered_with_its_own_part() {
     let document = |timeout| {
         let every = format!("channels.'*' = {{ timeout = '{timeout}s', interceptors = [] }}");
