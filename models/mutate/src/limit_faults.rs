@@ -59,7 +59,7 @@ pub const FAULTS: &[Switched] = &[
     fault(
         "an update makes new limiters",
         "engine/limits/mod.rs",
-        ("for name in «wanted».iter()", "{ self.by_scope.clear(); &wanted }"),
+        ("for name in «wanted.iter()»", "self.by_scope.clear(); wanted.iter()"),
         "makes_room_under",
     ),
     fault(

@@ -125,6 +125,9 @@ fn no_update_or_flood_of_keys_refills_a_key() {
 fn a_key_that_comes_last_does_not_wait_for_all_of_anothers_calls() {
     sample(SCHEDULES, ["OK"], || {
         let (scene, holder) = full_server(9, false);
+        // So that the first call's turn comes before the last's, and the second's after it.
+        let lighten = |keyed: &mut KeyedLimits| keyed.key_mut("b").weight = Some(0.75);
+        scene.control.update(|policy| policy.keyed_limits.iter_mut().for_each(lighten)).unwrap();
         // The second is never polled, so it would keep the permit for good.
         let (first, second, last) = (start(&scene, "a"), start(&scene, "a"), start(&scene, "b"));
         scene.meanwhile(async move |_| _ = first.then(read_to_end).await);
