@@ -271,6 +271,20 @@ async fn the_recipe_for_overload_suits_every_workload() {
     }
 }
 
+/// A busy core takes its calls in batches, from which `auto` must not learn what is usual.
+#[tokio::test(start_paused = true)]
+async fn auto_relieves_a_core_that_is_already_overloaded() {
+    let switch_on = async |control: &retune::ServerControl| {
+        let control = control.clone();
+        tokio::spawn(async move {
+            sleep(millis(1500)).await;
+            control.set_limits(retune::Limits::AUTO).unwrap();
+        });
+    };
+    let served = served_of_200((Method::Put, Work::Computes), switch_on).await;
+    assert!(served >= 180, "{served}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_recipe_for_a_noisy_tenant_lets_a_quiet_one_through() {
     for (work, cost) in [(Work::Waits, millis(200)), (Work::Computes, millis(10))] {

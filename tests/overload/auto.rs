@@ -105,6 +105,36 @@ async fn calls_that_bypass_the_backlog_do_not_hide_it() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_method_that_begins_to_hang_causes_no_refusals() {
+    for share in [0.4, 0.6, 0.8] {
+        let call = |now, random: &mut Rng| {
+            Call::new(if now >= 2.0 && random.f64() < share { 60_000 } else { 50 })
+        };
+        let outcomes = steady(&layer(Limits::AUTO), &Pool::new(1000), (1.0, 8), call).await;
+        assert_eq!(outcomes.only(|it| it.call.work < secs(1)).served_share(), 1.0, "{share}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_backlog_that_some_calls_bypass_is_not_taken_for_a_hang() {
+    // In the second case the backlog is there before the limit is.
+    for (floods_at, limits_at) in [(2.0, 0), (0.0, 2)] {
+        let layer = layer(Limits::default());
+        let control = layer.control();
+        tokio::spawn(async move {
+            sleep(secs(limits_at)).await;
+            control.set_limits(Limits::AUTO).unwrap();
+        });
+        let outcomes = offer(under_layer(&layer, &Pool::new(6)), 11, 1, |now, random| {
+            let count = poisson(if now < floods_at { 1.0 } else { 5.0 } * CAPACITY, random);
+            (0..count).map(|_| Call::new(if random.bool() { 0 } else { 50 })).collect()
+        });
+        let pooled = outcomes.await.only(|it| !it.call.work.is_zero());
+        assert_serves_the_capacity(&pooled, 7..11, CAPACITY);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn callers_that_never_give_up_are_served_in_time_too() {
     let call = |_, _: &mut _| Call { deadline: None, ..Call::new(50) };
     let outcomes = steady(&layer(Limits::AUTO), &Pool::new(6), (5.0, 10), call).await;

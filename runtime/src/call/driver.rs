@@ -38,6 +38,9 @@ pub(super) fn drive(
                 // Boxed, so that calls which do not queue keep no room for it.
                 Box::pin(ticket.wait_for_permits()).await?;
             }
+            if !driver.is_attempt {
+                ticket.note_thread();
+            }
             all_stages.next().run(call).await
         };
         run_to_status(driver, pin!(queue_and_run)).await;

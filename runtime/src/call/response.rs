@@ -83,12 +83,15 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
         let mut path = self.as_mut().project().path;
         match path.as_mut().project() {
             PathProjection::Direct { mut reply, timer, why_waiting, endpoint, ticket: slot } => {
+                let is_recorded = slot.as_ref().is_some_and(Ticket::is_recorded);
+                if is_recorded {
+                    slot.iter().for_each(Ticket::note_thread);
+                }
                 let progress = reply.as_mut().poll(cx);
                 if let Some(ticket) = slot.as_ref().filter(|it| it.records_attempts()) {
                     ticket.note_attempt(1, endpoint(&reply));
                 }
                 let deadline = slot.as_ref().map(Ticket::deadline).unwrap_or_default();
-                let is_recorded = slot.as_ref().is_some_and(Ticket::is_recorded);
                 let status = match progress {
                     Poll::Ready(Ok(response))
                         if deadline.whole.is_none()

@@ -29,6 +29,9 @@ pub struct CallRecord {
     queued_micros: u32,
     /// When it joined the queue that it is in, or else got its last permit, counted from `started`.
     since_micros: u32,
+    /// How long it then waited for a thread, if `has_had_thread`. Only `auto` limits keep these up.
+    stall_micros: u32,
+    has_had_thread: bool,
     first_attempt: Option<AttemptRecord>,
     pub(super) method: MethodId,
     pub(super) rare: Option<Box<Rare>>,
@@ -158,6 +161,17 @@ impl CallRecord {
     pub(super) fn restart_clock(&mut self) {
         let now = rt::now();
         self.since_micros = micros(now - *self.started.get_or_insert(now));
+        self.has_had_thread = false;
+    }
+
+    pub(super) fn end_stall(&mut self) {
+        if !self.has_had_thread {
+            (self.stall_micros, self.has_had_thread) = (micros(rt::now() - self.since()), true);
+        }
+    }
+
+    pub(super) fn stall(&self) -> Option<Duration> {
+        self.has_had_thread.then(|| Duration::from_micros(self.stall_micros.into()))
     }
 
     pub(super) fn end_wait(&mut self, at: Instant) {

@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use tonic::Status;
 
+use super::auto::Run;
 use super::key_source::KeyParts;
 use super::keys::KeyHold;
 use super::refusal::Refusal;
@@ -199,19 +200,13 @@ impl Admission {
 
 /// The way out.
 impl Admission {
-    /// Ends the call as far as `auto` is concerned. It has been running `since` then, and
-    /// `is_abandoned` if its caller gave up or its deadline passed.
-    pub(in crate::engine) fn pass_headers(
-        &self,
-        call: &mut Progress,
-        since: Instant,
-        is_abandoned: bool,
-    ) {
+    /// Ends the call as far as `auto` is concerned.
+    pub(in crate::engine) fn pass_headers(&self, call: &mut Progress, run: Run) {
         if call.stage == Stage::Running {
             call.stage = Stage::PastHeaders;
             let now = rt::now();
             let timed = self.limits.iter().filter(|limit| limit.is_timed);
-            timed.for_each(|limit| limit.note_time(now - since, is_abandoned, now));
+            timed.for_each(|limit| limit.note_run(run, now));
             self.give_back(call, |counted| counted == Counted::ToHeaders);
         }
     }

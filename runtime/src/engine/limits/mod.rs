@@ -25,6 +25,7 @@ use std::mem;
 use std::sync::Arc;
 
 pub(super) use self::admission::{Admission, Progress};
+pub(super) use self::auto::Run;
 pub(crate) use self::key_source::KeyParts;
 use self::key_source::KeySource;
 use self::permits::{LEARNT, NO_LIMIT};

@@ -1,12 +1,11 @@
 //! One scope's counts, and one arm's settings for them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tonic::Status;
 
 use super::Arm;
-use super::auto::Auto;
+use super::auto::{Auto, Run};
 use super::key_source::{KeyParts, KeySource};
 use super::keys::{Entrant, KeyHold, Keys};
 use super::permits::{NO_LIMIT, Permits};
@@ -187,8 +186,8 @@ impl ScopeLimit {
         self.settings.is_auto() && self.limiter.permits.limit(self.arm) != NO_LIMIT
     }
 
-    pub(super) fn note_time(&self, time: Duration, is_abandoned: bool, now: Instant) {
-        self.limiter.auto.note_call(time, is_abandoned);
+    pub(super) fn note_run(&self, run: Run, now: Instant) {
+        self.limiter.auto.note_run(run, now);
         self.limiter.auto.tick(now, &self.limiter.permits);
     }
 

@@ -1,10 +1,13 @@
 //! Takes a ticket through the limits of its plan, and keeps its progress in its record.
 
+use std::time::Duration;
+
 use tonic::{Code, Status};
 
 use super::Ticket;
-use crate::engine::limits::{Admission, KeyParts, Progress};
+use crate::engine::limits::{Admission, KeyParts, Progress, Run};
 use crate::engine::record::CallRecord;
+use crate::interceptor::Side;
 use crate::rt;
 
 impl Ticket {
@@ -73,6 +76,11 @@ impl Ticket {
                 admission.resume(&mut record.limits, turn, self.shared().side)
             })?;
         }
+        if admission.is_timed {
+            // Handlers that compute would hand their permits down the run queue, and the connection
+            // would neither read nor write until the limit's whole queue had run.
+            rt::yield_now().await;
+        }
         Ok(())
     }
 
@@ -83,11 +91,21 @@ impl Ticket {
     /// while the tasks behind it reach the queue.
     pub(crate) async fn wait_for_keyed_permits(&self) -> Result<(), Status> {
         if self.is_queued() {
-            return self.wait_for_permits().await;
+            self.wait_for_permits().await?;
+        } else {
+            self.record.borrow_mut().restart_clock();
+            rt::yield_now().await;
         }
-        self.record.borrow_mut().restart_clock();
-        rt::yield_now().await;
+        self.note_thread();
         Ok(())
+    }
+
+    /// Notes that the call has a thread. Only the first time since it got its permits counts.
+    #[inline]
+    pub(crate) fn note_thread(&self) {
+        if self.is_timed_by_limits() {
+            self.record.borrow_mut().end_stall();
+        }
     }
 
     /// Notes that the response has headers, which is as long as `auto` counts a call.
@@ -98,8 +116,8 @@ impl Ticket {
         }
         if let Some(admission) = self.plan().admission.as_ref().filter(|it| it.is_timed) {
             let record = &mut *self.record.borrow_mut();
-            let since = record.since();
-            admission.pass_headers(&mut record.limits, since, self.deadline.has_nearly_passed());
+            let run = self.run(record, self.deadline.has_nearly_passed());
+            admission.pass_headers(&mut record.limits, run);
         }
     }
 
@@ -109,10 +127,17 @@ impl Ticket {
         let record = &mut *self.record.borrow_mut();
         if admission.is_timed {
             let is_abandoned = matches!(record.code(), Code::Cancelled | Code::DeadlineExceeded);
-            let since = record.since();
-            admission.pass_headers(&mut record.limits, since, is_abandoned);
+            let run = self.run(record, is_abandoned);
+            admission.pass_headers(&mut record.limits, run);
         }
         admission.leave(&mut record.limits);
+    }
+
+    fn run(&self, record: &CallRecord, is_abandoned: bool) -> Run {
+        // A server's call may end without ever having had a thread. A client's begins on its caller's.
+        let never_ran =
+            if self.shared().side == Side::Server { Duration::MAX } else { Duration::ZERO };
+        Run { since: record.since(), stall: record.stall().unwrap_or(never_ran), is_abandoned }
     }
 
     /// Takes a step through the limits, and notes a refusal or the start of a wait.

@@ -25,6 +25,16 @@ const LONGEST: Duration = Duration::from_secs(10);
 /// The low half of `Auto::ended` counts the calls that ended, and the high half those given up on.
 const ABANDONED: u64 = 1 << 32;
 
+/// A call's time with its permits, up to its headers.
+#[derive(Clone, Copy)]
+pub(in crate::engine) struct Run {
+    pub(in crate::engine) since: Instant,
+    /// How long it waited for a thread before it began.
+    pub(in crate::engine) stall: Duration,
+    /// Its caller gave up, or its deadline passed.
+    pub(in crate::engine) is_abandoned: bool,
+}
+
 pub(super) struct Auto {
     /// The time of the first tick.
     origin: OnceLock<Instant>,
@@ -33,8 +43,10 @@ pub(super) struct Auto {
     due: AtomicU64,
     ended: AtomicU64,
     micros: AtomicU64,
+    stall_micros: AtomicU64,
     square_micros: AtomicU64,
     quickest_micros: AtomicU64,
+    slowest_served_micros: AtomicU64,
     has_overflowed: AtomicBool,
     queue: AtomicU32,
     last_tick: AtomicU64,
@@ -49,8 +61,10 @@ impl Auto {
             due: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             micros: AtomicU64::new(0),
+            stall_micros: AtomicU64::new(0),
             square_micros: AtomicU64::new(0),
             quickest_micros: AtomicU64::new(u64::MAX),
+            slowest_served_micros: AtomicU64::new(0),
             has_overflowed: AtomicBool::new(false),
             queue: AtomicU32::new(ROOMY_QUEUE),
             last_tick: AtomicU64::new(0),
@@ -67,14 +81,18 @@ impl Auto {
         self.has_overflowed.store(true, Ordering::Relaxed);
     }
 
-    /// Notes a call that ran for `time`. It `is_abandoned` if its caller gave up or its deadline passed.
-    pub(super) fn note_call(&self, time: Duration, is_abandoned: bool) {
-        let micros = time.min(LONGEST).as_micros() as u64;
+    pub(super) fn note_run(&self, Run { since, stall, is_abandoned }: Run, now: Instant) {
+        let time = (now - since).min(LONGEST);
+        let micros = time.as_micros() as u64;
         self.ended.fetch_add(1 + u64::from(is_abandoned) * ABANDONED, Ordering::Relaxed);
         self.micros.fetch_add(micros, Ordering::Relaxed);
+        self.stall_micros.fetch_add(stall.min(time).as_micros() as u64, Ordering::Relaxed);
         self.square_micros.fetch_add(micros * micros, Ordering::Relaxed);
         if micros < self.quickest_micros.load(Ordering::Relaxed) {
             self.quickest_micros.fetch_min(micros, Ordering::Relaxed);
+        }
+        if !is_abandoned && micros > self.slowest_served_micros.load(Ordering::Relaxed) {
+            self.slowest_served_micros.fetch_max(micros, Ordering::Relaxed);
         }
     }
 
@@ -111,8 +129,10 @@ impl Auto {
             ended: (ended % ABANDONED) as f64,
             abandoned: (ended / ABANDONED) as f64,
             total: seconds(self.micros.swap(0, Ordering::Relaxed)),
+            stalled: seconds(self.stall_micros.swap(0, Ordering::Relaxed)),
             squares: seconds(self.square_micros.swap(0, Ordering::Relaxed)) / 1e6,
             quickest: seconds(self.quickest_micros.swap(u64::MAX, Ordering::Relaxed)),
+            slowest_served: seconds(self.slowest_served_micros.swap(0, Ordering::Relaxed)),
             fewest_running: f64::from(running),
         }
     }

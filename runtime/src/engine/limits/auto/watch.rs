@@ -20,6 +20,8 @@ pub(super) struct Watch {
     quickest: Climb,
     /// One that some calls bypass shows only in the mean, which needs more calls.
     mean: Climb,
+    /// The slowest call that has been served since all was last well, if it ever was.
+    slowest_served: Option<f64>,
 }
 
 impl Watch {
@@ -27,7 +29,9 @@ impl Watch {
     pub(super) fn sees_overload(&mut self, tick: &Window, estimate: &mut Estimate) -> bool {
         self.short.add(tick);
         self.long.add(tick);
-        let Some(backlog) = self.check_short(estimate).or_else(|| self.check_long(estimate)) else {
+        self.slowest_served = self.slowest_served.map(|it| it.max(tick.slowest_served));
+        let Some(backlog) = self.check_short(estimate).or_else(|| self.check_long(tick, estimate))
+        else {
             return false;
         };
         // Deadlines can hide the capacity, and so can a backlog that is younger than the slow calls.
@@ -41,7 +45,7 @@ impl Watch {
     fn check_short(&mut self, estimate: &mut Estimate) -> Option<Window> {
         let window = (self.short.ended >= 8.0).then(|| mem::take(&mut self.short))?;
         if estimate.baseline == 0.0 {
-            estimate.set_baseline(window.latency());
+            estimate.set_baseline(window.own_latency());
             estimate.turnover = window.turnover();
         }
         self.quickest.follow(window.quickest, &window, estimate.baseline, 1.0);
@@ -57,12 +61,13 @@ impl Watch {
         Some(since_first)
     }
 
-    fn check_long(&mut self, estimate: &mut Estimate) -> Option<Window> {
+    fn check_long(&mut self, tick: &Window, estimate: &mut Estimate) -> Option<Window> {
         let window = Some(self.long).filter(|it| it.seconds >= 0.5 && it.ended >= 20.0)?;
         // Deadlines keep times from rising, so there the backlog shows as wasted work.
         let tolerance = if window.quickest > 2.0 * estimate.baseline { 0.05 } else { 0.35 };
         if window.abandoned_share() > tolerance
             && window.total > 2.0 * estimate.baseline * window.served()
+            && !self.only_hangs(&window)
         {
             return Some(window);
         }
@@ -70,13 +75,27 @@ impl Watch {
             return None;
         }
         self.long = Window::default();
+        // Calls that pile up have yet to show how they will end.
+        let is_steady = tick.fewest_running <= 2.0 * window.total / window.seconds + 2.0;
+        if is_steady && window.abandoned_share() < 0.05 {
+            self.slowest_served = Some(window.slowest_served);
+        }
         self.mean.follow(window.latency(), &window, estimate.baseline, 5.0);
         if self.mean.rises == 0 && self.quickest.rises == 0 && window.abandoned_share() <= 0.5 {
-            estimate.set_baseline(estimate.baseline.midpoint(window.latency()));
+            estimate.set_baseline(estimate.baseline.midpoint(window.own_latency()));
             estimate.throughput = window.throughput();
             (estimate.turnover, estimate.idle) = (window.turnover(), window.idle());
         }
         (self.mean.rises >= 4).then_some(self.mean.since_first)
+    }
+
+    /// Whether the abandoned calls hung, as on a dependency that has died. A backlog that grows until
+    /// calls run out of time first serves some of them only just in time.
+    fn only_hangs(&self, window: &Window) -> bool {
+        self.slowest_served.is_some_and(|slowest| {
+            let least_abandoned_time = window.total - window.served() * slowest;
+            least_abandoned_time > 2.0 * slowest * window.abandoned
+        })
     }
 }
 

@@ -12,15 +12,29 @@ pub(super) struct Window {
     /// The sum of the calls' times, and of their squares.
     pub(super) total: f64,
     pub(super) squares: f64,
+    /// The part of `total` that the calls spent waiting for a thread.
+    pub(super) stalled: f64,
     pub(super) quickest: f64,
+    pub(super) slowest_served: f64,
     pub(super) fewest_running: f64,
 }
 
 impl Default for Window {
     fn default() -> Self {
-        let (seconds, ended, abandoned, total, squares) = Default::default();
+        let (seconds, ended, abandoned, total, squares, stalled, slowest_served) =
+            Default::default();
         let (quickest, fewest_running) = (f64::INFINITY, f64::INFINITY);
-        Self { seconds, ended, abandoned, total, squares, quickest, fewest_running }
+        Self {
+            seconds,
+            ended,
+            abandoned,
+            total,
+            squares,
+            stalled,
+            quickest,
+            slowest_served,
+            fewest_running,
+        }
     }
 }
 
@@ -31,7 +45,9 @@ impl Window {
         self.abandoned += other.abandoned;
         self.total += other.total;
         self.squares += other.squares;
+        self.stalled += other.stalled;
         self.quickest = self.quickest.min(other.quickest);
+        self.slowest_served = self.slowest_served.max(other.slowest_served);
         self.fewest_running = self.fewest_running.min(other.fewest_running);
     }
 
@@ -60,9 +76,15 @@ impl Window {
         self.total / (self.ended * (1.0 - self.hung_share())).max(1.0)
     }
 
-    /// The part of the mean time that is not a wait common to all the calls.
+    /// `latency`, less the wait for a thread. A busy thread takes its calls in batches, whose first are
+    /// quick and whose last are slow. Their whole times would pass for those of mixed methods.
+    pub(super) fn own_latency(&self) -> f64 {
+        self.latency() * (1.0 - self.stalled / self.total.max(f64::MIN_POSITIVE)).max(0.0)
+    }
+
+    /// The part of the mean time that is neither a wait for a thread nor one common to all the calls.
     pub(super) fn spread(&self) -> f64 {
-        (self.total / self.ended.max(1.0) - self.quickest).max(0.0)
+        ((self.total - self.stalled) / self.ended.max(1.0) - self.quickest).max(0.0)
     }
 
     /// The mean time of the calls that hold permits at any moment, among which slow ones weigh more.
