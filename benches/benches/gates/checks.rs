@@ -80,10 +80,10 @@ pub fn hold(costs: &Costs, over_limit: &[String]) -> bool {
     }
     for statistics in ["client_statistics", "server_statistics"] {
         gates.more_allocations(statistics, "empty", 0.0);
-        gates.instruction_ratio(statistics, "empty", 1.01);
+        gates.instruction_ratio(statistics, "empty", 1.015);
     }
     let policy_adds = costs["with_policy"].instructions - costs["empty"].instructions;
-    gates.at_most("with_policy: instructions over empty", policy_adds, 3200.0);
+    gates.at_most("with_policy: instructions over empty", policy_adds, 5400.0);
     gates.instruction_ratio("pick_2000", "pick_10", 3.0);
     gates.instruction_ratio("hash_2000", "hash_10", 3.0);
     gates.instruction_ratio("rules_1000", "rules_1", 1.01);

@@ -1,4 +1,5 @@
-//! Faults in core's protocols and in the runtime, each as a small edit of the shipped source.
+//! Faults in core's protocols and the runtime's lock-free words. Each is a small edit of the shipped
+//! source, with a build of its own.
 
 use crate::suite::Target;
 
@@ -31,20 +32,8 @@ const fn torn(
     Fault { name, file, edits, targets: &[Target::Loom], hint }
 }
 
-const fn in_runtime(
-    name: &'static str,
-    file: &'static str,
-    edits: &'static [(&str, &str)],
-    hint: &'static str,
-) -> Fault {
-    Fault { name, file, edits, targets: &[Target::Engine], hint }
-}
-
 const POLLER: &str = "core/src/chain/poller.rs";
 const STAGES: &str = "core/src/chain/stages.rs";
-const POLLING: &str = "runtime/src/call/polling.rs";
-const EXCHANGE: &str = "runtime/src/call/exchange.rs";
-const DRIVER: &str = "runtime/src/call/driver.rs";
 const PERMITS: &str = "runtime/src/engine/limits/permits.rs";
 
 pub const FAULTS: &[Fault] = &[
@@ -119,100 +108,6 @@ pub const FAULTS: &[Fault] = &[
         &[("if self.states[stage] == State::Unwinding {", "if false {")],
     ),
     in_chain("a stuck stage is never dropped", STAGES, &[("self.is_overdue = true;", "")]),
-    // Each wake of a call.
-    in_runtime("a wake while parking is dropped", POLLING, &[("spawner.spawn();", "")], "parking"),
-    in_runtime("a wake while parked spawns no task", POLLING, &[("self.spawn();", "")], "parking"),
-    in_runtime(
-        "a lost task does not wake the caller",
-        EXCHANGE,
-        &[("self.wake(Waiter::Caller, None);", "")],
-        "never_ran",
-    ),
-    in_runtime(
-        "the end of a stream does not wake the terminal",
-        POLLING,
-        &[("self.cell.wake(Waiter::Terminal, is_ours.then_some(caller));", "")],
-        "the_end_of_a_stream",
-    ),
-    in_runtime(
-        "cancellation does not wake the driver",
-        EXCHANGE,
-        &[("self.wake(Waiter::Driver, None);", "")],
-        "a_drop_reaches",
-    ),
-    in_runtime(
-        "the outcome does not wake the caller",
-        EXCHANGE,
-        &[("wake(caller, Some(current));", "")],
-        "wakes_its_reader",
-    ),
-    in_runtime(
-        "the cut-off does not wake the request's reader",
-        EXCHANGE,
-        &[("self.wake(Waiter::RequestReader, None);", "")],
-        "handlers_own_task",
-    ),
-    in_runtime(
-        "an outcome does not wake `next.run`",
-        "runtime/src/interceptor/stage.rs",
-        &[(".for_each(Waker::wake);", ".for_each(drop);")],
-        "interceptors_own",
-    ),
-    in_runtime(
-        "the driver does not listen for the cut",
-        "runtime/src/attempt/call_state.rs",
-        &[("(!is_woken_anyway &&", "(false &&")],
-        "the_cut_ends",
-    ),
-    in_runtime(
-        "a backoff does not listen for stop",
-        "runtime/src/attempt/schedule.rs",
-        &[("if draining.as_mut().poll(cx).is_ready() {", "if false {")],
-        "stop_ends_a_backoff",
-    ),
-    // One generation, and one ending.
-    in_runtime(
-        "the cell is read again for the chain",
-        "runtime/src/call/client.rs",
-        &[(
-            "let start = |one_way| {",
-            "if let Ok(mut again) = self.engine.admit(&request) {
-            _ = again.choose_plan(&Request::post(call.method().path()).body(()).unwrap());
-            ticket = again;
-        }
-        let start = |one_way| {",
-        )],
-        "one_generation",
-    ),
-    in_runtime(
-        "an ending is offered twice",
-        DRIVER,
-        &[(
-            "unwind(driver, &chain, &all_stages).await;",
-            "driver.conclude_interrupted(std::task::Waker::noop());",
-        )],
-        "races_the_deadline",
-    ),
-    // Stop.
-    in_runtime(
-        "a stop that is dropped ends there",
-        "runtime/src/engine/shutdown.rs",
-        &[("self.runtime.spawn(&self.fallback, rest);", "")],
-        "a_stop_that_is_dropped",
-    ),
-    // Hedging.
-    in_runtime(
-        "a call gets one attempt too many",
-        "runtime/src/attempt/schedule.rs",
-        &[("Budget::new(max_attempts,", "Budget::new(max_attempts + 1,")],
-        "hedging",
-    ),
-    in_runtime(
-        "an attempt that has lost to a hedge is not told",
-        "runtime/src/attempt/schedule.rs",
-        &[("loser.lost_to_hedge.set();", "")],
-        "a_later_one_beats",
-    ),
     // The limiter's and the balancer's words.
     torn(
         "a limit is set by a load and a store",

@@ -1,20 +1,11 @@
 //! Faults in the limits. Each replaces one expression of the shipped source.
 
-use crate::suite::Target;
+use crate::engine_faults::fault;
 use crate::switches::Switched;
 
 const PERMITS: &str = "engine/limits/permits.rs";
 const KEYS: &str = "engine/limits/keys.rs";
 const ADMISSION: &str = "engine/limits/admission.rs";
-
-const fn fault(
-    name: &'static str,
-    file: &'static str,
-    (old, new): (&'static str, &'static str),
-    hint: &'static str,
-) -> Switched {
-    Switched { name, file, old, new, target: Target::Engine, hint }
-}
 
 pub const FAULTS: &[Switched] = &[
     fault(

@@ -7,6 +7,7 @@
 //! cargo run -p retune-mutate switched        # the faults that share one build
 //! ```
 
+mod engine_faults;
 mod faults;
 mod limit_faults;
 mod mutants;
@@ -27,12 +28,14 @@ use suite::{Model, Suite, Target, Verdict};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const SWITCHED: [&[switches::Switched]; 5] = [
+const SWITCHED: [&[switches::Switched]; 7] = [
+    engine_faults::FAULTS,
     transport_faults::FAULTS,
     limit_faults::FAULTS,
     rollout_faults::FAULTS,
     routing_faults::FAULTS,
     trust_faults::FAULTS,
+    simulation_faults::FAULTS,
 ];
 
 fn main() -> ExitCode {
@@ -60,7 +63,11 @@ fn run() -> Result<()> {
         println!("\n{}", mutant.name);
         survivors += usize::from(!is_caught(&sandbox, mutant, &models)?);
     }
-    survivors += switches::survivors(&sandbox, &switched)?;
+    // The simulation builds the real runtime, which the models' faults need not suit.
+    let (simulated, modelled): (Vec<_>, Vec<_>) =
+        switched.into_iter().partition(|fault| fault.target == Target::Simulation);
+    survivors += switches::survivors(&sandbox, &modelled, "models/engine/src/rt/mod.rs")?;
+    survivors += switches::survivors(&Sandbox::new()?, &simulated, "runtime/src/rt/mod.rs")?;
     println!("\n{} of {total} mutants caught", total - survivors);
     if survivors > 0 {
         return Err("give each survivor a model, or make its ordering Relaxed".into());

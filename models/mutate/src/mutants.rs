@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use crate::Result;
 use crate::faults::{FAULTS, Fault};
 use crate::sandbox::{Sandbox, files};
-use crate::simulation_faults::SIMULATION_FAULTS;
 use crate::suite::Target;
 
 /// One file with one fault in it.
@@ -36,12 +35,10 @@ pub fn named(sandbox: &Sandbox, wanted: &str) -> Result<Vec<Mutant>> {
         return Err("found no orderings in core/src".into());
     }
     mutants.retain(|mutant| mutant.name.contains(wanted));
-    for (prefix, faults) in [("", FAULTS), ("simulation: ", SIMULATION_FAULTS)] {
-        for fault in faults {
-            let name = format!("{prefix}{}: {}", fault.file, fault.name);
-            if name.contains(wanted) {
-                mutants.push(Mutant { name, ..fault.apply(sandbox)? });
-            }
+    for fault in FAULTS {
+        let name = format!("{}: {}", fault.file, fault.name);
+        if name.contains(wanted) {
+            mutants.push(Mutant { name, ..fault.apply(sandbox)? });
         }
     }
     Ok(mutants)

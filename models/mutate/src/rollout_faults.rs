@@ -1,17 +1,8 @@
 //! Faults in rollouts, statistics and `end_older_calls`. Each replaces one expression of the shipped
 //! source.
 
-use crate::suite::Target;
+use crate::engine_faults::fault;
 use crate::switches::Switched;
-
-const fn fault(
-    name: &'static str,
-    file: &'static str,
-    (old, new): (&'static str, &'static str),
-    hint: &'static str,
-) -> Switched {
-    Switched { name, file, old, new, target: Target::Engine, hint }
-}
 
 const PUBLISH: &str = "engine/publish.rs";
 const OLDER_CALLS: &str = "engine/older_calls.rs";

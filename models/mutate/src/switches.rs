@@ -11,9 +11,6 @@ use crate::Result;
 use crate::sandbox::Sandbox;
 use crate::suite::{Suite, Target, Verdict};
 
-/// The models' `rt`, which every mounted file can name.
-const RT: &str = "models/engine/src/rt/mod.rs";
-
 pub struct Switched {
     pub name: &'static str,
     /// The path from `runtime/src`.
@@ -30,7 +27,7 @@ pub struct Switched {
 
 impl Switched {
     pub fn full_name(&self) -> String {
-        format!("runtime/src/{}: {} (switched)", self.file, self.name)
+        format!("runtime/src/{}: {} (switched, for {})", self.file, self.name, self.target.name())
     }
 
     /// Where the expression is in `source`.
@@ -53,12 +50,13 @@ impl Switched {
 }
 
 /// Returns how many of `faults` no model catches. It leaves the switches in the sandbox.
-pub fn survivors(sandbox: &Sandbox, faults: &[&Switched]) -> Result<usize> {
+/// `rt` is the file that the faults' targets know as `crate::rt`.
+pub fn survivors(sandbox: &Sandbox, faults: &[&Switched], rt: &str) -> Result<usize> {
     if faults.is_empty() {
         return Ok(0);
     }
     let selection = sandbox.root().join("mutant");
-    install(sandbox, faults, &selection.to_string_lossy())?;
+    install(sandbox, faults, rt, &selection.to_string_lossy())?;
     let targets = BTreeSet::from_iter(faults.iter().map(|fault| fault.target));
     let suite = Suite::build(sandbox, &Vec::from_iter(targets))?;
     let (models, mut known_to_pass, mut survivors) = (suite.models()?, BTreeSet::new(), 0);
@@ -90,7 +88,7 @@ pub fn survivors(sandbox: &Sandbox, faults: &[&Switched]) -> Result<usize> {
 }
 
 /// The file at `selection` will hold the number of the switch that is on.
-fn install(sandbox: &Sandbox, faults: &[&Switched], selection: &str) -> Result<()> {
+fn install(sandbox: &Sandbox, faults: &[&Switched], rt: &str, selection: &str) -> Result<()> {
     let mut insertions = BTreeMap::<_, Vec<_>>::new();
     for (number, fault) in faults.iter().enumerate() {
         let file = format!("runtime/src/{}", fault.file);
@@ -111,5 +109,5 @@ fn install(sandbox: &Sandbox, faults: &[&Switched], selection: &str) -> Result<(
             *ON == Some(number)
         }}"
     );
-    Ok(fs::write(sandbox.root().join(RT), sandbox.read(RT.as_ref())? + &is_mutant)?)
+    Ok(fs::write(sandbox.root().join(rt), sandbox.read(rt.as_ref())? + &is_mutant)?)
 }

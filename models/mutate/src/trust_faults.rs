@@ -1,16 +1,7 @@
 //! Faults in the rotation of trust. Each replaces one expression of the shipped source.
 
-use crate::suite::Target;
 use crate::switches::Switched;
-
-const fn fault(
-    name: &'static str,
-    file: &'static str,
-    (old, new): (&'static str, &'static str),
-    hint: &'static str,
-) -> Switched {
-    Switched { name, file, old, new, target: Target::Transport, hint }
-}
+use crate::transport_faults::fault;
 
 const TRUST: &str = "transport/trust.rs";
 const CONNECTION: &str = "transport/server/connection.rs";
