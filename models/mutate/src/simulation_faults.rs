@@ -27,7 +27,10 @@ pub const FAULTS: &[Switched] = &[
     fault(
         "a ping only if a call is open when it falls due",
         "transport/keepalive.rs",
-        ("«until_busy().await»;", "if until_busy().now_or_never().is_none() { continue; }"),
+        (
+            "«until_busy().await»;",
+            "let Some(busy) = until_busy().now_or_never() else { continue }; busy",
+        ),
     ),
     fault(
         "one resend for each call",
