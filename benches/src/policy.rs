@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::time::Duration;
 
-use retune::internals::statistics;
+use retune::internals::{roll_out_unjudged, statistics};
 use retune::{
     AnyPolicy, Call, Chain, Control, Interceptor, KeyedLimits, LimitKey, Limits, Next, Outcome,
-    Retry, RetryOptions, Rollout, ServerPolicy, TelemetryLevel, from_tonic,
+    Retry, RetryOptions, ServerPolicy, TelemetryLevel, from_tonic,
 };
 use tonic::{Request, Status};
 
@@ -38,7 +38,7 @@ pub enum Feature {
     KeyedLimits,
     /// The statistics that the admin service keeps.
     Statistics,
-    /// A rollout of the same policy, which never ends.
+    /// A rollout of the same policy. It has no judge, whose work would depend on the time taken.
     Rollout,
     /// Spans, to which nothing subscribes.
     Spans,
@@ -97,8 +97,8 @@ impl Policy {
         match self.feature {
             Some(Feature::Statistics) => Box::new(statistics(control)),
             Some(Feature::Rollout) => {
-                let endless = Rollout { min_calls: u32::MAX, tolerance: 0.9, ..Rollout::default() };
-                Box::new(control.roll_out(control.current().policy, endless).unwrap())
+                roll_out_unjudged(control, control.current().policy).unwrap();
+                Box::new(())
             }
             _ => Box::new(()),
         }

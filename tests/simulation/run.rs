@@ -19,6 +19,8 @@ use crate::{faults, invariants, operations, policies, traffic, visitors};
 
 /// The fleet at rest, and the simulation's story.
 const FIXED_BYTES: usize = 1 << 20;
+/// A running rollout's counts.
+const ROLLOUT_BYTES: usize = 192 << 10;
 /// Both ends' buffers and records.
 const CONNECTION_BYTES: usize = 1 << 20;
 /// The spare buffers that a thread keeps, and what tokio sets up once.
@@ -111,7 +113,8 @@ fn check_memory(runtime: &Runtime, fleet: &Fleet, heap: &Heap, for_calls: &mut u
     let queued = if network.links(Link::is_stalled).is_empty() { 0 } else { *for_calls };
     *for_calls = fleet.ledger.bytes_of_open_calls().max(queued);
     let links = network.open_links();
-    let records = FIXED_BYTES + fleet.ledger.own_bytes();
+    let rollouts = fleet.ledger.entries().undecided_rollouts;
+    let records = FIXED_BYTES + rollouts * ROLLOUT_BYTES + fleet.ledger.own_bytes();
     let allowed = records + *for_calls + links * CONNECTION_BYTES + network.bytes_in_transit();
     fleet.ledger.require(heap.0 <= allowed as i64, || {
         format!("{} bytes are held, but {links} links and the open calls allow {allowed}", heap.0)

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::process::Command;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 use serde_json::Value;
 
@@ -56,19 +56,20 @@ struct Count {
 }
 
 fn count(tool: &str, metric: &str) -> BTreeMap<String, Count> {
+    // iai-callgrind would add in the files that an interrupted run has left.
+    let home = format!("{}/gates/{tool}", env!("CARGO_TARGET_TMPDIR"));
+    _ = fs::remove_dir_all(&home);
     let run = Command::new(env::current_exe().unwrap())
         .args(["--output-format=json", &format!("--default-tool={tool}")])
-        .arg(format!("--home={}/gates/{tool}", env!("CARGO_TARGET_TMPDIR")))
+        .arg(format!("--home={home}"))
         .output()
         .unwrap();
 
     let summaries = serde_json::Deserializer::from_slice(&run.stdout).into_iter::<Value>();
     let read = |summary: Value| {
         let result = &summary["profiles"][0]["summaries"]["total"];
-        // The new count is paired with the last run's, if there was one.
-        let total = ["Left", "Both/0"].into_iter().find_map(|new| {
-            result.pointer(&format!("/summary/{metric}/metrics/{new}/Int"))?.as_u64()
-        });
+        let total =
+            result.pointer(&format!("/summary/{metric}/metrics/Left/Int")).and_then(Value::as_u64);
         let total = total.unwrap_or_else(|| panic!("{metric} is not in {summary}"));
         let exceeded = result["regressions"].get(0);
         let exceeded = exceeded.map(|it| it["Hard"]["limit"]["Int"].as_u64().unwrap());

@@ -128,7 +128,7 @@ impl Scene {
         match self.setting.side {
             Side::Client => self.dispatcher.send(carrier, request),
             Side::Server => match self.dispatcher.accept(&request) {
-                Ok(accepted) => self.dispatcher.serve(accepted, carrier, request),
+                Ok(mut accepted) => self.dispatcher.serve(&mut accepted, carrier, request),
                 Err(stopped) => ResponseFuture::failed(stopped),
             },
         }

@@ -172,7 +172,7 @@ impl Responder for Handlers {
         *deadline
     }
 
-    fn answer(&self, _: Option<Instant>, request: Request<Incoming>) -> Handler {
+    fn answer(&self, _: &mut Option<Instant>, request: Request<Incoming>) -> Handler {
         let state = &mut *self.0.borrow_mut();
         (state.started, state.running) = (state.started + 1, state.running + 1);
         state.most_running = state.most_running.max(state.running);

@@ -26,9 +26,12 @@ use crate::wire::{reply, status};
 
 /// A request that has passed the stop gate, and has its generation and its deadline.
 pub(crate) struct Accepted {
-    ticket: Ticket,
+    /// `None` once the call has been served.
+    ticket: Option<Ticket>,
     next: NextStep,
 }
+
+const SERVED_ONCE: &str = "a call is served once";
 
 enum NextStep {
     /// Nothing applies to the call, so it goes straight to its handler.
@@ -39,22 +42,27 @@ enum NextStep {
 
 impl Accepted {
     #[inline]
+    fn ticket(&self) -> &Ticket {
+        self.ticket.as_ref().expect(SERVED_ONCE)
+    }
+
+    #[inline]
     pub(crate) fn generation(&self) -> u64 {
-        self.ticket.generation_number()
+        self.ticket().generation_number()
     }
 
     pub(crate) fn has_empty_policy(&self) -> bool {
-        self.ticket.has_empty_policy()
+        self.ticket().has_empty_policy()
     }
 
     /// When the whole call's time runs out, unless an interceptor shortens that.
     pub(crate) fn deadline(&self) -> Option<Instant> {
-        self.ticket.deadline().whole
+        self.ticket().deadline().whole
     }
 
     /// Whether the call is to run, and an `auto` limit learns from its time.
     pub(crate) fn is_timed_by_limits(&self) -> bool {
-        matches!(self.next, NextStep::FollowPlan) && self.ticket.is_timed_by_limits()
+        matches!(self.next, NextStep::FollowPlan) && self.ticket().is_timed_by_limits()
     }
 }
 
@@ -67,7 +75,7 @@ impl Dispatcher {
         let is_plain = self.is_plain(request);
         let ticket = self.engine.admit(request)?;
         if is_plain && ticket.is_bare() {
-            return Ok(Accepted { ticket, next: NextStep::Handler });
+            return Ok(Accepted { ticket: Some(ticket), next: NextStep::Handler });
         }
         Ok(self.accept_by_plan(request, ticket, is_plain))
     }
@@ -81,27 +89,35 @@ impl Dispatcher {
     ) -> Accepted {
         ticket.observe(request);
         if is_plain && ticket.has_empty_policy() {
-            return Accepted { ticket, next: NextStep::Handler };
+            return Accepted { ticket: Some(ticket), next: NextStep::Handler };
         }
         let refusal = match self.plan(&mut ticket, request) {
             Ok(()) if ticket.deadline().has_passed() => Some(status::deadline_exceeded()),
             Ok(()) => ticket.enter_limits().err(),
             Err(malformed) => Some(malformed),
         };
-        Accepted { ticket, next: refusal.map_or(NextStep::FollowPlan, NextStep::Refuse) }
+        Accepted {
+            ticket: Some(ticket),
+            next: refusal.map_or(NextStep::FollowPlan, NextStep::Refuse),
+        }
     }
 
+    /// It borrows `accepted`, so that a direct call's ticket is copied only into its response.
     #[inline(always)]
     pub(crate) fn serve<B: Received, C: Carrier<RequestBody<B>>>(
         &self,
-        Accepted { ticket, next }: Accepted,
+        Accepted { ticket, next }: &mut Accepted,
         handlers: &mut C,
         request: Request<B>,
     ) -> ResponseFuture<C::Future> {
-        match next {
+        match mem::replace(next, NextStep::Handler) {
             NextStep::Handler => serve_direct(handlers, request, ticket),
-            NextStep::FollowPlan => self.serve_by_plan(handlers, request, ticket),
-            NextStep::Refuse(status) => self.refuse(ticket, &request, status),
+            NextStep::FollowPlan => {
+                self.serve_by_plan(handlers, request, ticket.take().expect(SERVED_ONCE))
+            }
+            NextStep::Refuse(status) => {
+                self.refuse(ticket.take().expect(SERVED_ONCE), &request, status)
+            }
         }
     }
 
@@ -124,7 +140,7 @@ impl Dispatcher {
         }
         let telemetry = self.start_telemetry(&ticket, &request);
         if telemetry.is_none() && !has_interceptors && !ticket.is_held_by_limits() {
-            return serve_direct(handlers, request, ticket);
+            return serve_direct(handlers, request, &mut Some(ticket));
         }
         if telemetry.is_none() && ticket.is_start_only() && !ticket.is_queued() {
             return serve_start_only(handlers, request, ticket);
@@ -171,10 +187,10 @@ fn serve_start_only<B: Received, C: Carrier<RequestBody<B>>>(
 fn serve_direct<B, C: Carrier<RequestBody<B>>>(
     handlers: &mut C,
     request: Request<B>,
-    ticket: Ticket,
+    ticket: &mut Option<Ticket>,
 ) -> ResponseFuture<C::Future> {
     let reply = handlers.carry(request.map(RequestBody::direct), Attempt::default());
-    ResponseFuture::direct::<_, C>(reply, Some(ticket))
+    ResponseFuture::direct::<_, C>(reply, ticket.take())
 }
 
 /// A server's invoker, for requests whose body is a `B`.

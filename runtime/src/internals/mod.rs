@@ -124,7 +124,7 @@ impl Responder for Bare {
     }
 
     #[inline]
-    fn answer(&self, _: Self::Accepted, request: Request<Incoming>) -> Self::Future {
+    fn answer(&self, _: &mut Self::Accepted, request: Request<Incoming>) -> Self::Future {
         let request = request.map(RequestBody::direct);
         let reply = self.0.handlers.clone().carry(request, Attempt::default());
         ResponseFuture::direct::<RequestBody<Incoming>, Handlers<InnerRoute>>(reply, None)

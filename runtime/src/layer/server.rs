@@ -138,7 +138,7 @@ where
             accepted.as_ref().ok().map(|it| Expiry::of(it, &self.dispatcher.engine.shared));
         let must_yield = accepted.as_ref().is_ok_and(|call| call.is_timed_by_limits());
         let response = match accepted {
-            Ok(accepted) => self.dispatcher.serve(accepted, &mut self.handlers, request),
+            Ok(mut accepted) => self.dispatcher.serve(&mut accepted, &mut self.handlers, request),
             Err(stopped) => ResponseFuture::failed(stopped),
         };
         ServerFuture { response, watch, expiry, must_yield }

@@ -191,7 +191,7 @@ impl Responder for Services {
     }
 
     #[inline(always)]
-    fn answer(&self, accepted: Accepted, request: Request<Incoming>) -> Self::Future {
+    fn answer(&self, accepted: &mut Accepted, request: Request<Incoming>) -> Self::Future {
         self.dispatcher.serve(accepted, &mut self.handlers.clone(), request)
     }
 }

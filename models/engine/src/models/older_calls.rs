@@ -40,12 +40,13 @@ fn connect(scene: &Arc<Scene>) -> Arc<(Interrupts, Latch)> {
 /// Serves a call until it ends or is interrupted. `accepted` runs once it has its generation.
 fn serve(scene: &Scene, connection: &(Interrupts, Latch), accepted: impl FnOnce(u64)) -> Code {
     let request = Request::post(PATH).body(Body::empty()).unwrap();
-    let code = scene.dispatcher.accept(&request).map_or(Code::Unavailable, |call| {
+    let code = scene.dispatcher.accept(&request).map_or(Code::Unavailable, |mut call| {
         let (generation, older_calls) =
             (call.generation(), &scene.dispatcher.engine.shared.older_calls);
         accepted(generation);
         let mut interrupt = pin!(connection.0.wait(generation, Some(older_calls), scene.runtime()));
-        let mut reply = Box::pin(scene.dispatcher.serve(call, &mut scene.carrier.clone(), request));
+        let mut reply =
+            Box::pin(scene.dispatcher.serve(&mut call, &mut scene.carrier.clone(), request));
         let opened = block_on(poll_fn(|cx| match reply.poll_unpin(cx) {
             Poll::Pending => {
                 let status = ready!(interrupt.poll_unpin(cx));

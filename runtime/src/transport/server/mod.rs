@@ -58,8 +58,8 @@ pub(crate) trait Responder: Send + Sync + 'static {
         None
     }
 
-    /// The call's own task calls this.
-    fn answer(&self, accepted: Self::Accepted, request: Request<Incoming>) -> Self::Future;
+    /// The call's own task calls this, once.
+    fn answer(&self, accepted: &mut Self::Accepted, request: Request<Incoming>) -> Self::Future;
 }
 
 /// What the server's builder collects for the transport.

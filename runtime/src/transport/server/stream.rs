@@ -96,7 +96,7 @@ pub(super) fn serve<R: Responder>(
     let (deadline, inbox) = (R::deadline(&accepted), request.body().0.watch());
     let (generation, own_peer) = (R::generation(&accepted), Arc::clone(&peer));
     CallTask {
-        phase: Phase::Accepted { accepted: Some(accepted), request: Some(request) },
+        phase: Phase::Accepted { accepted, request: Some(request) },
         interrupt: async move {
             let Peer { interrupts, responder, runtime, .. } = &*own_peer;
             interrupts.wait(generation, responder.older_calls(), runtime).await
@@ -126,7 +126,7 @@ pin_project! {
 pin_project! {
     #[project = PhaseProjection]
     enum Phase<R: Responder> {
-        Accepted { accepted: Option<R::Accepted>, request: Option<Request<Incoming>> },
+        Accepted { accepted: R::Accepted, request: Option<Request<Incoming>> },
         // It waits for the response's headers.
         Answering { #[pin] reply: R::Future },
         // `body` is `None` once h2 has been given all of it.
@@ -169,8 +169,7 @@ impl<R: Responder, C: Future<Output = Status>> CallTask<R, C> {
         if let PhaseProjection::Accepted { accepted, request } = task.phase.as_mut().project() {
             const ONCE: &str = "a call starts once";
             request.as_mut().expect(ONCE).extensions_mut().clone_from(&peer.extensions);
-            let reply =
-                peer.responder.answer(accepted.take().expect(ONCE), request.take().expect(ONCE));
+            let reply = peer.responder.answer(accepted, request.take().expect(ONCE));
             task.phase.set(Phase::Answering { reply });
         }
 
