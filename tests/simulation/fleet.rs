@@ -101,6 +101,10 @@ impl Fleet {
         Arc::new(fleet)
     }
 
+    pub fn servers_started(&self) -> usize {
+        self.controls.lock().unwrap().len()
+    }
+
     pub fn start_server(&self, server: usize) {
         let host = &self.hosts[server];
         let mut builder = Server::builder()

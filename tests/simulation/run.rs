@@ -19,6 +19,8 @@ use crate::{faults, invariants, operations, policies, traffic, visitors};
 
 /// The fleet at rest, and the simulation's story.
 const FIXED_BYTES: usize = 1 << 20;
+/// A server's policy, its limits' keys and its methods' names, which the fleet keeps after its stop.
+const SERVER_BYTES: usize = 32 << 10;
 /// A running rollout's counts.
 const ROLLOUT_BYTES: usize = 192 << 10;
 /// Both ends' buffers and records.
@@ -114,7 +116,8 @@ fn check_memory(runtime: &Runtime, fleet: &Fleet, heap: &Heap, for_calls: &mut u
     *for_calls = fleet.ledger.bytes_of_open_calls().max(queued);
     let links = network.open_links();
     let rollouts = fleet.ledger.entries().undecided_rollouts;
-    let records = FIXED_BYTES + rollouts * ROLLOUT_BYTES + fleet.ledger.own_bytes();
+    let policies = fleet.servers_started() * SERVER_BYTES + rollouts * ROLLOUT_BYTES;
+    let records = FIXED_BYTES + policies + fleet.ledger.own_bytes();
     let allowed = records + *for_calls + links * CONNECTION_BYTES + network.bytes_in_transit();
     fleet.ledger.require(heap.0 <= allowed as i64, || {
         format!("{} bytes are held, but {links} links and the open calls allow {allowed}", heap.0)

@@ -128,8 +128,8 @@ impl Scene {
         match self.setting.side {
             Side::Client => self.dispatcher.send(carrier, request),
             Side::Server => match self.dispatcher.accept(&request) {
-                Ok(mut accepted) => self.dispatcher.serve(&mut accepted, carrier, request),
-                Err(stopped) => ResponseFuture::failed(stopped),
+                Some(mut accepted) => self.dispatcher.serve(&mut accepted, carrier, request),
+                None => ResponseFuture::failed(crate::wire::status::stopped()),
             },
         }
     }

@@ -67,67 +67,64 @@ impl Accepted {
 }
 
 impl Dispatcher {
-    /// The first step of a server's call, which fails only once stop has begun. It runs no user's
+    /// The first step of a server's call, which gives `None` once stop has begun. It runs no user's
     /// code, so a transport takes it as it reads the request. The time that the call then waits for
     /// a thread counts against its deadline and its limits.
     #[inline(always)]
-    pub(crate) fn accept<B>(&self, request: &Request<B>) -> Result<Accepted, Status> {
+    pub(crate) fn accept<B>(&self, request: &Request<B>) -> Option<Accepted> {
         let is_plain = self.is_plain(request);
-        let ticket = self.engine.admit(request)?;
-        if is_plain && ticket.is_bare() {
-            return Ok(Accepted { ticket: Some(ticket), next: NextStep::Handler });
+        let ticket = self.engine.admit(request).ok()?;
+        let mut accepted = Accepted { ticket: Some(ticket), next: NextStep::Handler };
+        if let Some(ticket) = accepted.ticket.as_mut().filter(|it| !(is_plain && it.is_bare())) {
+            accepted.next = self.accept_by_plan(request, ticket, is_plain);
         }
-        Ok(self.accept_by_plan(request, ticket, is_plain))
+        Some(accepted)
     }
 
     #[inline]
     fn accept_by_plan<B>(
         &self,
         request: &Request<B>,
-        mut ticket: Ticket,
+        ticket: &mut Ticket,
         is_plain: bool,
-    ) -> Accepted {
+    ) -> NextStep {
         ticket.observe(request);
         if is_plain && ticket.has_empty_policy() {
-            return Accepted { ticket: Some(ticket), next: NextStep::Handler };
+            return NextStep::Handler;
         }
-        let refusal = match self.plan(&mut ticket, request) {
+        let refusal = match self.plan(ticket, request) {
             Ok(()) if ticket.deadline().has_passed() => Some(status::deadline_exceeded()),
             Ok(()) => ticket.enter_limits().err(),
             Err(malformed) => Some(malformed),
         };
-        Accepted {
-            ticket: Some(ticket),
-            next: refusal.map_or(NextStep::FollowPlan, NextStep::Refuse),
-        }
+        refusal.map_or(NextStep::FollowPlan, NextStep::Refuse)
     }
 
     /// It borrows `accepted`, so that a direct call's ticket is copied only into its response.
     #[inline(always)]
     pub(crate) fn serve<B: Received, C: Carrier<RequestBody<B>>>(
         &self,
-        Accepted { ticket, next }: &mut Accepted,
+        accepted: &mut Accepted,
         handlers: &mut C,
         request: Request<B>,
     ) -> ResponseFuture<C::Future> {
-        match mem::replace(next, NextStep::Handler) {
-            NextStep::Handler => serve_direct(handlers, request, ticket),
-            NextStep::FollowPlan => {
-                self.serve_by_plan(handlers, request, ticket.take().expect(SERVED_ONCE))
-            }
-            NextStep::Refuse(status) => {
-                self.refuse(ticket.take().expect(SERVED_ONCE), &request, status)
-            }
+        match accepted.next {
+            NextStep::Handler => serve_direct(handlers, request, &mut accepted.ticket),
+            _ => self.serve_by_plan(accepted, handlers, request),
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn serve_by_plan<B: Received, C: Carrier<RequestBody<B>>>(
         &self,
+        accepted: &mut Accepted,
         handlers: &mut C,
         request: Request<B>,
-        ticket: Ticket,
     ) -> ResponseFuture<C::Future> {
+        let ticket = accepted.ticket.take().expect(SERVED_ONCE);
+        if let NextStep::Refuse(status) = mem::replace(&mut accepted.next, NextStep::Handler) {
+            return self.refuse(ticket, &request, status);
+        }
         let deadline = ticket.deadline();
         if deadline.has_passed() {
             return self.refuse(ticket, &request, status::deadline_exceeded());

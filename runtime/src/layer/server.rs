@@ -134,12 +134,11 @@ where
             })))
         });
         let accepted = self.dispatcher.accept(&request);
-        let expiry =
-            accepted.as_ref().ok().map(|it| Expiry::of(it, &self.dispatcher.engine.shared));
-        let must_yield = accepted.as_ref().is_ok_and(|call| call.is_timed_by_limits());
+        let expiry = accepted.as_ref().map(|it| Expiry::of(it, &self.dispatcher.engine.shared));
+        let must_yield = accepted.as_ref().is_some_and(|call| call.is_timed_by_limits());
         let response = match accepted {
-            Ok(mut accepted) => self.dispatcher.serve(&mut accepted, &mut self.handlers, request),
-            Err(stopped) => ResponseFuture::failed(stopped),
+            Some(mut accepted) => self.dispatcher.serve(&mut accepted, &mut self.handlers, request),
+            None => ResponseFuture::failed(status::stopped()),
         };
         ServerFuture { response, watch, expiry, must_yield }
     }

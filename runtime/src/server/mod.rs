@@ -169,7 +169,7 @@ impl Responder for Services {
 
     #[inline(always)]
     fn accept<B>(&self, request: &Request<B>) -> Option<Accepted> {
-        self.dispatcher.accept(request).ok()
+        self.dispatcher.accept(request)
     }
 
     fn refused(&self, path: &str, code: tonic::Code) {
