@@ -75,7 +75,7 @@ pub const FAULTS: &[Switched] = &[
         (
             "Call::new(request, ticket.info(0, deadline))",
             "let info = ticket.info(0, deadline);
-            if let Ok(mut again) = self.engine.admit(&request) {
+            if let Ok(mut again) = self.engine.admit(&request).map(|it| it.into_ticket()) {
                 _ = again.choose_plan(&request);
                 ticket = again;
             }

@@ -27,14 +27,14 @@ impl Dispatcher {
         request: Request<Body>,
     ) -> ResponseFuture<C::Future> {
         let is_plain = self.is_plain(&request);
-        let ticket = match self.engine.admit(&request) {
-            Ok(ticket) => ticket,
+        let admitted = match self.engine.admit(&request) {
+            Ok(admitted) => admitted,
             Err(stopped) => return ResponseFuture::failed(stopped),
         };
-        if is_plain && ticket.is_bare() {
-            return send_direct(carrier, request, ticket);
+        if is_plain && admitted.is_bare() {
+            return send_direct(carrier, request, admitted.into_ticket());
         }
-        self.send_by_plan(carrier, request, ticket, is_plain)
+        self.send_by_plan(carrier, request, admitted.into_ticket(), is_plain)
     }
 
     #[inline(never)]

@@ -73,12 +73,16 @@ impl Dispatcher {
     #[inline(always)]
     pub(crate) fn accept<B>(&self, request: &Request<B>) -> Option<Accepted> {
         let is_plain = self.is_plain(request);
-        let ticket = self.engine.admit(request).ok()?;
-        let mut accepted = Accepted { ticket: Some(ticket), next: NextStep::Handler };
-        if let Some(ticket) = accepted.ticket.as_mut().filter(|it| !(is_plain && it.is_bare())) {
-            accepted.next = self.accept_by_plan(request, ticket, is_plain);
+        let admitted = self.engine.admit(request).ok()?;
+        if is_plain && admitted.is_bare() {
+            return Some(Accepted {
+                ticket: Some(admitted.into_ticket()),
+                next: NextStep::Handler,
+            });
         }
-        Some(accepted)
+        let mut ticket = admitted.into_ticket();
+        let next = self.accept_by_plan(request, &mut ticket, is_plain);
+        Some(Accepted { ticket: Some(ticket), next })
     }
 
     #[inline]

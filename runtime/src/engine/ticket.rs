@@ -37,20 +37,40 @@ impl Engine {
     /// Admits a call and captures its generation: the call's one read of the cell. Fails once stop
     /// has begun.
     #[inline(always)]
-    pub(crate) fn admit<B>(&self, request: &Request<B>) -> Result<Ticket, Status> {
+    pub(crate) fn admit<B>(&self, request: &Request<B>) -> Result<Admitted, Status> {
         let Some(pass) = self.gate.enter() else {
             self.record_refusal(request.uri().path(), Code::Unavailable);
             return Err(status::stopped());
         };
-        Ok(Ticket {
-            generation: self.capture(),
-            pass,
+        Ok(Admitted { generation: self.capture(), pass, is_recorded: self.shared.readers.any() })
+    }
+}
+
+/// The start of a ticket. It is small, so that a direct call can build its ticket where that stays.
+pub(crate) struct Admitted {
+    generation: Captured,
+    pass: Pass<Lane>,
+    is_recorded: bool,
+}
+
+impl Admitted {
+    /// Whether its policy is empty and nothing will read its record.
+    #[inline]
+    pub(crate) fn is_bare(&self) -> bool {
+        self.generation.get().is_none() && !self.is_recorded
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_ticket(self) -> Ticket {
+        Ticket {
+            generation: self.generation,
+            pass: self.pass,
             plan: 0,
             traits: MethodInfo::default(),
             deadline: Deadline::default(),
-            is_recorded: self.shared.readers.any(),
+            is_recorded: self.is_recorded,
             record: SyncRefCell::default(),
-        })
+        }
     }
 }
 
@@ -59,12 +79,6 @@ impl Ticket {
     #[inline]
     pub(crate) fn has_empty_policy(&self) -> bool {
         self.generation.get().is_none()
-    }
-
-    /// Whether its policy is empty and nothing will read its record.
-    #[inline]
-    pub(crate) fn is_bare(&self) -> bool {
-        self.has_empty_policy() && !self.is_recorded
     }
 
     /// Finds the plan for the call's method, and works out its deadline.
@@ -142,7 +156,7 @@ impl Ticket {
 /// The record.
 impl Ticket {
     /// Starts the record for the engine's readers. In a rollout, it also draws the call's arm, so it
-    /// comes before anything else that uses a ticket which is not [bare](Self::is_bare).
+    /// comes before anything else that uses a ticket which is not [bare](Admitted::is_bare).
     #[inline]
     pub(crate) fn observe<B>(&mut self, request: &Request<B>) {
         if self.is_recorded || self.generation.split().is_some() {
