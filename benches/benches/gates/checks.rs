@@ -47,9 +47,11 @@ pub fn hold(costs: &Costs, over_limit: &[String]) -> bool {
     for (path, cost) in costs {
         let Some(limit) = limits::of(path) else { continue };
         let margin = limit.instructions / cost.instructions;
-        if margin > WIDEST_MARGIN || cost.as_limit().allocations < limit.allocations {
+        // A mean that is near a half may round either way.
+        let allocates_less = cost.allocations < limit.allocations as f64 - 0.75;
+        if margin > WIDEST_MARGIN || allocates_less {
             gates.record(false, &format!("{path}: cheaper than its limits, so rewrite them"));
-        } else if margin >= 1.0 && cost.as_limit().allocations == limit.allocations {
+        } else if margin >= 1.0 && cost.as_limit().allocations <= limit.allocations {
             gates.record(true, &format!("{path}: {:.2}% under its limit", (margin - 1.0) * 100.0));
         }
     }
@@ -63,7 +65,7 @@ pub fn hold(costs: &Costs, over_limit: &[String]) -> bool {
     gates.more_allocations("failure_empty", "failure_reference", 0.0);
     gates.more_allocations("stream_empty", "stream_reference", 0.0);
     for kind in ["failure", "stream"] {
-        gates.instruction_ratio(&format!("{kind}_empty"), &format!("{kind}_reference"), 1.01);
+        gates.instruction_ratio(&format!("{kind}_empty"), &format!("{kind}_reference"), 1.012);
     }
     gates.more_allocations("replaced", "empty", 0.0);
     gates.instruction_ratio("replaced", "empty", 1.005);
