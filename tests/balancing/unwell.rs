@@ -151,6 +151,24 @@ async fn a_hung_backend_traps_few_calls_whatever_the_others_return() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn hung_backends_trap_few_calls_even_when_they_are_most_of_the_fleet() {
+    async fn check<const N: usize>(hosts: [&str; N], hung: usize, gap: u64) {
+        let (backends, channel) = &fleet(hosts).await;
+        backends[..hung].iter().for_each(|backend| backend.takes(secs(3600)));
+        for _ in 0..600 {
+            tokio::spawn(call(channel.clone(), Shape::Unary, note("")));
+            sleep(millis(gap)).await;
+        }
+        backends[..hung].iter().for_each(|backend| assert_share(backend, 0..3));
+    }
+    for gap in [2, 20] {
+        check(["a", "b", "c"], 2, gap).await;
+        check(["a", "b", "c", "d", "e", "f", "g", "h", "i", "j"], 5, gap).await;
+        check(["a", "b", "c", "d", "e", "f"], 5, gap).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_slow_backend_that_gets_its_calls_in_bursts_is_not_mistaken_for_a_hung_one() {
     let ([slow, bad], channel) = &fleet(["slow", "bad"]).await;
     slow.takes(millis(200));

@@ -108,13 +108,6 @@ impl EndpointStats {
         self.silence.end(&now);
         self.preferred_silence.end(&now);
     }
-
-    /// The endpoint has won a pick by its rank, whatever its load.
-    pub(super) fn outranked_another(&self, now: impl FnOnce() -> Instant) {
-        if self.load.calls() >= MIN_SILENT_CALLS {
-            self.silence.start(now);
-        }
-    }
 }
 
 /// How an endpoint's recent calls have gone, best first. A pick compares this before load, since
@@ -188,7 +181,11 @@ impl PickGuard {
     #[inline]
     pub(crate) fn sent(&mut self, stats: &EndpointStats, now: impl FnOnce() -> Instant) {
         if self.kind != PickKind::OnlyChoice {
-            self.sent_at = stats.recent.stamp(now());
+            let now = now();
+            self.sent_at = stats.recent.stamp(now);
+            if self.kind != PickKind::Sample && stats.load.calls() > MIN_SILENT_CALLS {
+                stats.silence.start(|| now);
+            }
         }
         self.progress = Progress::Sent;
     }

@@ -59,11 +59,7 @@ pub(super) fn pick<'a>(
         if better.stats.load.lose_or_probe(better.slowdown) {
             return Some(Choice { index: better.index, is_probe: true });
         }
-        stats(third).outranked_another(now);
         return Some(Choice::of(third));
-    }
-    if better.rank < worse.rank {
-        better.stats.outranked_another(now);
     }
     if better.rank == Rank::Sound {
         better.stats.load.won();

@@ -1,8 +1,7 @@
 //! Tells an endpoint that has hung from one that is only busy.
 //!
-//! An endpoint wins every pick against a failing one, and a preferred one against the rest, however
-//! many calls it has open. So from such a pick its silence is timed, until it next answers any
-//! call. No other pick reads the clock.
+//! A hung endpoint can still win picks: against a failing one, against another hung one, or by its
+//! labels. So once it has a few calls open its silence is timed, until it next answers any call.
 
 use crate::rt::Instant;
 use crate::rt::atomic::Ordering::Relaxed;
@@ -67,7 +66,7 @@ impl<const SHORTEST_MS: u64> Silence<SHORTEST_MS> {
     }
 }
 
-/// The silence of a preferred endpoint. It gets longer than one beside a failing endpoint, since
+/// The silence of a preferred endpoint. It gets longer than any other, since
 /// calls that leave their zone have a cost.
 pub(super) struct PreferredSilence {
     /// The calls that it has won since its last answer. Relaxed, as in [`Silence`].
