@@ -128,3 +128,13 @@ where
 }
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+impl Error {
+    pub(crate) fn in_rule(self, pattern: &str) -> Self {
+        Self::InRule { pattern: pattern.to_owned(), cause: Box::new(self) }
+    }
+
+    pub(crate) fn in_endpoint(self, address: &str) -> Self {
+        Self::InEndpoint { address: address.to_owned(), cause: Box::new(self) }
+    }
+}

@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::compile::{BALANCERS, Compiled, TELEMETRY, word};
+use super::compile::Compiled;
 use super::document::{ABSENT, Node};
 use crate::engine::{describe_breaker, top_as_rule};
+use crate::policy::words::{BALANCERS, TELEMETRY, word};
 use crate::{
     Codes, EndpointOverride, KeyedLimits, Labels, LimitKey, Limits, Policy, Retry, RetryOptions,
     Rule,

@@ -8,9 +8,8 @@ use super::Engine;
 use super::limits::report::LimitReport;
 use super::rollout::RolloutReport;
 use crate::interceptor::Chain;
-use crate::policy::{
-    Balancer, Breaker, EndpointReport, Labels, Policy, Retry, Rule, TelemetryLevel,
-};
+use crate::policy::words::{BALANCERS, TELEMETRY, word};
+use crate::policy::{Breaker, EndpointReport, Labels, Policy, Retry, Rule};
 use crate::rt::lock;
 
 /// What is running, from [`Control::report`](crate::Control::report). It names interceptors and
@@ -166,18 +165,10 @@ fn describe(scope: &str, rule: &Rule) -> ScopeReport {
         max_attempts: bounds.as_ref().map(|bounds| bounds.max_attempts),
         attempt_timeout: bounds.and_then(|it| it.attempt_timeout).map(Some).map(text),
         wait_for_ready: rule.wait_for_ready,
-        balancer: rule.balancer.map(|balancer| match balancer {
-            Balancer::LeastLoaded => "least-loaded",
-            Balancer::RoundRobin => "round-robin",
-            Balancer::PickFirst => "pick-first",
-        }),
+        balancer: word(BALANCERS, rule.balancer),
         hash: rule.hash.clone(),
         picker: rule.picker.as_ref().map(|picker| picker.name().to_owned()),
-        telemetry: rule.telemetry.map(|level| match level {
-            TelemetryLevel::Off => "off",
-            TelemetryLevel::Spans => "spans",
-            TelemetryLevel::Metrics => "metrics",
-        }),
+        telemetry: word(TELEMETRY, rule.telemetry),
     }
 }
 

@@ -142,9 +142,7 @@ impl Policy {
     pub(super) fn validate_routing(&self) -> Result<(), Error> {
         validate_picker(self.hash.as_deref(), self.picker.is_some())?;
         self.endpoints.iter().try_for_each(|(address, endpoint)| {
-            let in_endpoint =
-                |cause| Error::InEndpoint { address: address.clone(), cause: Box::new(cause) };
-            endpoint.weight.map_or(Ok(()), check_weight).map_err(in_endpoint)
+            endpoint.weight.map_or(Ok(()), check_weight).map_err(|it| it.in_endpoint(address))
         })
     }
 }

@@ -201,9 +201,10 @@ impl Policy {
     ) -> Result<(), Error> {
         self.keyed_limits.iter().try_for_each(|keyed| check(&keyed.key))?;
         self.methods.iter().try_for_each(|(pattern, rule)| {
-            let in_rule =
-                |cause| Error::InRule { pattern: pattern.clone(), cause: Box::new(cause) };
-            rule.keyed_limits.iter().try_for_each(|keyed| check(&keyed.key)).map_err(in_rule)
+            rule.keyed_limits
+                .iter()
+                .try_for_each(|keyed| check(&keyed.key))
+                .map_err(|it| it.in_rule(pattern))
         })
     }
 }

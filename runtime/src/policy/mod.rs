@@ -13,6 +13,7 @@ mod rule;
 mod sealed;
 mod telemetry;
 mod validate;
+pub(crate) mod words;
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;

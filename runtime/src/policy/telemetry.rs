@@ -23,10 +23,8 @@ impl Policy {
             require(level != Some(TelemetryLevel::Metrics), "telemetry", allowed, "metrics")
         };
         check(self.telemetry)?;
-        self.methods.iter().try_for_each(|(pattern, rule)| {
-            let in_rule =
-                |cause| Error::InRule { pattern: pattern.clone(), cause: Box::new(cause) };
-            check(rule.telemetry).map_err(in_rule)
-        })
+        self.methods
+            .iter()
+            .try_for_each(|(pattern, rule)| check(rule.telemetry).map_err(|it| it.in_rule(pattern)))
     }
 }

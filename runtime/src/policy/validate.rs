@@ -57,9 +57,7 @@ impl Policy {
         self.validate_routing()?;
         self.retry.validate()?;
         self.methods.iter().try_for_each(|(pattern, rule)| {
-            let in_rule =
-                |cause| Error::InRule { pattern: pattern.clone(), cause: Box::new(cause) };
-            self.validate_rule(parse(pattern)?, rule).map_err(in_rule)
+            self.validate_rule(parse(pattern)?, rule).map_err(|it| it.in_rule(pattern))
         })
     }
 

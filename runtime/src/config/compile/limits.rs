@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 
 use crate::config::document::{Fault, Node, Value};
 use crate::policy::limits::check_concurrency;
-use crate::{Error, KeyLimits, KeyedLimits, LimitKey, Limits, Rule};
+use crate::{KeyLimits, KeyedLimits, LimitKey, Limits, Rule};
 
 /// Reads the `limits` of the top level, or of a rule.
 pub(super) fn read(table: &Node, rule: &mut Rule) -> Result<(), Fault> {
@@ -92,8 +92,5 @@ fn key_limits(node: &Node, wider: KeyLimits) -> Result<KeyLimits, Fault> {
     }
     let Table { weight, concurrency, rate, burst } = node.decode()?;
     let own = KeyLimits { weight, concurrency, rate, burst };
-    own.or(wider).validate().map(|()| own).map_err(|refusal| match &refusal {
-        Error::Invalid { field, .. } => node.get(field).unwrap_or(node).fault(&refusal),
-        _ => node.fault(refusal),
-    })
+    own.or(wider).validate().map(|()| own).map_err(|refusal| node.blame(&refusal))
 }

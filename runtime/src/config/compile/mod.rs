@@ -11,26 +11,12 @@ use std::sync::Arc;
 
 pub(super) use self::keys::{check_keys, check_version, explain_refusal};
 use self::retry::{CustomPolicies, Retries};
-pub(super) use self::routing::BALANCERS;
 use super::document::{Document, FROM_CODE, Fault, Node};
 use super::parts::{Instances, Parts};
 use super::{Error, Registry};
 use crate::interceptor::{DynInterceptor, Side};
-use crate::{Policy, Rollout, Rule, TelemetryLevel};
-
-pub(super) const TELEMETRY: &[(&str, TelemetryLevel)] = &[
-    ("off", TelemetryLevel::Off),
-    ("spans", TelemetryLevel::Spans),
-    ("metrics", TelemetryLevel::Metrics),
-];
-
-/// The word of a document that has this meaning.
-pub(super) fn word<T: PartialEq>(
-    words: &[(&'static str, T)],
-    meaning: Option<T>,
-) -> Option<&'static str> {
-    words.iter().find(|(_, it)| Some(it) == meaning.as_ref()).map(|(word, _)| *word)
-}
+use crate::policy::words::TELEMETRY;
+use crate::{Policy, Rollout, Rule};
 
 /// A document's policy, and what the application's factories made for it.
 pub(crate) struct Compiled {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::Rollout;
 use crate::config::document::{Fault, Node};
-use crate::{Error, Rollout};
 
 pub(in crate::config) fn read(root: &Node) -> Result<Option<Rollout>, Fault> {
     #[derive(Deserialize)]
@@ -27,9 +27,6 @@ pub(in crate::config) fn read(root: &Node) -> Result<Option<Rollout>, Fault> {
         tolerance: table.tolerance.unwrap_or(default.tolerance),
         ignore: node.get("ignore").map_or(Ok(default.ignore), Node::codes)?,
     };
-    rollout.validate().map_err(|refusal| match &refusal {
-        Error::Invalid { field, .. } => node.get(field).unwrap_or(node).fault(&refusal),
-        _ => node.fault(refusal),
-    })?;
+    rollout.validate().map_err(|refusal| node.blame(&refusal))?;
     Ok(Some(rollout))
 }

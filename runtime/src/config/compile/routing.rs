@@ -6,14 +6,9 @@ use serde::Deserialize;
 
 use crate::config::Registry;
 use crate::config::document::{Fault, Node};
+use crate::policy::words::BALANCERS;
 use crate::policy::{ByMetadata, check_weight};
-use crate::{Balancer, Breaker, CircuitBreaker, EndpointOverride, Labels, Policy, Rule};
-
-pub(in crate::config) const BALANCERS: &[(&str, Balancer)] = &[
-    ("least-loaded", Balancer::LeastLoaded),
-    ("round-robin", Balancer::RoundRobin),
-    ("pick-first", Balancer::PickFirst),
-];
+use crate::{Breaker, CircuitBreaker, EndpointOverride, Labels, Policy, Rule};
 
 pub(super) fn read_top(root: &Node, policy: &mut Policy, registry: &Registry) -> Result<(), Fault> {
     let mut top = Rule::default();

@@ -57,6 +57,14 @@ impl Node {
         Ok(entries)
     }
 
+    /// `refusal` as a fault of the key of this table that it names, or else of the table.
+    pub(crate) fn blame(&self, refusal: &crate::Error) -> Fault {
+        match refusal {
+            crate::Error::Invalid { field, .. } => self.get(field).unwrap_or(self).fault(refusal),
+            _ => self.fault(refusal),
+        }
+    }
+
     pub(crate) fn without(&self, key: &str) -> Node {
         let mut rest = self.clone();
         if let Value::Table(entries) = &mut rest.value {

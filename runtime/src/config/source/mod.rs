@@ -2,6 +2,7 @@
 
 #[cfg(all(feature = "file", feature = "tls"))]
 mod certificates;
+mod command;
 #[cfg(feature = "etcd")]
 mod etcd;
 #[cfg(feature = "file")]
@@ -18,6 +19,7 @@ use tokio::task::JoinHandle;
 
 #[cfg(all(feature = "file", feature = "tls"))]
 pub use self::certificates::{CertificateSource, CertificateStatus, Certificates};
+use self::command::{Command, until_released};
 #[cfg(feature = "etcd")]
 pub use self::etcd::EtcdSource;
 #[cfg(feature = "file")]
@@ -39,13 +41,6 @@ pub struct Attached {
     status: watch::Receiver<Status>,
     command: oneshot::Sender<Command>,
     task: JoinHandle<()>,
-}
-
-/// What the handle sends to the source's task. Dropping the handle sends nothing.
-#[derive(Debug)]
-enum Command {
-    Stop,
-    Detach,
 }
 
 /// Follows one source for as long as it lasts.
@@ -88,7 +83,7 @@ impl Attached {
             let (origin, follower) = (follower.origin.clone(), Mutex::new(follower));
             tokio::select! {
                 biased;
-                () = until_released(commands, &members, &origin) => {}
+                () = until_released(commands, || warn_of_drop(&members, &origin)) => {}
                 () = until_stopped(&members) => {}
                 () = review_each_generation(&members, &follower) => {}
                 () = feed.follow(&follower) => {}
@@ -100,13 +95,9 @@ impl Attached {
     }
 }
 
-async fn until_released(command: oneshot::Receiver<Command>, members: &[Member], origin: &str) {
-    match command.await {
-        Ok(Command::Detach) => std::future::pending().await,
-        Err(_) if !members.iter().all(|member| member.control.is_stopped()) => {
-            tracing::warn!(source = %origin, "the source's handle was dropped, so edits are ignored");
-        }
-        Ok(Command::Stop) | Err(_) => {}
+fn warn_of_drop(members: &[Member], origin: &str) {
+    if !members.iter().all(|member| member.control.is_stopped()) {
+        tracing::warn!(source = %origin, "the source's handle was dropped, so edits are ignored");
     }
 }
 

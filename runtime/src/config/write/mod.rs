@@ -11,11 +11,12 @@ use std::time::Duration;
 use serde_json::{Value as Json, json};
 
 pub(crate) use self::installed::Installed;
-use super::compile::{Products, TELEMETRY, word};
+use super::compile::Products;
 use super::document::Node;
 use super::document::duration::format as duration;
 use super::parts::TOP;
 use crate::engine::top_as_rule;
+use crate::policy::words::{TELEMETRY, word};
 use crate::{Policy, Rule};
 
 #[derive(Default)]

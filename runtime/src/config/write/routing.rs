@@ -2,8 +2,8 @@
 
 use serde_json::{Value as Json, json};
 
-use super::{Writer, duration, unless, word};
-use crate::config::compile::BALANCERS;
+use super::{Writer, duration, unless};
+use crate::policy::words::{BALANCERS, word};
 use crate::{Breaker, CircuitBreaker, EndpointOverride, Labels, Policy, Rule};
 
 impl Writer<'_> {

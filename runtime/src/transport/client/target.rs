@@ -226,10 +226,7 @@ pub fn parse(target: &str, tls: bool) -> Result<Vec<Destination>, Error> {
 pub(super) fn parse_entries(listed: &[Endpoint], tls: bool) -> Result<Vec<Entry>, Error> {
     let owners = listed.iter().flat_map(|owner| owner.address.split(',').map(move |_| owner));
     let entries = parse(&join(listed), tls)?.into_iter().zip(owners).map(|(destination, owner)| {
-        check_weight(owner.weight).map_err(|cause| Error::InEndpoint {
-            address: owner.address.clone(),
-            cause: Box::new(cause),
-        })?;
+        check_weight(owner.weight).map_err(|it| it.in_endpoint(&owner.address))?;
         let listed = Endpoint { address: destination.address.to_string(), ..owner.clone() };
         Ok(Entry { destination, listed: Arc::new(listed) })
     });

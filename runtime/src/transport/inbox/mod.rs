@@ -46,7 +46,6 @@ enum Source {
 /// Why a stream cannot be read to its end.
 pub(super) enum ReadError {
     Stream(http2::Error),
-    /// The budget has shed it, or the server has ended its call.
     /// This side has shed the stream, or cut its call short.
     Closed(Status),
 }

@@ -1,6 +1,5 @@
 //! The task that follows the files, and its handle.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -10,6 +9,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use super::credentials::Credentials;
 use super::status::CertificateStatus;
 use crate::Error;
+use crate::config::source::command::{Command, until_released};
 use crate::config::source::file::settle::{Readings, WatchedFiles};
 use crate::tls::{Authorities, ClientTls, Identity, ServerTls};
 
@@ -25,12 +25,6 @@ pub struct Certificates {
     status: watch::Receiver<CertificateStatus>,
     command: oneshot::Sender<Command>,
     task: JoinHandle<()>,
-}
-
-#[derive(Debug)]
-enum Command {
-    Stop,
-    Detach,
 }
 
 impl Certificates {
@@ -102,15 +96,9 @@ async fn follow(
     command: oneshot::Receiver<Command>,
 ) {
     let paths = credentials.paths.all();
-    let mut released = std::pin::pin!(async {
-        match command.await {
-            Ok(Command::Detach) => pending().await,
-            Ok(Command::Stop) => {}
-            Err(_) => {
-                tracing::warn!(?paths, "the certificates' handle was dropped, so edits are ignored")
-            }
-        }
-    });
+    let mut released = std::pin::pin!(until_released(command, || {
+        tracing::warn!(?paths, "the certificates' handle was dropped, so edits are ignored");
+    }));
     loop {
         // Only the wait is cut short, so that no replacement is still running after a stop.
         let readings = tokio::select! {
