@@ -21,8 +21,6 @@ use crate::{faults, invariants, operations, policies, traffic, visitors};
 const FIXED_BYTES: usize = 1 << 20;
 /// A server's policy, its limits' keys and its methods' names, which the fleet keeps after its stop.
 const SERVER_BYTES: usize = 32 << 10;
-/// A running rollout's counts.
-const ROLLOUT_BYTES: usize = 192 << 10;
 /// Both ends' buffers and records.
 const CONNECTION_BYTES: usize = 1 << 20;
 /// The spare buffers that a thread keeps, and what tokio sets up once.
@@ -115,8 +113,7 @@ fn check_memory(runtime: &Runtime, fleet: &Fleet, heap: &Heap, for_calls: &mut u
     let queued = if network.links(Link::is_stalled).is_empty() { 0 } else { *for_calls };
     *for_calls = fleet.ledger.bytes_of_open_calls().max(queued);
     let links = network.open_links();
-    let rollouts = fleet.ledger.entries().undecided_rollouts;
-    let policies = fleet.servers_started() * SERVER_BYTES + rollouts * ROLLOUT_BYTES;
+    let policies = fleet.servers_started() * SERVER_BYTES;
     let records = FIXED_BYTES + policies + fleet.ledger.own_bytes();
     let allowed = records + *for_calls + links * CONNECTION_BYTES + network.bytes_in_transit();
     fleet.ledger.require(heap.0 <= allowed as i64, || {

@@ -1,6 +1,6 @@
 //! Limits under overload, beside tower-resilience's adaptive limiters. Exits 1 if a target is missed.
 //!
-//! Name parts after `--` to run only those: `virtual`, `keys`, `compute` or `pool`.
+//! Name parts after `--` to run only those: `virtual`, `keys`, `compute`, `fixed` or `auto`.
 
 mod callers;
 mod compute;
@@ -20,11 +20,12 @@ use std::process::ExitCode;
 /// Prints its table, and returns the targets that it missed.
 type Part = fn() -> Vec<String>;
 
-const PARTS: [(&str, Part); 4] = [
+const PARTS: [(&str, Part); 5] = [
     ("virtual", simulated::run),
     ("keys", keys::run),
     ("compute", compute::run),
-    ("pool", pool::run),
+    ("fixed", pool::fixed),
+    ("auto", pool::auto),
 ];
 
 fn main() -> ExitCode {

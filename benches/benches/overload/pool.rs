@@ -12,15 +12,21 @@ const MEASURED: Duration = Duration::from_secs(4);
 /// The most that a flat heap rises after the warm-up. Tables and buffers grow to fit a burst.
 const FLAT_MIB: f64 = 1.0;
 
-pub fn run() -> Vec<String> {
+pub fn fixed() -> Vec<String> {
+    let fixed = Limits { concurrency: Some(WORKERS), queue: 2 * WORKERS, ..Default::default() };
+    run(fixed)
+}
+
+pub fn auto() -> Vec<String> {
+    run(Limits::AUTO)
+}
+
+fn run(limits: Limits) -> Vec<String> {
     println!("\ncapacity {CAPACITY} calls/s; served means answered OK within {DEADLINE:?}");
     println!("limits  deadline  offered/s  served/s  refused/s  heap MiB  its rise  health checks");
-    let fixed = Limits { concurrency: Some(WORKERS), queue: 2 * WORKERS, ..Default::default() };
     let mut missed = Vec::new();
-    for (limits, sends_deadline) in
-        [(fixed, true), (fixed, false), (Limits::AUTO, true), (Limits::AUTO, false)]
-    {
-        if limits == fixed {
+    for sends_deadline in [true, false] {
+        if !limits.is_auto() {
             row(Limits::default(), sends_deadline);
         }
         let (seen, rise) = row(limits, sends_deadline);
