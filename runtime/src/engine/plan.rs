@@ -1,5 +1,6 @@
 //! Everything that a generation says about one method, worked out at publication.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -111,9 +112,10 @@ impl Plans {
         let (by_method, by_service) = Default::default();
         let mut plans = Self { all: vec![top], by_method, by_service };
         // The top's limits spare the health service, so that needs a plan of its own.
-        let health = service_pattern(HEALTH_SERVICE);
+        let health = LazyCell::new(|| service_pattern(HEALTH_SERVICE));
         // In a rollout, a scope that only the other arm has must count this arm's calls too.
-        let limited = limiters.scopes().map(|scope| if scope == TOP { &health } else { scope });
+        let limited =
+            limiters.scopes().map(|scope| if scope == TOP { health.as_str() } else { scope });
         for key in policy.methods.keys().map(String::as_str).chain(limited).collect::<BTreeSet<_>>()
         {
             let Some(pattern) = Pattern::parse(key) else { continue };
