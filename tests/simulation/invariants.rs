@@ -25,16 +25,18 @@ pub fn judge(ledger: &Ledger) {
     let entries = &mut *ledger.entries();
     for id in 0..entries.calls.len() {
         let call = &entries.calls[id];
-        let excuses: Vec<_> = entries.excuses.iter().filter(|it| overlaps(it, call)).collect();
+        let due = served(call).min(call.started + call.script.own_time() + TRAVEL);
+        // A call that should have ended before a fault began cannot plead it.
+        let is_excused = entries.excuses.iter().any(|it| overlaps(it, call, due));
         let (kind, result) = match shed_at(call) {
             Some(at) => (SHED, is_shed_for_cause(call, at, entries)),
             None if may_be_shed_unseen(call, entries) => (SHED, Ok(())),
-            None if excuses.is_empty() => {
+            None if !is_excused => {
                 let routing =
                     avoids_the_unwell(call, entries).and(avoids_the_drained(call, entries));
                 (STRICT, is_served_promptly(call).and(routing))
             }
-            None => (EXCUSED, fails_plainly(call, &excuses)),
+            None => (EXCUSED, fails_plainly(call, &entries.excuses)),
         };
         let verdict = runs_no_more_than_it_may(call).and(ends_by_its_deadline(call)).and(result);
         if let Err(what) = verdict {
@@ -62,12 +64,10 @@ fn served(call: &Call) -> Duration {
     served.unwrap_or(Duration::MAX)
 }
 
-/// A call that should have ended before a fault began cannot plead it.
-fn overlaps(excuse: &Excuse, call: &Call) -> bool {
-    let due = served(call).min(call.started + call.script.own_time() + TRAVEL);
+fn overlaps(excuse: &Excuse, call: &Call, until: Duration) -> bool {
     excuse.client.is_none_or(|client| client == call.client)
         && call.started <= *excuse.during.end()
-        && *excuse.during.start() <= due
+        && *excuse.during.start() <= until
 }
 
 fn runs_no_more_than_it_may(call: &Call) -> Verdict {
@@ -87,13 +87,12 @@ fn ends_by_its_deadline(call: &Call) -> Verdict {
     require(is_punctual, "has a handler that outlived its timeout")
 }
 
-fn fails_plainly(call: &Call, excuses: &[&Excuse]) -> Verdict {
-    let Some((_, Ending::Failed(code, _))) = call.ended else { return Ok(()) };
+/// One fault may delay a call until it meets another, so its code may be that of any in its life.
+fn fails_plainly(call: &Call, excuses: &[Excuse]) -> Verdict {
+    let Some((ended, Ending::Failed(code, _))) = call.ended else { return Ok(()) };
     let is_plain = matches!(code, Code::Unavailable | Code::DeadlineExceeded);
-    require(
-        is_plain || excuses.iter().any(|it| it.also == Some(code)),
-        "failed with a wrong code",
-    )?;
+    let explains = |it: &Excuse| it.also == Some(code) && overlaps(it, call, ended);
+    require(is_plain || excuses.iter().any(explains), "failed with a wrong code")?;
     let was_refused = code == Code::ResourceExhausted && call.script.method != Method::Get;
     require(!was_refused || call.runs.is_empty(), "was refused, and yet ran")
 }
