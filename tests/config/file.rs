@@ -134,7 +134,7 @@ async fn an_edit_is_not_delayed_when_the_files_time_is_then_set() {
         .await;
         assert_eq!(chain(&rig), names);
         // The source would wait 10 s for a writer, and this edit takes about 20 ms.
-        assert!(began.elapsed() < retune_tests::secs(10));
+        assert!(began.elapsed() < retune_tests::secs(5));
     }
 }
 

@@ -145,6 +145,34 @@ async fn large_requests_from_many_quiet_clients_all_pass_a_queue() {
     outcomes.into_iter().for_each(Result::unwrap);
 }
 
+/// The gaps give a busy connection time to shrink its window, so only a quiet one's can be at fault.
+#[tokio::test(start_paused = true)]
+async fn large_requests_from_quiet_clients_pass_a_queue_when_they_come_one_by_one() {
+    let link = Link::with_round_trip(millis(2));
+    let limits = Limits { concurrency: Some(5), queue: 100, ..Limits::default() };
+    let (_server, service) = link.serve(|it| it.limits(limits).max_unread_bytes(16 << 20));
+    let channels: Vec<_> = (0..40).map(|_| link.channel()).collect();
+    for channel in &channels {
+        // Enough for the connection's window to grow.
+        let notes = stream::repeat(sized(100_000, 0)).take(30);
+        EchoClient::new(channel.clone()).upload(notes).await.unwrap();
+    }
+    sleep(secs(5)).await;
+    for _ in 0..5 {
+        tokio::spawn(call(channels[0].clone(), Shape::Unary, note(HOLD)));
+        service.hold.reached().await;
+    }
+    let calls = join_all(channels.iter().zip(0..).map(|(channel, number)| async move {
+        sleep(millis(20 * number)).await;
+        put(channel, 1_000_000, secs(60)).await
+    }));
+    let (outcomes, ()) = tokio::join!(calls, async {
+        sleep(secs(1)).await;
+        (0..5).for_each(|_| service.hold.release());
+    });
+    outcomes.into_iter().for_each(Result::unwrap);
+}
+
 #[tokio::test(start_paused = true)]
 async fn cancelled_streams_of_tiny_messages_spare_their_connection() {
     let tiny = service_fn(|_: Request<Body>| async {
