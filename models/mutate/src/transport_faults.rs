@@ -201,13 +201,19 @@ pub const FAULTS: &[Switched] = &[
     without(
         "a dropped wake: an inbox has data for its collector",
         INBOX,
-        "self.group.mark_ready(&self)",
+        "inbox.group.mark_ready(inbox)",
         "counted_once",
     ),
     without(
         "a dropped wake: an inbox has data for its reader",
         INBOX,
-        "mark_ready(&self); «self.reader.wake()»",
+        "inbox.reader.wake()",
+        "a_request_arrives",
+    ),
+    without(
+        "an inbox that has been woken still counts as up to date",
+        INBOX,
+        "inbox.is_up_to_date.store(false, Ordering::Relaxed)",
         "a_request_arrives",
     ),
     without(
@@ -348,7 +354,7 @@ pub const FAULTS: &[Switched] = &[
     fault(
         "a lost count: a read is not refunded",
         INBOX,
-        ("budget.bytes.refund(&inbox.account, data.len())", "false"),
+        ("budget.bytes.refund(&inbox.account, taken)", "false"),
         "are_refunded",
     ),
     without(

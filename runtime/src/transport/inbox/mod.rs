@@ -14,9 +14,10 @@ mod partial;
 mod window;
 
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
+use futures_util::task::{ArcWake, waker_ref};
 use http_body::Frame;
 use tonic::Status;
 
@@ -31,8 +32,12 @@ use super::http2::{self, RecvStream};
 use crate::rt::atomic::{AtomicBool, Ordering};
 use crate::rt::{AtomicWaker, Mutex, lock};
 
-/// A whole message of up to this size is not counted, since its call costs more than that anyway.
+/// A stream's unread bytes are not counted up to this size, since its call costs more than that anyway.
 const UNCOUNTED: usize = 1 << 10;
+
+fn counted(unread: usize) -> usize {
+    if unread > UNCOUNTED { unread } else { 0 }
+}
 
 /// The reader's end of a stream.
 pub(super) struct Inbound(Source);
@@ -166,6 +171,9 @@ struct Inbox {
     state: Mutex<State>,
     reader: AtomicWaker,
     owner: AtomicWaker,
+    /// h2 had nothing when it was last asked, and has not woken the inbox since.
+    // Relaxed, all: h2's lock orders a wake after the poll that it answers, and `reader` publishes it.
+    is_up_to_date: AtomicBool,
     is_shed: AtomicBool,
 }
 
@@ -179,34 +187,49 @@ struct State {
     aborted_with: Option<Status>,
 }
 
-impl Wake for Inbox {
-    fn wake(self: Arc<Self>) {
-        self.group.mark_ready(&self);
-        self.reader.wake();
+impl ArcWake for Inbox {
+    fn wake_by_ref(inbox: &Arc<Self>) {
+        inbox.is_up_to_date.store(false, Ordering::Relaxed);
+        inbox.group.mark_ready(inbox);
+        inbox.reader.wake();
     }
 }
 
 impl Inbox {
+    /// Asks h2 for the stream's next data, with the inbox as the waker.
+    fn poll_data(
+        &self,
+        stream: &mut RecvStream,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, http2::Error>>> {
+        // This comes first, since the wake may come before the poll has returned.
+        self.is_up_to_date.store(true, Ordering::Relaxed);
+        let next = stream.poll_data(cx);
+        if next.is_ready() {
+            self.is_up_to_date.store(false, Ordering::Relaxed);
+        }
+        next
+    }
+
     /// Packs `early`, and then all the data that h2 has.
     fn collect(self: &Arc<Self>, early: impl IntoIterator<Item = Bytes>) {
         let mut state = lock(&self.state);
         let State { stream: Some(stream), unread, is_awaited, has_ended, .. } = &mut *state else {
             return;
         };
-        let (before, waker) = (unread.len(), Waker::from(Arc::clone(self)));
+        let (before, waker) = (unread.len(), waker_ref(self));
         early.into_iter().for_each(|data| unread.push(data, *is_awaited));
         *has_ended = loop {
-            match stream.poll_data(&mut Context::from_waker(&waker)) {
+            match self.poll_data(stream, &mut Context::from_waker(&waker)) {
                 Poll::Ready(Some(Ok(data))) => unread.push(data, *is_awaited),
                 other => break other.is_ready(),
             }
         };
-        if unread.len() == before {
-            return;
-        }
-        *is_awaited = false;
-        let budget = &self.group.budget.bytes;
-        if let Some(pressure) = budget.charge(&self.account, unread.len() - before) {
+        *is_awaited &= unread.len() == before;
+        let (budget, added) = (&self.group.budget.bytes, counted(unread.len()) - counted(before));
+        if added > 0
+            && let Some(pressure) = budget.charge(&self.account, added)
+        {
             drop(state);
             budget.enforce(self, pressure);
         }
@@ -257,6 +280,7 @@ impl Reader {
             }),
             reader: AtomicWaker::new(),
             owner: AtomicWaker::new(),
+            is_up_to_date: AtomicBool::new(false),
             is_shed: AtomicBool::new(false),
         });
         inbox.collect(early.into_iter().flatten());
@@ -273,15 +297,21 @@ impl Reader {
         };
         let data = match unread.pop() {
             Some(data) => {
-                budget.bytes.refund(&inbox.account, data.len());
+                let taken = counted(unread.len() + data.len()) - counted(unread.len());
+                if taken > 0 {
+                    budget.bytes.refund(&inbox.account, taken);
+                }
                 data
             }
             // Asking h2 here means that a reader never depends on the connection's task.
             None => {
                 inbox.reader.register(cx.waker());
-                let waker = Waker::from(Arc::clone(inbox));
+                let waker = waker_ref(inbox);
                 let cx = &mut Context::from_waker(&waker);
-                let next = stream.poll_data(cx);
+                let next = match inbox.is_up_to_date.load(Ordering::Relaxed) {
+                    true => Poll::Pending,
+                    false => inbox.poll_data(stream, cx),
+                };
                 *is_awaited = next.is_pending();
                 *has_ended = matches!(next, Poll::Ready(None | Some(Err(_))));
                 match ready!(next) {

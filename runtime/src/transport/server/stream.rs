@@ -187,7 +187,7 @@ impl<R: Responder, C: Future<Output = Status>> CallTask<R, C> {
             let body @ Some(_) = send_head(peer, respond, response) else {
                 return Poll::Ready(None);
             };
-            let unsent = Unsent::new(has_request_ended(inbox));
+            let unsent = Unsent::new(has_request_ended(inbox), deadline.is_some());
             task.phase.set(Phase::Sending { body, unsent, timer: None });
         }
 
@@ -245,7 +245,7 @@ fn poll_stalled(
     cx: &mut Context<'_>,
 ) -> Poll<(Reason, Status)> {
     // A reply that is still moving was served in time, and a reset would only say CANCELLED.
-    let deadline = deadline.map(|deadline| deadline.max(backlog.stalls_at()));
+    let deadline = deadline.max(backlog.stalls_at());
     let give_up_at = deadline.and_then(|deadline| deadline.checked_add(DEADLINE_GRACE));
     let has_come = |at| timer.get_or_insert_default().as_mut().poll(at, runtime, cx);
     if give_up_at.is_some_and(has_come) && !backlog.is_empty() {

@@ -61,15 +61,16 @@ impl ConnectionReplies {
 /// The unsent part of one reply.
 pub(super) struct Unsent {
     may_be_small: bool,
+    is_timed: bool,
     backlog: Option<Arc<Backlog>>,
 }
 
 impl Unsent {
     /// A reply whose request is still open always gets a backlog, since its call has to learn when
-    /// the last chunk has left.
+    /// the last chunk has left. Only a call with a deadline asks when its reply stalls.
     #[inline]
-    pub(super) fn new(has_request_ended: bool) -> Self {
-        Self { may_be_small: has_request_ended, backlog: None }
+    pub(super) fn new(has_request_ended: bool, has_deadline: bool) -> Self {
+        Self { may_be_small: has_request_ended, is_timed: has_deadline, backlog: None }
     }
 
     /// Counts `data` until h2 has finished with it. That may shed this reply, or others.
@@ -79,7 +80,8 @@ impl Unsent {
         if std::mem::take(&mut self.may_be_small) && data.len() <= SMALL_REPLY && small.try_add() {
             return Chunk::owned_by(Arc::<SmallReplies>::clone(small), data);
         }
-        let backlog = self.backlog.get_or_insert_with(|| Backlog::new(budget, *connection));
+        let new = || Backlog::new(budget, *connection, self.is_timed.then(rt::now));
+        let backlog = self.backlog.get_or_insert_with(new);
         if let Some(pressure) = budget.charge(&backlog.account, data.len() + CHUNK_OVERHEAD) {
             budget.enforce(backlog, pressure);
         }
@@ -105,7 +107,8 @@ impl Drop for Unsent {
 pub(super) struct Backlog {
     budget: Arc<UnsentBudget>,
     account: Account,
-    began: Instant,
+    /// `None` if the reply is not timed.
+    began: Option<Instant>,
     /// How long after `began` bytes last left, in microseconds. Relaxed: it guards no data.
     moved_after: AtomicU64,
     is_shed: AtomicBool,
@@ -115,11 +118,11 @@ pub(super) struct Backlog {
 }
 
 impl Backlog {
-    fn new(budget: &Arc<UnsentBudget>, connection: u64) -> Arc<Self> {
+    fn new(budget: &Arc<UnsentBudget>, connection: u64, began: Option<Instant>) -> Arc<Self> {
         Arc::new(Self {
             budget: Arc::clone(budget),
             account: Account::new(connection),
-            began: rt::now(),
+            began,
             moved_after: AtomicU64::new(0),
             is_shed: AtomicBool::new(false),
             on_shed: AtomicWaker::new(),
@@ -134,13 +137,15 @@ impl Backlog {
 
     /// When the reply counts as stalled, if no more of it leaves. A slow link moves it in bursts, so it
     /// may pause for as long as it has been moving, up to a second.
-    pub(super) fn stalls_at(&self) -> Instant {
+    pub(super) fn stalls_at(&self) -> Option<Instant> {
         let moving = Duration::from_micros(self.moved_after.load(Ordering::Relaxed));
-        self.began + moving + moving.min(Duration::from_secs(1))
+        Some(self.began? + moving + moving.min(Duration::from_secs(1)))
     }
 
     fn note_movement(&self) {
-        self.moved_after.store((rt::now() - self.began).as_micros() as u64, Ordering::Relaxed);
+        if let Some(began) = self.began {
+            self.moved_after.store((rt::now() - began).as_micros() as u64, Ordering::Relaxed);
+        }
     }
 
     pub(super) fn poll_empty(&self, cx: &mut Context<'_>) -> Poll<()> {
