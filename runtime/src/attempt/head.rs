@@ -5,7 +5,8 @@ use std::task::Context;
 
 use http::header::CONTENT_TYPE;
 use http::response::Parts;
-use http::{HeaderMap, Response};
+use http::{HeaderMap, Response, StatusCode};
+use http_body::Body as _;
 use tonic::Status;
 use tonic::body::Body;
 
@@ -52,6 +53,14 @@ impl Head {
     pub(crate) fn trailers_only(&self) -> Option<&HeaderMap> {
         Some(&self.parts.headers)
             .filter(|it| self.body.frames.is_empty() && status::code(it).is_some())
+    }
+
+    /// Whether this is a whole gRPC response that says `status` and nothing else.
+    pub(crate) fn is_only(&self, status: &Status) -> bool {
+        self.parts.status == StatusCode::OK
+            && self.body.is_end_stream()
+            && headers::is_grpc(&self.parts.headers)
+            && status::is_written_in(status, &self.parts.headers)
     }
 
     /// `wrap` gets a body of what has been read.

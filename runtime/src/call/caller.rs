@@ -90,6 +90,7 @@ impl Caller {
                 }
                 head
             }
+            (Offer::TrailersOnly(head), Some(Err(status))) if head.is_only(&status) => head,
             (Offer::Nothing, Some(Err(status))) => return Poll::Ready(Err(status)),
             (_, Some(outcome)) => Head::only_a_status(outcome.map(Completed::into_trailers)),
             (_, None) => unreachable!("only a head is offered before the outcome"),

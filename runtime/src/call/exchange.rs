@@ -59,9 +59,9 @@ pub(super) enum Offer {
     #[default]
     Nothing,
     /// The peer sent only a status, so even a failure reaches the caller as a response.
-    TrailersOnly,
-    /// A whole single reply, which the caller gets only if the outcome is OK. Otherwise it counts
-    /// as `TrailersOnly`.
+    TrailersOnly(PooledBox<Head>),
+    /// A whole single reply, which the caller gets only if the outcome is OK. Otherwise it gets
+    /// a response that is only the status.
     Withheld(PooledBox<Head>),
     /// The caller may have it at once.
     Head(PooledBox<Head>),

@@ -163,8 +163,12 @@ pub(super) async fn deliver(
     has_one_reply: bool,
 ) -> Outcome {
     if head.trailers_only().is_some() {
-        driver.exchange.offer(Offer::TrailersOnly, Framing::default(), None);
-        return status::from_end(Ok(Some(mem::take(&mut head.parts.headers)))).map(Completed::new);
+        let outcome = match status::is_ok(&head.parts.headers) {
+            true => Ok(Completed::new(mem::take(&mut head.parts.headers))),
+            false => Err(status::from_failure(&head.parts.headers)),
+        };
+        driver.exchange.offer(Offer::TrailersOnly(head), Framing::default(), None);
+        return outcome;
     }
     let hooks = accept_headers(driver, &mut head.parts.headers)?;
     let mut framing = head.body.frames.framing();

@@ -10,10 +10,17 @@ const TRAILERS: HeaderValue = HeaderValue::from_static("trailers");
 /// than comparing them with the few fields that a call has.
 #[inline]
 pub(crate) fn find<'a>(headers: &'a HeaderMap, wanted: &HeaderName) -> Option<&'a HeaderValue> {
-    match headers.keys().position(|name| name == wanted)? {
-        0 => headers.values().next(),
-        _ => headers.get(wanted),
-    }
+    value_at(headers, headers.keys().position(|name| name == wanted)?, wanted)
+}
+
+/// The first value of `name`, which is the key at `position`.
+fn value_at<'a>(
+    headers: &'a HeaderMap,
+    position: usize,
+    name: &HeaderName,
+) -> Option<&'a HeaderValue> {
+    let has_repeats = headers.len() > headers.keys_len();
+    if position < 4 && !has_repeats { headers.values().nth(position) } else { headers.get(name) }
 }
 
 /// Whether the content type is gRPC's, with or without a subtype. grpc-web's is not.

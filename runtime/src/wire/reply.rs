@@ -123,8 +123,8 @@ pub(crate) fn from_end(http: StatusCode, end: End) -> Result<HeaderMap, Status> 
 
 #[inline]
 fn check_trailers(mut trailers: HeaderMap) -> HeaderMap {
-    if !status::is_ok(&trailers) {
-        return status::to_trailers(status::from_end(Ok(Some(trailers))));
+    if !status::has_known_code(&trailers) {
+        return status::to_trailers(Err(status::from_failure(&trailers)));
     }
     status::sanitize(&mut trailers);
     trailers

@@ -4,6 +4,7 @@ use base64::Engine as _;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use percent_encoding::percent_decode;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
 
@@ -50,25 +51,27 @@ pub(crate) fn sanitize(trailers: &mut HeaderMap) {
 }
 
 fn mend(trailers: &mut HeaderMap) {
-    if trailers.get(&DETAILS).is_some_and(|text| BASE64.decode(text).is_err()) {
+    if find(trailers, &DETAILS).is_some_and(|text| BASE64.decode(text).is_err()) {
         trailers.remove(&DETAILS);
     }
-    if let Some(message) = trailers.get_mut(&MESSAGE).filter(|message| !decodes(message)) {
-        // The protocol forbids throwing the message away, and allows passing it on still encoded.
-        let as_it_came = Status::unknown(String::from_utf8_lossy(message.as_bytes()));
-        *message = to_trailers(Err(as_it_came))[&MESSAGE].clone();
+    let is_text = |message: &HeaderValue| {
+        let escapes_past_ascii = |pair: &[u8]| pair[0] == b'%' && pair[1] >= b'8';
+        let bytes = message.as_bytes();
+        (bytes.is_ascii() && !bytes.windows(2).any(escapes_past_ascii))
+            || percent_decode(bytes).decode_utf8().is_ok()
+    };
+    if let Some(broken) = find(trailers, &MESSAGE).filter(|message| !is_text(message)) {
+        let encoded = to_trailers(Err(Status::unknown(decode_message(broken))));
+        trailers.insert(&MESSAGE, encoded[&MESSAGE].clone());
     }
 }
 
-/// Whether a `grpc-message` is UTF-8 once its escapes are undone.
-fn decodes(message: &HeaderValue) -> bool {
-    let escapes_past_ascii = |pair: &[u8]| pair[0] == b'%' && pair[1] >= b'8';
-    if message.as_bytes().is_ascii() && !message.as_bytes().windows(2).any(escapes_past_ascii) {
-        return true;
-    }
-    let mut success = to_trailers(Ok(HeaderMap::new()));
-    success.insert(&MESSAGE, message.clone());
-    Status::from_header_map(&success).is_some_and(|status| status.code() == Code::Ok)
+/// The protocol forbids throwing away a message that is not UTF-8, and allows passing it on still
+/// encoded.
+fn decode_message(message: &HeaderValue) -> String {
+    let mut text = Vec::with_capacity(message.len());
+    text.extend(percent_decode(message.as_bytes()));
+    String::from_utf8(text).unwrap_or_else(|_| String::from_utf8_lossy(message.as_bytes()).into())
 }
 
 /// The code in a block of headers or trailers.
@@ -100,13 +103,38 @@ pub(crate) fn is_only_ok(trailers: &HeaderMap) -> bool {
 #[inline]
 pub(crate) fn from_end(end: End) -> Result<HeaderMap, Status> {
     let trailers = end?.ok_or_else(missing)?;
-    if is_ok(&trailers) { Ok(trailers) } else { Err(from_failure(trailers)) }
+    if is_ok(&trailers) { Ok(trailers) } else { Err(from_failure(&trailers)) }
 }
 
-#[cold]
-fn from_failure(mut trailers: HeaderMap) -> Status {
-    sanitize(&mut trailers);
-    Status::from_header_map(&trailers).unwrap_or_else(missing)
+/// The status in trailers that do not say OK. tonic's own reader would copy every field, and panic
+/// on details that are not base64.
+pub(crate) fn from_failure(trailers: &HeaderMap) -> Status {
+    let Some(code) = code(trailers) else { return missing() };
+    let message = find(trailers, &MESSAGE).map(decode_message).unwrap_or_default();
+    let details = find(trailers, &DETAILS).and_then(|text| BASE64.decode(text).ok());
+    let metadata = custom_fields(trailers).map(|(name, value)| (name.clone(), value.clone()));
+    let metadata = MetadataMap::from_headers(metadata.collect());
+    Status::with_details_and_metadata(code, message, details.unwrap_or_default().into(), metadata)
+}
+
+/// Whether `trailers` can be sent for `status` as they are, which spares encoding it.
+pub(crate) fn is_written_in(status: &Status, trailers: &HeaderMap) -> bool {
+    let message = find(trailers, &MESSAGE).map_or(&[][..], HeaderValue::as_bytes);
+    has_known_code(trailers)
+        && code(trailers) == Some(status.code())
+        && (status.details().is_empty() && find(trailers, &DETAILS).is_none())
+        && percent_decode(message).eq(status.message().bytes())
+        && custom_fields(trailers).eq(status.metadata().as_ref())
+}
+
+/// Whether trailers have a code that every stub reads alike. tonic makes UNKNOWN of any other text.
+#[inline]
+pub(super) fn has_known_code(trailers: &HeaderMap) -> bool {
+    code(trailers).is_some_and(|code| code != Code::Unknown)
+}
+
+fn custom_fields(trailers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
+    trailers.iter().filter(|(name, _)| ![&CONTENT_TYPE, &STATUS, &MESSAGE, &DETAILS].contains(name))
 }
 
 /// The trailers for a call's result. The inverse of [`from_end`].

@@ -38,7 +38,9 @@ pub fn parse(value: &[u8]) -> Option<Duration> {
     if !(1..=MAX_DIGITS).contains(&digits.len()) {
         return None;
     }
-    let next = |count: u32, digit: &u8| Some(count * 10 + char::from(*digit).to_digit(10)?);
+    let next = |count: u32, digit: &u8| {
+        digit.is_ascii_digit().then(|| count * 10 + u32::from(digit - b'0'))
+    };
     Some(*unit * digits.iter().try_fold(0, next)?)
 }
 
