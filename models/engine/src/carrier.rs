@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 
 use bytes::Bytes;
-use http::{HeaderMap, Request, Response};
+use http::{HeaderMap, Request, Response, Uri};
 use http_body::{Body, Frame};
 use tonic::{Code, Status};
 
-use crate::attempt::{Attempt, Carrier, LostToHedge};
+use crate::attempt::{Attempt, Carrier, LostToHedge, Outgoing};
 use crate::rt::{
     FallbackRuntime, Latch, Mutex, RuntimeHandle, SyncRefCell, lock_uncounted as lock,
 };
-use crate::wire::status;
+use crate::wire::{Buffered, Frames, status};
 
 /// One step of the far side's answer.
 #[derive(Clone, Copy, Debug)]
@@ -133,7 +133,7 @@ impl<B: Body<Data = Bytes, Error = Status> + Send + 'static> Carrier<B> for Scri
 
     fn carry(&mut self, request: Request<B>, attempt: Attempt) -> Answer {
         let line = Arc::new(Line { lost_to_hedge: attempt.lost_to_hedge, ..Line::default() });
-        let answer = Answer::of(&line);
+        let mut answer = Answer::of(&line);
         let mut attempts = self.attempts.borrow_mut();
         let script = self.scripts[attempts.0.len().min(self.scripts.len() - 1)];
         let script = if attempts.1 { UNAVAILABLE } else { script };
@@ -142,6 +142,9 @@ impl<B: Body<Data = Bytes, Error = Status> + Send + 'static> Carrier<B> for Scri
         let most_open = self.most_open().max(self.open());
         *self.most_open.borrow_mut() = most_open;
 
+        if attempt.keeps_request {
+            answer.kept = Some((self.clone(), request.uri().clone()));
+        }
         let request = tonic::body::Body::new(request.into_body());
         self.requests.borrow_mut().push(request);
         attempt.written.into_iter().for_each(|written| _ = written.send(()));
@@ -151,18 +154,31 @@ impl<B: Body<Data = Bytes, Error = Status> + Send + 'static> Carrier<B> for Scri
         });
         answer
     }
+
+    fn reclaim(attempt: Pin<&mut Answer>) -> Option<(Self, Request<Outgoing>)> {
+        let (carrier, uri) = attempt.get_mut().kept.take()?;
+        let message = Buffered::ended(Frames::one(Bytes::from_static(&[0; 5])), Ok(None));
+        Some((carrier, Request::post(uri).body(message).unwrap()))
+    }
 }
 
 /// An attempt's future, and then its body.
 pub struct Answer {
     line: Arc<Line>,
     has_ended: bool,
+    /// What it takes to give the request back.
+    kept: Option<(Scripted, Uri)>,
     _held: Arc<()>,
 }
 
 impl Answer {
     fn of(line: &Arc<Line>) -> Self {
-        Self { line: Arc::clone(line), has_ended: false, _held: Arc::clone(&line.holders) }
+        Self {
+            line: Arc::clone(line),
+            has_ended: false,
+            kept: None,
+            _held: Arc::clone(&line.holders),
+        }
     }
 
     fn poll_step(&self, cx: &mut Context<'_>) -> Poll<Result<Step, Status>> {

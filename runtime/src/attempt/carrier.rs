@@ -2,6 +2,7 @@
 //! and a transport sees no generation.
 
 use std::fmt::Display;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use http::{Extensions, Request, Response};
@@ -45,6 +46,12 @@ pub trait Carrier<B>: Clone + Send + 'static {
         None
     }
 
+    /// Gives back the request of an attempt that has ended and `keeps_request`, with a carrier for
+    /// the next attempt. Only our own transport can.
+    fn reclaim(_attempt: Pin<&mut Self::Future>) -> Option<(Self, Request<Outgoing>)> {
+        None
+    }
+
     /// Copies the extensions that a later attempt needs.
     fn clone_extensions(extensions: &Extensions) -> Extensions {
         extensions.clone()
@@ -70,6 +77,8 @@ pub struct Attempt {
     pub(crate) history: History,
     /// The request already counts against the replay budget.
     pub(crate) is_replayable: bool,
+    /// [`Carrier::reclaim`] may be asked. The request is one frame, which has been read.
+    pub(crate) keeps_request: bool,
     pub(crate) lost_to_hedge: LostToHedge,
     /// Told when the whole request is on a connection.
     pub(crate) written: Option<oneshot::Sender<()>>,

@@ -15,4 +15,5 @@ pub(crate) use self::carrier::{Attempt, Carrier, Outgoing, WaitReason};
 pub(crate) use self::head::{Head, HeadResult};
 pub(crate) use self::history::History;
 pub(crate) use self::lost_to_hedge::LostToHedge;
-pub(crate) use self::schedule::run;
+pub(crate) use self::running::is_committed;
+pub(crate) use self::schedule::{FirstAttempt, resume, run};

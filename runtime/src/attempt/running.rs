@@ -6,8 +6,8 @@ use std::task::{Context, Poll, ready};
 use http::HeaderMap;
 use tonic::{Code, Status};
 
-use super::{Attempt, CallState, Carrier, Head, History, LostToHedge, Outgoing};
-use crate::engine::Charge;
+use super::{Attempt, CallState, Carrier, Head, HeadResult, History, LostToHedge, Outgoing};
+use crate::engine::{Charge, Ticket};
 use crate::interceptor::Deadline;
 use crate::policy::{Retry, RetryOptions};
 use crate::rt::{Instant, PooledBox};
@@ -17,16 +17,8 @@ use crate::wire::{Frames, Framing, Rest, pushback, status};
 pub(super) enum AttemptFuture<'a, F> {
     First(Pin<&'a mut Option<F>>),
     Later(Pin<Box<F>>),
-}
-
-impl<F> AttemptFuture<'_, F> {
-    #[inline]
-    pub(super) fn as_mut(&mut self) -> Pin<&mut F> {
-        match self {
-            Self::First(slot) => slot.as_mut().as_pin_mut().expect("only a drop empties it"),
-            Self::Later(future) => future.as_mut(),
-        }
-    }
+    /// A first attempt that got this far as a direct call.
+    Answered(Option<HeadResult>),
 }
 
 impl<F> Drop for AttemptFuture<'_, F> {
@@ -91,7 +83,7 @@ impl Running {
     #[inline]
     pub(super) fn poll<C: Carrier<Outgoing>>(
         &mut self,
-        sending: Pin<&mut C::Future>,
+        sending: &mut AttemptFuture<'_, C::Future>,
         call: &CallState,
         history: &mut History,
         cx: &mut Context<'_>,
@@ -112,32 +104,50 @@ impl Running {
     }
 
     #[inline]
+    fn poll_headers<C: Carrier<Outgoing>>(
+        &self,
+        sending: &mut AttemptFuture<'_, C::Future>,
+        call: &CallState,
+        history: &mut History,
+        cx: &mut Context<'_>,
+    ) -> Poll<HeadResult> {
+        let mut sending = match sending {
+            AttemptFuture::First(slot) => {
+                slot.as_mut().as_pin_mut().expect("only a drop empties it")
+            }
+            AttemptFuture::Later(future) => future.as_mut(),
+            AttemptFuture::Answered(answer) => {
+                return Poll::Ready(answer.take().expect("polled after it was ready"));
+            }
+        };
+        let answer = sending.as_mut().poll(cx);
+        history.merge(C::history(&sending));
+        if self.reports_endpoint {
+            call.note_attempt(self.number, C::endpoint(&sending));
+        }
+        let Poll::Ready(answer) = answer else {
+            return call.wait_on_carrier(C::why_waiting(&sending));
+        };
+        if let Some(telemetry) = &call.telemetry {
+            telemetry.resent(C::history(&sending).resends);
+        }
+        Poll::Ready(Ok(Head::of(answer?, cx)))
+    }
+
+    #[inline]
     fn poll_untimed<C: Carrier<Outgoing>>(
         &mut self,
-        mut sending: Pin<&mut C::Future>,
+        sending: &mut AttemptFuture<'_, C::Future>,
         call: &CallState,
         history: &mut History,
         cx: &mut Context<'_>,
     ) -> Progress {
         if self.response.is_none() {
-            let answer = sending.as_mut().poll(cx);
-            history.merge(C::history(&sending));
-            if self.reports_endpoint {
-                call.note_attempt(self.number, C::endpoint(&sending));
-            }
-            let Poll::Ready(answer) = answer else {
-                return call.wait_on_carrier(C::why_waiting(&sending));
-            };
-            if let Some(telemetry) = &call.telemetry {
-                telemetry.resent(C::history(&sending).resends);
-            }
-            self.response = Some(Head::of(answer?, cx));
+            self.response = Some(ready!(self.poll_headers::<C>(sending, call, history, cx))?);
         }
         let response = self.response.as_mut().expect("polled after it was ready");
         if self.awaits_message
-            && (!call.ticket.plan().headers_commit_calls || response.trailers_only().is_some())
-            && !response.body.frames.starts_with_message()
-            && !response.trailers_only().is_some_and(|it| is_final(it, call.ticket.retry()))
+            && !is_committed(&response.parts.headers, &response.body.frames, &call.ticket)
             && let Err(status) = ready!(poll_message(response, &mut self.partial, call, cx))
         {
             response.body.frames = Frames::default();
@@ -148,6 +158,15 @@ impl Running {
         }
         self.response.take().map_or(Poll::Pending, |response| Poll::Ready(Ok(response)))
     }
+}
+
+/// Whether what has come of a response makes it the call's answer, whatever follows.
+#[inline]
+pub(crate) fn is_committed(headers: &HeaderMap, frames: &Frames, ticket: &Ticket) -> bool {
+    if frames.is_empty() && status::code(headers).is_some() {
+        return is_final(headers, ticket.retry());
+    }
+    frames.starts_with_message() || ticket.plan().headers_commit_calls
 }
 
 /// Whether a response that is only a status ends the call and costs no token, by its code alone. It

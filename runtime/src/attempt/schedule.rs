@@ -44,13 +44,28 @@ pub(crate) fn run<C: Carrier<Outgoing>>(
             running = schedule.start_telemetry(&attempt, &mut request);
             schedule.carrier.carry(request, Attempt { written, ..attempt })
         }));
-        let attempts = &mut Attempts::from_buf([(running, AttemptFuture::First(first))]);
-        let mut timer = pin!(Timer::default());
-        let mut draining = pin!(schedule.ticket.lane().shutdown.reached(Phase::Draining));
-        let ended =
-            poll_fn(|cx| schedule.poll(attempts, timer.as_mut(), draining.as_mut(), cx)).await;
-        ended.or_else(|failed| failed.response.ok_or(failed.status))
+        schedule.finish(running, AttemptFuture::First(first)).await
     }
+}
+
+/// A first attempt that was made as a direct call, and whose answer may not be the call's.
+pub(crate) struct FirstAttempt {
+    pub(crate) request: Request<Outgoing>,
+    pub(crate) history: History,
+    pub(crate) answer: HeadResult,
+}
+
+/// [`run`], from the answer to the first attempt on.
+pub(crate) async fn resume<C: Carrier<Outgoing>>(
+    state: &CallState,
+    carrier: C,
+    FirstAttempt { mut request, history, answer }: FirstAttempt,
+) -> HeadResult {
+    let schedule = &mut Schedule { history, ..Schedule::new(state, carrier) };
+    schedule.enable_retries(&mut request);
+    drop(request);
+    let first = Running::of(&schedule.begin(Duration::ZERO).ok_or_else(status::deadline_exceeded)?);
+    schedule.finish(first, AttemptFuture::Answered(Some(answer))).await
 }
 
 /// The attempts that are running, oldest first.
@@ -131,6 +146,16 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
         Running::of(attempt)
     }
 
+    /// Sees the first attempt through, and any that follow it.
+    #[inline(always)]
+    async fn finish(&mut self, first: Running, future: AttemptFuture<'_, C::Future>) -> HeadResult {
+        let attempts = &mut Attempts::from_buf([(first, future)]);
+        let mut timer = pin!(Timer::default());
+        let mut draining = pin!(self.ticket.lane().shutdown.reached(Phase::Draining));
+        let ended = poll_fn(|cx| self.poll(attempts, timer.as_mut(), draining.as_mut(), cx)).await;
+        ended.or_else(|failed| failed.response.ok_or(failed.status))
+    }
+
     #[inline]
     fn poll(
         &mut self,
@@ -145,7 +170,7 @@ impl<'a, C: Carrier<Outgoing>> Schedule<'a, C> {
             // Running attempts are polled before the next starts, so that it knows their endpoints.
             let ended = attempts.iter_mut().enumerate().find_map(|(at, (attempt, sending))| {
                 let Poll::Ready(ended) =
-                    attempt.poll::<C>(sending.as_mut(), self.call, &mut self.history, cx)
+                    attempt.poll::<C>(sending, self.call, &mut self.history, cx)
                 else {
                     return None;
                 };

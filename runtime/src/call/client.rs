@@ -62,9 +62,8 @@ impl Dispatcher {
         let telemetry = self.start_telemetry(&ticket, &request);
         let may_be_direct = telemetry.is_none() && one_way.is_none() && !ticket.is_queued();
         let mut needs_driver = !may_be_direct || has_interceptors || ticket.is_held_by_limits();
-        let is_retried = ticket.retry().is_enabled();
-        if !needs_driver && !is_retried {
-            return send_direct(carrier, request, ticket);
+        if !needs_driver {
+            return send_without_driver(carrier, request, ticket);
         }
 
         let deadline = ticket.deadline();
@@ -75,12 +74,8 @@ impl Dispatcher {
                 Err(rejection) => return ResponseFuture::failed(rejection),
             }
         }
-        if !needs_driver && !is_retried {
-            return send_direct(carrier, call.into_request(|body| body), ticket);
-        }
         if !needs_driver {
-            let state = CallState::new(TicketRef::Owned(ticket), None, deadline);
-            return ResponseFuture::boxed(retried::send(state, carrier.clone(), call));
+            return send_without_driver(carrier, call.into_request(|body| body), ticket);
         }
 
         let one_way = one_way.map(|permits| (permits, Arc::clone(&ticket.lane().runtime)));
@@ -103,6 +98,18 @@ impl Dispatcher {
             Some((permits, runtime)) => one_way::send(permits, runtime, start),
             None => ResponseFuture::driven(start(None)),
         }
+    }
+}
+
+#[inline(always)]
+fn send_without_driver<C: Carrier<Outgoing>>(
+    carrier: &mut C,
+    request: Request<Body>,
+    ticket: Ticket,
+) -> ResponseFuture<C::Future> {
+    match ticket.retry().is_enabled() {
+        true => retried::send(carrier, request, ticket),
+        false => send_direct(carrier, request, ticket),
     }
 }
 

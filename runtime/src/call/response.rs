@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use http::Response;
 use http_body::{Body, Frame};
 use pin_project_lite::pin_project;
@@ -17,8 +16,8 @@ use super::caller::{Caller, Reading};
 use super::direct_body::{DirectBody, finish_if_whole};
 use super::driver::drive_response;
 use super::driver_state::DriverParts;
-use super::retried::Answer;
-use crate::attempt::{CallState, Carrier, Head, TicketRef, WaitReason};
+use super::retried::{Answer, Answering, Resume};
+use crate::attempt::{CallState, Carrier, Head, Outgoing, TicketRef, WaitReason, is_committed};
 use crate::engine::{EndpointName, Ticket};
 use crate::interceptor::{Deadline, Side, exceeded_while};
 use crate::rt::Timer;
@@ -43,11 +42,13 @@ pin_project! {
             // These two are the carrier's, whose type the future does not have.
             why_waiting: fn(&F) -> Option<WaitReason>,
             endpoint: fn(&F) -> Option<Arc<EndpointName>>,
+            // Only a first attempt has this.
+            resume: Option<Resume<F>>,
             ticket: Option<Ticket>,
         },
         Driven { caller: Option<Caller> },
         Failed { status: Option<Status> },
-        Boxed { answer: BoxFuture<'static, Result<Answer, Status>> },
+        Boxed { answer: Answering },
     }
 }
 
@@ -56,14 +57,26 @@ impl<F> ResponseFuture<F> {
     #[inline(always)]
     pub(crate) fn direct<B, C: Carrier<B, Future = F>>(reply: F, ticket: Option<Ticket>) -> Self {
         let (timer, why_waiting, endpoint) = (Timer::default(), C::why_waiting, C::endpoint);
-        Self { path: Path::Direct { reply, timer, why_waiting, endpoint, ticket } }
+        Self { path: Path::Direct { reply, timer, why_waiting, endpoint, resume: None, ticket } }
+    }
+
+    /// A direct call that goes on with `resume`, unless its answer commits it.
+    #[inline(always)]
+    pub(super) fn first_attempt<C: Carrier<Outgoing, Future = F>>(
+        reply: F,
+        ticket: Ticket,
+        resume: Resume<F>,
+    ) -> Self {
+        let (timer, why_waiting, endpoint) = (Timer::default(), C::why_waiting, C::endpoint);
+        let (resume, ticket) = (Some(resume), Some(ticket));
+        Self { path: Path::Direct { reply, timer, why_waiting, endpoint, resume, ticket } }
     }
 
     pub(super) fn driven(caller: Caller) -> Self {
         Self { path: Path::Driven { caller: Some(caller) } }
     }
 
-    /// For a one-way call, or one that is only retried.
+    /// For a one-way call, or one that has a schedule of attempts and no driver.
     #[inline(always)]
     pub(super) fn boxed(
         answer: impl Future<Output = Result<Answer, Status>> + Send + 'static,
@@ -82,7 +95,14 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut path = self.as_mut().project().path;
         match path.as_mut().project() {
-            PathProjection::Direct { mut reply, timer, why_waiting, endpoint, ticket: slot } => {
+            PathProjection::Direct {
+                mut reply,
+                timer,
+                why_waiting,
+                endpoint,
+                resume,
+                ticket: slot,
+            } => {
                 let is_recorded = slot.as_ref().is_some_and(Ticket::is_recorded);
                 if is_recorded {
                     slot.iter().for_each(Ticket::note_thread);
@@ -95,6 +115,7 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                 let status = match progress {
                     Poll::Ready(Ok(response))
                         if deadline.whole.is_none()
+                            && resume.is_none()
                             && (!is_recorded || !response.body().is_end_stream()) =>
                     {
                         slot.iter().filter(|_| is_recorded).for_each(Ticket::note_headers);
@@ -105,9 +126,18 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                         )));
                     }
                     Poll::Ready(Ok(response)) => {
-                        slot.iter().for_each(Ticket::note_headers);
                         let mut response = response.map(Buffered::new);
                         response.body_mut().read_ahead(cx);
+                        let (headers, frames) = (response.headers(), &response.body().frames);
+                        if let Some(resume) = resume
+                            && let Some(ticket) =
+                                slot.take_if(|it| !is_committed(headers, frames, it))
+                        {
+                            let answer = resume(reply, Ok(Head::of(response, cx)), ticket);
+                            path.set(Path::Boxed { answer });
+                            return self.poll(cx);
+                        }
+                        slot.iter().for_each(Ticket::note_headers);
                         let is_open = outlasts_headers(deadline, &response);
                         let Some(ticket) = slot.take_if(|_| is_open) else {
                             slot.iter().for_each(|ticket| {
@@ -126,7 +156,16 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                     }
                     // A layer's transport knows nothing of stop, so its calls end at their next poll.
                     _ if slot.as_ref().is_some_and(Ticket::is_cut) => status::stopped(),
-                    Poll::Ready(Err(status)) => deadline.cancel_as_deadline(status),
+                    Poll::Ready(Err(status)) => {
+                        match resume.and_then(|it| Some((it, slot.take()?))) {
+                            Some((resume, ticket)) => {
+                                let answer = resume(reply, Err(status), ticket);
+                                path.set(Path::Boxed { answer });
+                                return self.poll(cx);
+                            }
+                            None => deadline.cancel_as_deadline(status),
+                        }
+                    }
                     Poll::Pending => match deadline.current.zip(slot.as_ref()) {
                         Some((at, ticket)) if timer.poll(at, ticket.runtime(), cx) => {
                             exceeded_while(why_waiting(&reply).as_deref())

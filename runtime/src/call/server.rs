@@ -125,27 +125,26 @@ impl Dispatcher {
         handlers: &mut C,
         request: Request<B>,
     ) -> ResponseFuture<C::Future> {
-        let ticket = accepted.ticket.take().expect(SERVED_ONCE);
-        if let NextStep::Refuse(status) = mem::replace(&mut accepted.next, NextStep::Handler) {
-            return self.refuse(ticket, &request, status);
+        let slot = &mut accepted.ticket;
+        let ticket = slot.as_ref().expect(SERVED_ONCE);
+        let (deadline, has_interceptors) = (ticket.deadline(), ticket.plan().has_interceptors());
+        let refusal = match mem::replace(&mut accepted.next, NextStep::Handler) {
+            NextStep::Refuse(status) => Some(status),
+            _ if deadline.has_passed() => Some(status::deadline_exceeded()),
+            _ if has_interceptors => None,
+            _ => ticket.enter_keyed_limits_directly(KeyParts::of(&request)).err(),
+        };
+        if let Some(status) = refusal {
+            return self.refuse(slot.take().expect(SERVED_ONCE), &request, status);
         }
-        let deadline = ticket.deadline();
-        if deadline.has_passed() {
-            return self.refuse(ticket, &request, status::deadline_exceeded());
-        }
-        let has_interceptors = ticket.plan().has_interceptors();
-        if !has_interceptors
-            && let Err(refusal) = ticket.enter_keyed_limits_directly(KeyParts::of(&request))
-        {
-            return self.refuse(ticket, &request, refusal);
-        }
-        let telemetry = self.start_telemetry(&ticket, &request);
+        let telemetry = self.start_telemetry(ticket, &request);
         if telemetry.is_none() && !has_interceptors && !ticket.is_held_by_limits() {
-            return serve_direct(handlers, request, &mut Some(ticket));
+            return serve_direct(handlers, request, slot);
         }
         if telemetry.is_none() && ticket.is_start_only() && !ticket.is_queued() {
-            return serve_start_only(handlers, request, ticket);
+            return serve_start_only(handlers, request, slot);
         }
+        let ticket = slot.take().expect(SERVED_ONCE);
         let info = ticket.info(0, deadline);
         let state = CallState::new(TicketRef::Owned(ticket), telemetry, deadline);
         ResponseFuture::driven(Caller::start(DriverParts::of_call(state, 0), |driver| {
@@ -158,20 +157,25 @@ impl Dispatcher {
 fn serve_start_only<B: Received, C: Carrier<RequestBody<B>>>(
     handlers: &mut C,
     request: Request<B>,
-    ticket: Ticket,
+    slot: &mut Option<Ticket>,
 ) -> ResponseFuture<C::Future> {
+    let ticket = slot.as_ref().expect(SERVED_ONCE);
     // A handler's body is boxed in any case, and this is that box.
     let request = request.map(|body| RequestBody::direct(body).into_boxed());
     let deadline = ticket.deadline();
     let mut call = Call::new(request, ticket.info(0, deadline));
-    match start_only::run(&ticket, &mut call) {
-        Err(rejection) => ResponseFuture::failed(rejection),
+    match start_only::run(ticket, &mut call) {
+        Err(rejection) => {
+            *slot = None;
+            ResponseFuture::failed(rejection)
+        }
         Ok(Started { needs_driver: false, .. }) => {
             let reply = handlers.carry(call.into_request(RequestBody::boxed), Attempt::default());
-            ResponseFuture::direct::<_, C>(reply, Some(ticket))
+            ResponseFuture::direct::<_, C>(reply, slot.take())
         }
         Ok(Started { interceptors_run, .. }) => {
-            let state = CallState::new(TicketRef::Owned(ticket), None, deadline);
+            let ticket = TicketRef::Owned(slot.take().expect(SERVED_ONCE));
+            let state = CallState::new(ticket, None, deadline);
             ResponseFuture::driven(Caller::start(
                 DriverParts::of_call(state, interceptors_run),
                 |driver| {

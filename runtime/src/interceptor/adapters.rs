@@ -1,10 +1,8 @@
 //! Interceptors made from a closure, or from one of tonic's.
 
 use std::mem;
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use http::HeaderValue;
 use tonic::{Request, Status};
 
 use super::{Call, Interceptor, Next, Outcome, StartInterceptor, short_name};
@@ -73,14 +71,16 @@ impl<I: tonic::service::Interceptor + Clone + Send + Sync + 'static> StartInterc
     for FromTonic<I>
 {
     fn on_start(&self, call: &mut Call) -> Result<(), Status> {
-        let timeout_before = timeout::find(call.metadata().as_ref()).and_then(parse);
+        let timeout_before =
+            call.deadline().and_then(|_| timeout::find(call.metadata().as_ref()).cloned());
         let (metadata, extensions) =
             (mem::take(call.metadata_mut()), mem::take(call.extensions_mut()));
         let request = self.0.clone().call(Request::from_parts(metadata, extensions, ()))?;
         (*call.metadata_mut(), *call.extensions_mut(), ()) = request.into_parts();
         // `Request::set_timeout` only writes the header.
-        let asked = timeout::find(call.metadata().as_ref()).and_then(parse);
-        let asked = asked.filter(|_| asked != timeout_before);
+        let asked = timeout::find(call.metadata().as_ref())
+            .filter(|asked| timeout_before.as_ref() != Some(asked))
+            .and_then(|asked| timeout::parse(asked.as_bytes()));
         if let Some(deadline) = asked.and_then(|asked| rt::now().checked_add(asked)) {
             call.limit_deadline(deadline);
         }
@@ -90,8 +90,4 @@ impl<I: tonic::service::Interceptor + Clone + Send + Sync + 'static> StartInterc
     fn label(&self) -> &str {
         short_name::<I>()
     }
-}
-
-fn parse(header: &HeaderValue) -> Option<Duration> {
-    timeout::parse(header.as_bytes())
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Wake, Waker};
 
 use bytes::Bytes;
-use http::Extensions;
+use http::{Extensions, Request};
 use http_body::Frame;
 use tonic::body::Body;
 use tonic::{GrpcMethod, Status};
@@ -41,6 +41,13 @@ impl CancelHandle {
     /// `body`, which then fails as the one that it replaces would have.
     pub(crate) fn attach_to(self, body: Buffered<Body>) -> Body {
         if self.0.is_some() { Body::new(Cancellable(self, body)) } else { Body::new(body) }
+    }
+
+    /// A request that has been read from, as if it had not been.
+    #[cold]
+    pub(crate) fn attach_to_request(mut self, request: Request<Buffered<Body>>) -> Request<Body> {
+        self.drop_unless_from_stub(request.extensions());
+        request.map(|body| self.attach_to(body))
     }
 }
 

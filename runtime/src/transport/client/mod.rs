@@ -24,6 +24,7 @@ mod subscriptions;
 pub(crate) mod target;
 mod wait;
 
+use std::pin::Pin;
 use std::sync::{Arc, Weak};
 
 use http::{Extensions, Request};
@@ -110,6 +111,10 @@ impl Carrier<Buffered<Body>> for Transport {
 
     fn endpoint(attempt: &Sending) -> Option<Arc<EndpointName>> {
         attempt.endpoint.clone()
+    }
+
+    fn reclaim(attempt: Pin<&mut Sending>) -> Option<(Self, Request<Buffered<Body>>)> {
+        Some(attempt.get_mut().reclaim())
     }
 
     fn clone_extensions(extensions: &Extensions) -> Extensions {

@@ -9,7 +9,7 @@ use std::{fmt, mem};
 use futures_util::future::BoxFuture;
 use http::header::{Entry, USER_AGENT};
 use http::uri::PathAndQuery;
-use http::{Extensions, HeaderMap, HeaderValue, Request, Response};
+use http::{Extensions, HeaderMap, HeaderValue, Method, Request, Response};
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::{Code, Status};
@@ -104,6 +104,15 @@ impl Sending {
     pub(super) fn why_waiting(&self) -> Option<WaitReason> {
         let State::Waiting(waiting) = &self.state else { return None };
         Some(Arc::clone(&waiting.reason))
+    }
+
+    #[cold]
+    pub(super) fn reclaim(&mut self) -> (Transport, Request<Buffered<Body>>) {
+        let mut request = Request::new(mem::take(&mut self.body));
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.path.clone().into());
+        *request.headers_mut() = self.saved.restore();
+        *request.extensions_mut() = mem::take(&mut self.extensions);
+        (self.transport.clone(), request)
     }
 
     fn pool(&self) -> &Arc<Pool> {
@@ -251,6 +260,7 @@ impl Sending {
             self.pool().replay.note_lost_retry();
             return Err(give_up("a replay cap kept the request from being resent".to_owned()));
         };
+        self.body.rewind(log.frames);
         let (count, mut connections) = self
             .refusals
             .take()
@@ -262,7 +272,6 @@ impl Sending {
             connections.push(stream.pooled().id);
         }
         self.refusals = Some(Box::new(Refusals { count, connections, last }));
-        self.body.rewind(log.frames);
         Ok(())
     }
 
@@ -283,7 +292,7 @@ impl Sending {
             let budget = &self.transport.pool().replay;
             sent.poll_upload(&mut self.body, &mut self.handle, &mut self.attempt, budget, cx)?;
             let answer = ready!(sent.stream.permit_mut().poll_response(cx));
-            let State::Sent(Sent { pump, log, mut stream }) =
+            let State::Sent(Sent { pump, mut log, mut stream }) =
                 mem::replace(&mut self.state, State::Unsent)
             else {
                 unreachable!("the response was polled in this state");
@@ -292,15 +301,20 @@ impl Sending {
                 Ok(mut response) => {
                     reply::check_opening(&mut response, Inbound::is_end_stream).map(|()| response)
                 }
-                Err(error) if error.is_refusal() => match self.rewind(&error, log, &stream) {
-                    Ok(()) => {
-                        self.handle.drop_unless_from_stub(&self.extensions).check(cx)?;
-                        continue;
+                Err(error) if error.is_refusal() => {
+                    match self.rewind(&error, log.take(), &stream) {
+                        Ok(()) => {
+                            self.handle.drop_unless_from_stub(&self.extensions).check(cx)?;
+                            continue;
+                        }
+                        Err(status) => Err(status),
                     }
-                    Err(status) => Err(status),
-                },
+                }
                 Err(error) => Err(stream.permit().status_of(&error)),
             };
+            if let Some(log) = log.filter(|_| self.attempt.keeps_request) {
+                self.body.frames = log.frames;
+            }
             let response = head.inspect_err(|status| stream.report(|| status.code()))?;
             stream.answered(|| status::code(response.headers()).is_none());
             let upload =
