@@ -8,6 +8,7 @@ use retune_benches::{Calls, Feature, Link, Policy, Stack};
 
 fn main() {
     let (empty, no_op) = (Policy::EMPTY, Policy::no_ops(1));
+    let start_only = Policy { start_only: true, ..empty };
     let retrying = Stack::both(Policy { retry: true, ..empty }, empty);
     let on_server = |feature| Scenario::of(Stack::both(empty, Policy::with(feature)));
     let scenarios = [
@@ -24,6 +25,12 @@ fn main() {
         ("statistics", on_server(Feature::Statistics)),
         ("a rollout", on_server(Feature::Rollout)),
         ("spans", on_server(Feature::Spans)),
+        ("metrics", on_server(Feature::Metrics)),
+        ("empty layers over tonic", Scenario::of(Stack::Layered(empty, empty))),
+        (
+            "layers, start-only, retry armed",
+            Scenario::of(Stack::Layered(Policy { retry: true, ..start_only }, start_only)),
+        ),
         ("retry armed", Scenario::of(retrying)),
         (
             "retry firing",

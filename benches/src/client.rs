@@ -3,6 +3,7 @@
 use futures_util::TryStreamExt;
 use retune::Channel;
 use retune::internals::WithoutPolicy;
+use retune::layer::ClientService;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status, Streaming};
@@ -20,6 +21,7 @@ pub enum Client {
     Tonic(EchoClient<tonic::transport::Channel>),
     InterceptedTonic(EchoClient<InterceptedService<tonic::transport::Channel, Pass>>),
     HandBuilt(EchoClient<Chained<Retrying>>),
+    Layered(EchoClient<ClientService<tonic::transport::Channel>>),
     Retune(EchoClient<Channel>),
     Reference(EchoClient<WithoutPolicy>),
 }
@@ -30,6 +32,7 @@ macro_rules! with_stub {
             Client::Tonic($stub) => $body,
             Client::InterceptedTonic($stub) => $body,
             Client::HandBuilt($stub) => $body,
+            Client::Layered($stub) => $body,
             Client::Retune($stub) => $body,
             Client::Reference($stub) => $body,
         }

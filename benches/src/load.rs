@@ -44,9 +44,10 @@ const fn small(name: &'static str, calls: Calls) -> Row {
 }
 
 /// Every row. The first is the headline.
-pub const ROWS: [Row; 16] = [
+pub const ROWS: [Row; 17] = [
     unary("64 B", 64, 64),
     small("A deadline, a token and a trace", Calls::GetWithMetadata),
+    Row { calls: Calls::GetWithMetadata, ..unary("The same metadata, 1 KiB", 64, 1024) },
     small("Calls that fail", Calls::GetMissing),
     small("Streams of 4 messages", Calls::Download(4)),
     small("Streams of 1,000 messages", Calls::Download(1000)),

@@ -1,12 +1,15 @@
 //! The policies that the gates and benchmarks give one side of Retune.
 
 use std::any::Any;
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use opentelemetry::metrics::MeterProvider;
+use opentelemetry_sdk::metrics::{InMemoryMetricExporter, SdkMeterProvider};
 use retune::internals::{roll_out_unjudged, statistics};
 use retune::{
     AnyPolicy, Call, Chain, Control, Interceptor, KeyedLimits, LimitKey, Limits, Next, Outcome,
-    Retry, RetryOptions, ServerPolicy, TelemetryLevel, from_tonic,
+    Retry, RetryOptions, ServerPolicy, Telemetry, TelemetryLevel, from_tonic,
 };
 use tonic::{Request, Status};
 
@@ -42,6 +45,8 @@ pub enum Feature {
     Rollout,
     /// Spans, to which nothing subscribes.
     Spans,
+    /// A server's spans and metrics, which OpenTelemetry's SDK aggregates.
+    Metrics,
 }
 
 impl Policy {
@@ -112,6 +117,15 @@ impl Policy {
             Some(Feature::AutoLimit) => Limits::AUTO,
             _ => Limits::default(),
         }
+    }
+
+    pub(crate) fn metrics(self) -> Option<Telemetry> {
+        static PROVIDER: LazyLock<SdkMeterProvider> = LazyLock::new(|| {
+            let exporter = InMemoryMetricExporter::default();
+            SdkMeterProvider::builder().with_periodic_exporter(exporter).build()
+        });
+        let metrics = || Telemetry::new().metrics(&PROVIDER.meter("benches"));
+        (self.feature == Some(Feature::Metrics)).then(metrics)
     }
 
     fn telemetry(self) -> Option<TelemetryLevel> {

@@ -6,13 +6,14 @@ use std::net::SocketAddr;
 use futures_util::future::LocalBoxFuture;
 use retune::internals::{WithoutPolicy, serve_without_policy};
 use retune::tls::{ClientTls, Identity, ServerTls};
-use retune::{Channel, Http2, Methods, Server};
+use retune::{Channel, ClientLayer, Http2, Methods, Server, ServerLayer};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, ServerTlsConfig};
+use tower::Layer;
 
 use crate::echo::Echo;
 use crate::hand_built::{Chained, Retrying};
@@ -33,6 +34,8 @@ pub enum Stack {
     RoutedTonic,
     /// tonic with an `ArcSwap` chain of one no-op on each side, and tower's retry.
     HandBuilt,
+    /// tonic under Retune's layers, with these policies on the client and the server.
+    Layered(Policy, Policy),
     /// Retune, with this policy on the client and the server. `None` leaves out that side's
     /// policy code: the stop gate, the capture and the deadline.
     Retune(Option<Policy>, Option<Policy>),
@@ -153,7 +156,7 @@ impl Ends {
         // Descriptors would reject a rule for no method.
         let methods = match on_client.is_some_and(|policy| policy.other_rules > 0) {
             true => Methods::new().idempotent("/echo.Echo/Get").unwrap(),
-            false => Methods::from_descriptors(DESCRIPTORS).unwrap(),
+            false => methods(),
         };
         let mut server = Server::builder().methods(methods.clone()).add_service(self.service);
         let mut channel = Channel::builder(self.address).methods(methods);
@@ -166,6 +169,9 @@ impl Ends {
             let identity = Identity::from_pem(provider(), cert.as_bytes(), key.as_bytes()).unwrap();
             server = server.tls(ServerTls::new(&identity).unwrap());
             channel = channel.tls(ClientTls::new(provider(), cert.as_bytes()).unwrap());
+        }
+        if let Some(telemetry) = on_server.and_then(Policy::metrics) {
+            server = server.telemetry(telemetry);
         }
         // tonic sends no keepalive pings by default, so neither server does here.
         let server =
@@ -212,7 +218,7 @@ impl Ends {
         }
 
         let incoming = TcpIncoming::from(self.listener).with_nodelay(Some(true));
-        let mut serving = JoinSet::new();
+        let (mut serving, mut kept) = (JoinSet::new(), Vec::new());
         within(&self.host, || match stack {
             Stack::HandBuilt => {
                 serving.spawn(server.serve_with_incoming(Chained::new(self.service), incoming))
@@ -220,6 +226,11 @@ impl Ends {
             Stack::InterceptedTonic => {
                 let service = InterceptedService::new(self.service, pass);
                 serving.spawn(server.serve_with_incoming(service, incoming))
+            }
+            Stack::Layered(_, policy) => {
+                let layer = ServerLayer::builder().methods(methods()).build().unwrap();
+                kept.push(policy.publish_on_server(&layer.control()));
+                serving.spawn(server.serve_with_incoming(layer.layer(self.service), incoming))
             }
             Stack::RoutedTonic => {
                 serving.spawn(server.add_service(self.service).serve_with_incoming(incoming))
@@ -232,10 +243,19 @@ impl Ends {
             Stack::InterceptedTonic => {
                 Client::InterceptedTonic(EchoClient::with_interceptor(channel, pass))
             }
+            Stack::Layered(policy, _) => {
+                let layer = ClientLayer::builder().methods(methods()).build().unwrap();
+                kept.push(policy.publish_on_client(&layer.control()));
+                Client::Layered(EchoClient::new(layer.layer(channel)))
+            }
             _ => Client::Tonic(EchoClient::new(channel)),
         };
-        Running { client, address: self.address, retune: None, _kept: Box::new(serving) }
+        Running { client, address: self.address, retune: None, _kept: Box::new((serving, kept)) }
     }
+}
+
+fn methods() -> Methods {
+    Methods::from_descriptors(DESCRIPTORS).unwrap()
 }
 
 /// Runs `start` so that the tasks that it spawns go to `runtime`.

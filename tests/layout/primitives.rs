@@ -43,8 +43,14 @@ const FORBIDDEN: [&str; 21] = [
 ];
 
 /// The items under those paths that do none of that.
-const ALLOWED: [&str; 4] =
-    ["std::sync::Arc", "std::sync::Weak", "std::sync::LazyLock", "std::thread::panicking"];
+const ALLOWED: [&str; 6] = [
+    "std::sync::Arc",
+    "std::sync::Weak",
+    "std::sync::LazyLock",
+    "std::thread::panicking",
+    "futures_util::task::ArcWake",
+    "futures_util::task::waker_ref",
+];
 
 const EXCEPTIONS: [(&str, &str); 5] = [
     // The models run these sets of futures as they are, so each of their operations is one step.

@@ -63,6 +63,7 @@ pub fn hold(costs: &Costs, over_limit: &[String]) -> bool {
         gates.instruction_ratio(empty, "reference", 1.01);
     }
     gates.more_allocations("failure_empty", "failure_reference", 0.0);
+    gates.more_allocations("failure_policy", "failure_empty", 0.0);
     gates.more_allocations("stream_empty", "stream_reference", 0.0);
     for kind in ["failure", "stream"] {
         gates.instruction_ratio(&format!("{kind}_empty"), &format!("{kind}_reference"), 1.012);
@@ -79,6 +80,8 @@ pub fn hold(costs: &Costs, over_limit: &[String]) -> bool {
         "keyed_limits",
         "rollout",
         "start_only",
+        "retry",
+        "with_policy",
     ] {
         gates.more_allocations(free, "empty", 0.0);
     }
@@ -87,7 +90,7 @@ pub fn hold(costs: &Costs, over_limit: &[String]) -> bool {
         gates.instruction_ratio(statistics, "empty", 1.015);
     }
     let policy_adds = costs["with_policy"].instructions - costs["empty"].instructions;
-    gates.at_most("with_policy: instructions over empty", policy_adds, 5400.0);
+    gates.at_most("with_policy: instructions over empty", policy_adds, 3200.0);
     gates.instruction_ratio("pick_2000", "pick_10", 3.0);
     gates.instruction_ratio("hash_2000", "hash_10", 3.0);
     gates.instruction_ratio("rules_1000", "rules_1", 1.01);

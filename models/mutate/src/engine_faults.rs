@@ -68,6 +68,12 @@ pub const FAULTS: &[Switched] = &[
         ("if «draining.as_mut().poll(cx).is_ready()» {", "false"),
         "stop_ends_a_backoff",
     ),
+    fault(
+        "a direct first attempt that fails is not retried",
+        "call/response.rs",
+        ("resume.and_then(|it| Some((it, slot.take()?)))", "resume.filter(|_| false).zip(None)"),
+        "with_no_driver",
+    ),
     // One generation, and one ending.
     fault(
         "the cell is read again for the chain",

@@ -8,7 +8,7 @@
 //! | To follow a call with a driver | Read |
 //! |---|---|
 //! | Which path it takes | `client`, `server` |
-//! | What its caller holds and polls | `response`, `caller` |
+//! | What its caller holds and polls | `response`, `response_body`, `caller` |
 //! | When a task polls in the caller's place | `polling` |
 //! | The driver, and what it owns | `driver`, `driver_state` |
 //! | What the last interceptor's `next` runs | `terminal` |
@@ -23,18 +23,21 @@ mod dispatcher;
 mod driver;
 mod driver_state;
 mod exchange;
+mod interrupt;
 mod one_way;
 mod open_body;
 mod polling;
 mod request;
 mod response;
+mod response_body;
 mod retried;
 mod server;
 mod start_only;
 mod terminal;
 
 pub(crate) use self::dispatcher::Dispatcher;
+pub(crate) use self::interrupt::Interrupt;
 pub use self::request::RequestBody;
-pub(crate) use self::response::Interrupt;
-pub use self::response::{ResponseBody, ResponseFuture};
+pub use self::response::ResponseFuture;
+pub use self::response_body::ResponseBody;
 pub(crate) use self::server::Accepted;

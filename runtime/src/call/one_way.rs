@@ -10,7 +10,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::caller::Caller;
-use super::retried::Answer;
+use super::response::Answer;
 use super::{ResponseBody, ResponseFuture};
 use crate::attempt::Head;
 use crate::engine::LaneRuntime;

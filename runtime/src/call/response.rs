@@ -1,26 +1,27 @@
-//! What a caller holds: the future of a response's headers, then its body. On the direct path
-//! each is the carrier's own plus the call's ticket.
+//! What a caller holds until a response's headers. On the direct path it is the carrier's own
+//! future, plus the call's ticket.
 
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::Response;
-use http_body::{Body, Frame};
 use pin_project_lite::pin_project;
 use tonic::{Code, Status};
 
 use super::caller::{Caller, Reading};
-use super::direct_body::{DirectBody, finish_if_whole};
+use super::direct_body::finish_if_whole;
 use super::driver::drive_response;
 use super::driver_state::DriverParts;
-use super::retried::{Answer, Answering, Resume};
-use crate::attempt::{CallState, Carrier, Head, Outgoing, TicketRef, WaitReason, is_committed};
+use super::{Interrupt, ResponseBody};
+use crate::attempt::{
+    CallState, Carrier, Head, HeadResult, Outgoing, TicketRef, WaitReason, is_committed,
+};
 use crate::engine::{EndpointName, Ticket};
-use crate::interceptor::{Deadline, Side, exceeded_while};
-use crate::rt::Timer;
+use crate::interceptor::{Deadline, exceeded_while};
+use crate::rt::{PooledBox, Timer};
 use crate::wire::{Buffered, Messages, status};
 
 pin_project! {
@@ -51,6 +52,18 @@ pin_project! {
         Boxed { answer: Answering },
     }
 }
+
+/// A response, from a future that has no driver.
+pub(super) enum Answer {
+    Whole(PooledBox<Head>),
+    /// More is to come, so the call has got a driver for the rest.
+    Open(Caller),
+}
+
+pub(super) type Answering = BoxFuture<'static, Result<Answer, Status>>;
+
+/// Carries on a direct call whose answer may not be its last. `F` is its carrier's future.
+pub(super) type Resume<F> = fn(Pin<&mut F>, HeadResult, Ticket) -> Answering;
 
 impl<F> ResponseFuture<F> {
     /// `reply` comes from the carrier `C`. Only the benchmarks' reference has no ticket.
@@ -183,9 +196,7 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
                 Poll::Ready(Err(status.take().expect("polled after it was ready")))
             }
             PathProjection::Boxed { answer } => match ready!(answer.as_mut().poll(cx))? {
-                Answer::Whole(head) => Poll::Ready(Ok(Head::into_response(head, |buffered| {
-                    ResponseBody { buffered, tail: Tail::None }
-                }))),
+                Answer::Whole(head) => Poll::Ready(Ok(ResponseBody::whole(head))),
                 Answer::Open(caller) => {
                     path.set(Path::Driven { caller: Some(caller) });
                     self.poll(cx)
@@ -220,98 +231,6 @@ fn keep_deadline(
     caller
 }
 
-/// A response's messages and trailers. The call ends when this does, or is dropped.
-pub struct ResponseBody<B> {
-    /// All of a direct call's body, or what a driver has read ahead.
-    buffered: Buffered<B>,
-    tail: Tail,
-}
-
-/// What keeps a call open while its response is read.
-enum Tail {
-    /// The call has ended.
-    None,
-    Direct(DirectBody),
-    /// The rest of the response comes through the driver's exchange.
-    Driven(Caller),
-}
-
-impl<B> ResponseBody<B> {
-    /// A direct call's response, whose body takes the ticket.
-    #[inline(always)]
-    fn direct<T>(
-        response: Response<T>,
-        buffer: impl FnOnce(T) -> Buffered<B>,
-        ticket: &mut Option<Ticket>,
-    ) -> Response<Self> {
-        let http = response.status();
-        let tail = |ticket| Tail::Direct(DirectBody::new(ticket, http));
-        response.map(|body| Self {
-            buffered: buffer(body),
-            tail: ticket.take().map_or(Tail::None, tail),
-        })
-    }
-
-    /// Waits for the response's headers, and moves the caller's end into its body.
-    #[inline(always)]
-    pub(super) fn poll_response(
-        caller: &mut Option<Caller>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<Response<Self>, Status>> {
-        let head = ready!(caller.as_mut().expect("polled after it was ready").poll_head(cx));
-        let tail = caller.take().filter(|it| !it.has_ended).map_or(Tail::None, Tail::Driven);
-        Poll::Ready(Ok(Head::into_response(head?, |buffered| Self { buffered, tail })))
-    }
-}
-
-impl<B> Default for ResponseBody<B> {
-    /// An empty body.
-    fn default() -> Self {
-        Self { buffered: Buffered::default(), tail: Tail::None }
-    }
-}
-
-impl<B: Messages> Body for ResponseBody<B> {
-    type Data = Bytes;
-    type Error = Status;
-
-    #[inline]
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
-        let Self { buffered, tail } = &mut *self;
-        let frame = match tail {
-            Tail::Direct(DirectBody { ticket, .. }) if ticket.is_cut() => {
-                let on_server = ticket.shared().side == Side::Server;
-                *self = Self::default();
-                // A client may be in the middle of a message, where tonic ignores trailers.
-                let trailers = || Frame::trailers(status::to_trailers(Err(status::stopped())));
-                return Poll::Ready(Some(on_server.then(trailers).ok_or_else(status::stopped)));
-            }
-            Tail::Driven(caller) if buffered.is_end_stream() => Some(ready!(caller.poll_frame(cx))),
-            _ => ready!(Pin::new(buffered).poll_frame(cx)),
-        };
-        if let Tail::Direct(direct) = tail {
-            direct.observe(frame.as_ref());
-        }
-        if !matches!(&frame, Some(Ok(frame)) if frame.is_data()) {
-            *tail = Tail::None;
-        }
-        Poll::Ready(frame)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        !matches!(self.tail, Tail::Driven(_)) && self.buffered.is_end_stream()
-    }
-}
-
-/// For a transport that is about to end a call itself, and drop it.
-pub(crate) trait Interrupt {
-    /// Gives the call's record and interceptors `status`, in place of CANCELLED.
-    fn interrupt(&self, status: &Status);
-}
-
 impl<F> Interrupt for ResponseFuture<F> {
     fn interrupt(&self, status: &Status) {
         match &self.path {
@@ -322,24 +241,8 @@ impl<F> Interrupt for ResponseFuture<F> {
     }
 }
 
-impl<B> Interrupt for ResponseBody<B> {
-    fn interrupt(&self, status: &Status) {
-        match &self.tail {
-            Tail::None => {}
-            Tail::Direct(direct) => direct.ticket.finish(|| status.code()),
-            Tail::Driven(caller) => caller.cancel_with(status.clone()),
-        }
-    }
-}
-
 impl<F> fmt::Debug for ResponseFuture<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ResponseFuture").finish_non_exhaustive()
-    }
-}
-
-impl<B> fmt::Debug for ResponseBody<B> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ResponseBody").finish_non_exhaustive()
     }
 }

@@ -8,16 +8,16 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::Poll;
 
-use futures_util::future::BoxFuture;
 use http::Request;
+use tonic::Code;
 use tonic::body::Body;
-use tonic::{Code, Status};
 
 use super::ResponseFuture;
 use super::caller::Caller;
 use super::direct_body::finish_if_whole;
 use super::driver::drive_response;
 use super::driver_state::DriverParts;
+use super::response::{Answer, Answering};
 use super::terminal::PANIC_SOURCE;
 use crate::attempt::{
     self, Attempt, CallState, Carrier, FirstAttempt, Head, HeadResult, Outgoing, TicketRef,
@@ -28,18 +28,6 @@ use crate::interceptor::Call;
 use crate::policy::Retry;
 use crate::rt::{PooledBox, Timer};
 use crate::wire::{Buffered, Rest, status};
-
-/// A response, from a future that has no driver.
-pub(super) enum Answer {
-    Whole(PooledBox<Head>),
-    /// More is to come, so the call has got a driver for the rest.
-    Open(Caller),
-}
-
-pub(super) type Answering = BoxFuture<'static, Result<Answer, Status>>;
-
-/// Carries on a direct call whose answer may not be its last. `F` is its carrier's future.
-pub(super) type Resume<F> = fn(Pin<&mut F>, HeadResult, Ticket) -> Answering;
 
 #[inline(always)]
 pub(super) fn send<C: Carrier<Outgoing>>(

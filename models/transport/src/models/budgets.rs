@@ -27,13 +27,13 @@ fn open(server: &Server, path: &'static str, window: u32) -> Peer {
 /// Two connections each take the budget over its limit. Shedding the largest inbox covers both.
 pub fn no_more_unread_bytes_are_shed_than_it_takes() {
     sample(600, [["RESOURCE_EXHAUSTED", "nothing", "nothing"]], || {
-        let server = Server::new(|settings| settings.max_unread_bytes = 100);
+        let server = Server::new(|settings| settings.max_unread_bytes = 10_000);
         let peers = [(); 3].map(|()| open(&server, "/hang", WINDOW));
-        peers[0].send([data(1, vec![0; 90])]);
+        peers[0].send([data(1, vec![0; 9_000])]);
         settle();
-        peers[1..].iter().for_each(|peer| peer.send([data(1, vec![0; 20])]));
+        peers[1..].iter().for_each(|peer| peer.send([data(1, vec![0; 2_000])]));
         race();
-        assert_eq!(counts(&server.transport), (2, 40, 0));
+        assert_eq!(counts(&server.transport), (2, 4_000, 0));
         let endings = peers.each_ref().map(|peer| peer.stream(1).ending());
         peers.iter().for_each(Peer::close);
         server.finish();
@@ -44,20 +44,20 @@ pub fn no_more_unread_bytes_are_shed_than_it_takes() {
 /// The reader is on a task of its own. It may empty the inbox just after that was chosen.
 pub fn a_reader_that_starts_as_its_inbox_is_shed_gets_all_or_an_error() {
     let shed = "RESOURCE_EXHAUSTED";
-    sample(1500, [(0, shed), (90, shed), (90, "OK")], move || {
-        let server = Server::new(|settings| settings.max_unread_bytes = 100);
+    sample(1500, [(0, shed), (9_000, shed), (9_000, "OK")], move || {
+        let server = Server::new(|settings| settings.max_unread_bytes = 10_000);
         let [slow, other] = ["/detach", "/hang"].map(|path| open(&server, path, WINDOW));
-        slow.send([data(1, vec![0; 90])]);
+        slow.send([data(1, vec![0; 9_000])]);
         settle();
         let reader = rt::spawn(read_to_end(server.handlers.take_detached()));
-        other.send([data(1, vec![0; 20])]);
+        other.send([data(1, vec![0; 2_000])]);
         race();
         if slow.stream(1).ending() != shed {
             slow.send([end(1)]);
             settle();
         }
         let (bytes, end) = finished(reader);
-        assert_eq!(slow.stream(1).released, 90, "the window reopens once for each byte");
+        assert_eq!(slow.stream(1).released, 9_000, "the window reopens once for each byte");
         [slow, other].iter().for_each(Peer::close);
         server.finish();
         (bytes.len(), end.map_or_else(|status| status::name(status.code()), |_| "OK"))
@@ -69,10 +69,10 @@ pub fn bytes_that_were_read_are_refunded() {
     sample(200, [(1, 0, 0)], || {
         let server = Server::new(|_| {});
         let peer = open(&server, "/detach", WINDOW);
-        peer.send([data(1, vec![0; 90])]);
+        peer.send([data(1, vec![0; 9_000])]);
         settle();
         rt::spawn(read_to_end(server.handlers.take_detached()));
-        peer.send_meanwhile([data(1, vec![0; 20])]);
+        peer.send_meanwhile([data(1, vec![0; 2_000])]);
         race();
         let held = counts(&server.transport);
         peer.close();
@@ -89,7 +89,7 @@ pub fn a_window_that_shrinks_with_the_budget_is_announced() {
         peer.send([1, 3, 5, 7, 9].map(|id| request(id, "/hang", false)));
         peer.send([1, 3, 5, 7].map(|id| data(id, vec![0; 128 << 10])));
         settle();
-        peer.send([data(9, "1")]);
+        peer.send([data(9, vec![0; 2_000])]);
         race();
         let window = peer.frames().iter().rev().find_map(|frame| match frame {
             Frame::Settings { window, .. } => *window,

@@ -152,7 +152,7 @@ pub fn a_request_arrives_once_and_in_order() {
     });
 }
 
-/// Nobody reads at first, so the bytes are counted. Then a reader takes them as more come, and the
+/// Nobody reads at first, so the bytes are counted once they are over 1 KiB. Then a reader takes them as more come, and the
 /// client cancels.
 pub fn unread_bytes_are_counted_once_and_a_cancel_frees_them() {
     sample(600, ["CANCELLED"], || {
@@ -160,19 +160,19 @@ pub fn unread_bytes_are_counted_once_and_a_cancel_frees_them() {
         let (peer, may_read) = (server.connect(WINDOW), Arc::new(Latch::default()));
         peer.send([request(1, "/detach", false)]);
         settle();
-        peer.send_meanwhile([data(1, "1"), data(1, "2")]);
+        peer.send_meanwhile([data(1, "1".repeat(1024)), data(1, "2")]);
         let (body, latch) = (server.handlers.take_detached(), Arc::clone(&may_read));
         let reader = rt::spawn(async move {
             latch.wait().await;
             read_to_end(body).await
         });
         settle();
-        assert_eq!(counts(&server.transport), (1, 2, 0));
+        assert_eq!(counts(&server.transport), (1, 1025, 0));
         may_read.set();
         peer.send_meanwhile([data(1, "3"), Frame::Reset { id: 1, reason: Reason::CANCEL }]);
         race();
         let (bytes, end) = finished(reader);
-        assert_eq!(bytes, b"123");
+        assert_eq!(bytes, ("1".repeat(1024) + "23").as_bytes());
         server.finish();
         crate::wire::status::name(end.unwrap_err().code())
     });
