@@ -27,7 +27,7 @@ macro_rules! through_both {
             #[tokio::test(flavor = "multi_thread")]
             #[ignore = "needs nginx"]
             async fn nginx() {
-                super::$test(super::Program::Nginx).await;
+                super::$test(super::Program::Nginx { keepalive: true }).await;
             }
 
             #[tokio::test(flavor = "multi_thread")]
@@ -148,4 +148,10 @@ async fn fifty_graceful_stops_lose_no_call(program: Program) {
         runs += hits(&backends);
     }
     assert_eq!(load.finish().await, runs + hits(&backends), "each call ran once");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs nginx"]
+async fn fifty_graceful_stops_lose_no_call_when_nginx_dials_for_each() {
+    fifty_graceful_stops_lose_no_call(Program::Nginx { keepalive: false }).await;
 }

@@ -18,7 +18,10 @@ use crate::load::{Load, REVISION};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Program {
-    Nginx,
+    /// Without `keepalive`, which is its default, it dials a backend for each call.
+    Nginx {
+        keepalive: bool,
+    },
     Haproxy,
 }
 
@@ -64,7 +67,7 @@ impl Proxy {
         self.config.revision += 1;
         self.config.write();
         let signal = match self.config.program {
-            Program::Nginx => Signal::HUP,
+            Program::Nginx { .. } => Signal::HUP,
             Program::Haproxy => Signal::USR2,
         };
         let mut reloaded = pin!(load.until(|tally| tally.revision == self.config.revision));
@@ -103,7 +106,7 @@ impl Config {
 
     fn command(&self) -> Command {
         let (name, options) = match self.program {
-            Program::Nginx => ("nginx", ["-e", "stderr", "-p", ".", "-c"].as_slice()),
+            Program::Nginx { .. } => ("nginx", ["-e", "stderr", "-p", ".", "-c"].as_slice()),
             Program::Haproxy => ("haproxy", ["-W", "-db", "-q", "-f"].as_slice()),
         };
         // Debian installs both where only root's PATH looks.
@@ -117,7 +120,7 @@ impl Config {
     fn write(&self) {
         let Self { address, backends: [first, second], revision, .. } = self;
         let text = match self.program {
-            Program::Nginx => format!(
+            Program::Nginx { keepalive } => format!(
                 "daemon off;
                 pid nginx.pid;
                 error_log error.log;
@@ -133,14 +136,15 @@ impl Config {
                     upstream backends {{
                         server {first} max_fails=0;
                         server {second} max_fails=0;
-                        keepalive 64;
+                        {keepalive}
                     }}
                     server {{
                         listen {address} http2;
                         add_header {REVISION} {revision};
                         location / {{ grpc_pass grpc://backends; }}
                     }}
-                }}\n"
+                }}\n",
+                keepalive = if keepalive { "keepalive 64;" } else { "" },
             ),
             Program::Haproxy => format!(
                 "global

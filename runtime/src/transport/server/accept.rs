@@ -20,7 +20,7 @@ pub(super) async fn run(
     mut listener: Listener,
     responder: impl Responder + Clone,
 ) {
-    let Transport { settings, connections, draining, tasks, .. } = &*transport;
+    let Transport { settings, connections, draining, cut, tasks, .. } = &*transport;
     let mut refusals = ThrottledWarning::default();
     let mut serve = |socket| {
         let permit = connections.try_acquire();
@@ -50,6 +50,7 @@ pub(super) async fn run(
         }
     };
     if draining.unless_set(accepting).await.is_none() {
+        cut.unless_set(listener.finish_dials()).await;
         // Closing the listener would reset the connections in its backlog, which may carry requests.
         listener.into_backlog(settings.tcp).take(MAX_BACKLOG).for_each(serve);
     }

@@ -114,6 +114,13 @@ impl Listener {
         Some(accepted.map_err(Into::into))
     }
 
+    /// Waits for the dials that have begun to reach the backlog.
+    pub(super) async fn finish_dials(&mut self) {
+        if let Kind::Tcp(listener) = &self.0 {
+            listener.finish_dials().await;
+        }
+    }
+
     /// The connections that wait to be accepted. Dropping the iterator closes the listener.
     pub(super) fn into_backlog(self, options: Tcp) -> Box<dyn Iterator<Item = Box<dyn Socket>>> {
         match self.0 {

@@ -2,11 +2,16 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::rt::sleep;
 use crate::transport::Tcp;
+
+/// How long a dial that has begun gets to finish: a round trip across a continent.
+const DIAL_GRACE: Duration = Duration::from_millis(50);
 
 pub(super) struct TcpAcceptor {
     listener: TcpListener,
@@ -34,11 +39,16 @@ impl TcpAcceptor {
         configure(self.listener.accept().await?.0, options)
     }
 
+    /// Refuses new dials, and waits for those that have begun. Their clients count as connected
+    /// before the server can accept them, so the close would reset them with their requests sent.
+    pub(super) async fn finish_dials(&self) {
+        if self.is_private && refuse_new_dials(&self.listener) {
+            sleep(DIAL_GRACE).await;
+        }
+    }
+
     /// Asks the system directly, since tokio may not have heard of the latest connections.
     pub(super) fn into_backlog(self, options: Tcp) -> impl Iterator<Item = TcpStream> {
-        if self.is_private {
-            ignore_new_dials(&self.listener);
-        }
         std::iter::from_fn(move || {
             let (socket, _) = SockRef::from(&self.listener).accept().ok()?;
             socket.set_nonblocking(true).ok()?;
@@ -56,48 +66,64 @@ fn configure(stream: TcpStream, options: Tcp) -> io::Result<TcpStream> {
     }
 }
 
-/// Drops each SYN from now on. A dial between the last `accept` and the close would succeed and
-/// then be reset, with its request sent. This way the dial repeats its SYN, and is refused.
+/// Ties the listener to an interface that does not exist, so that no new SYN finds it. A dial that
+/// has begun keeps its own interface. Returns whether it could, which takes Linux 5.7 or privileges.
 #[cfg(target_os = "linux")]
-fn ignore_new_dials(listener: &TcpListener) {
-    use socket2::SockFilter;
-
-    // These are classic BPF's opcodes. A TCP socket's filter reads from the start of the TCP header.
-    const LOAD_BYTE: u16 = 0x30;
-    const JUMP_IF_ANY_SET: u16 = 0x45;
-    const KEEP_BYTES: u16 = 0x06;
-    const FLAGS_OFFSET: u32 = 13;
-    const SYN: u32 = 0x02;
-    _ = SockRef::from(listener).attach_filter(&[
-        SockFilter::new(LOAD_BYTE, 0, 0, FLAGS_OFFSET),
-        SockFilter::new(JUMP_IF_ANY_SET, 0, 1, SYN),
-        SockFilter::new(KEEP_BYTES, 0, 0, 0),
-        SockFilter::new(KEEP_BYTES, 0, 0, u32::MAX),
-    ]);
+fn refuse_new_dials(listener: &TcpListener) -> bool {
+    // On Linux this option is the same for IPv6.
+    SockRef::from(listener).bind_device_by_index_v4(std::num::NonZero::new(u32::MAX / 2)).is_ok()
 }
 
 #[cfg(not(target_os = "linux"))]
-fn ignore_new_dials(_: &TcpListener) {}
+fn refuse_new_dials(_: &TcpListener) -> bool {
+    false
+}
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use std::io::{Read, Write};
-    use std::time::Duration;
+
+    use socket2::SockFilter;
 
     use super::*;
 
-    #[tokio::test]
-    async fn no_dial_succeeds_while_the_backlog_is_taken() -> io::Result<()> {
+    /// Classic BPF that drops every packet of a connection but its SYN.
+    fn only_syn() -> [SockFilter; 4] {
+        const LOAD_BYTE: u16 = 0x30;
+        const JUMP_IF_ANY_SET: u16 = 0x45;
+        const KEEP_BYTES: u16 = 0x06;
+        const FLAGS_OFFSET: u32 = 13;
+        const SYN: u32 = 0x02;
+        [
+            SockFilter::new(LOAD_BYTE, 0, 0, FLAGS_OFFSET),
+            SockFilter::new(JUMP_IF_ANY_SET, 0, 1, SYN),
+            SockFilter::new(KEEP_BYTES, 0, 0, u32::MAX),
+            SockFilter::new(KEEP_BYTES, 0, 0, 0),
+        ]
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_dial_that_has_begun_is_accepted_and_a_new_one_is_refused() -> io::Result<()> {
         let acceptor = TcpAcceptor::bind("127.0.0.1:0").await?;
         let address = acceptor.local_addr().unwrap();
-        let mut early = std::net::TcpStream::connect(address)?;
-        let mut backlog = acceptor.into_backlog(Tcp::default());
+        // The client's acknowledgement is lost, so only the client has finished the handshake.
+        SockRef::from(&acceptor.listener).attach_filter(&only_syn())?;
+        let mut client = std::net::TcpStream::connect(address)?;
+        SockRef::from(&acceptor.listener).detach_filter()?;
 
-        let late = std::net::TcpStream::connect_timeout(&address, Duration::from_millis(50));
-        assert_eq!(late.unwrap_err().kind(), io::ErrorKind::TimedOut);
-        let mut accepted = backlog.next().unwrap().into_std()?;
+        let meanwhile = async {
+            sleep(DIAL_GRACE / 2).await;
+            let late = std::net::TcpStream::connect(address);
+            assert_eq!(late.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+            client.write_all(b"hello").unwrap();
+        };
+        let close = async {
+            acceptor.finish_dials().await;
+            Vec::from_iter(acceptor.into_backlog(Tcp::default()))
+        };
+        let mut accepted =
+            tokio::join!(close, meanwhile).0.pop().expect("it was reset").into_std()?;
         accepted.set_nonblocking(false)?;
-        early.write_all(b"hello")?;
         accepted.read_exact(&mut [0; 5])
     }
 }
