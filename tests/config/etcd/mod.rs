@@ -10,7 +10,7 @@ use etcd_client::{ConnectOptions, Permission};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, IsCa, KeyPair,
 };
-use retune::config::{Attached, Error, EtcdSource, MAX_DOCUMENT_BYTES, Revision};
+use retune::config::{Attached, Error, EtcdSource, Group, MAX_DOCUMENT_BYTES, Registry, Revision};
 use retune::tls::{ClientTls, Identity};
 use retune::{Chain, Keepalive};
 use retune_tests::{Logs, Rig, Side, millis, secs, until};
@@ -61,6 +61,39 @@ async fn a_change_compacted_during_an_outage_is_applied_and_a_deletion_keeps_it(
     assert_eq!(when(&source, |status| status.outage.is_none()).await.generation, 3);
     assert_eq!(logs.lines_with("rejected a document").len(), 1);
     assert_eq!(logs.lines_with("lost the policy source").len(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs etcd on PATH"]
+async fn a_group_restarts_on_its_remembered_document_while_etcd_is_down_and_then_follows_it() {
+    let (etcd, directory) = (Member::start(None).await, tempfile::tempdir().unwrap());
+    let relay = Relay::to(&etcd).await;
+    let document = |timeout| {
+        let every = format!("channels.'*' = {{ timeout = '{timeout}s', interceptors = [] }}");
+        format!("version = 1\n{every}\nchannels.b.timeout = '7s'")
+    };
+    let start = async || {
+        let ([a, b], registry) = ([(); 2].map(|()| Rig::new().channel), Registry::new());
+        let group =
+            Group::new().with("a", &a.control(), &registry).with("b", &b.control(), &registry);
+        let source = EtcdSource::new(relay.address, KEY).attach_timeout(secs(2));
+        let source = source.remember_in(directory.path().join("kept")).attach_group(&group);
+        (source.await.unwrap(), move || [&a, &b].map(|it| it.control().current().policy.timeout))
+    };
+    etcd.put(&document(1)).await;
+    let (source, timeouts) = start().await;
+    reaches(&source, etcd.put(&document(2)).await).await;
+    assert_eq!(timeouts(), [Some(secs(2)), Some(secs(7))]);
+    source.stop().await;
+
+    relay.link.send_replace(Link::Down);
+    let latest = etcd.put(&document(3)).await;
+    let (source, timeouts) = start().await;
+    assert_eq!(timeouts(), [Some(secs(2)), Some(secs(7))]);
+    assert!(!source.status().is_current());
+    relay.link.send_replace(Link::Up);
+    reaches(&source, latest).await;
+    assert_eq!(timeouts(), [Some(secs(3)), Some(secs(7))]);
 }
 
 #[tokio::test]
