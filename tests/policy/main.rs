@@ -9,6 +9,8 @@ mod control;
 mod deadlines;
 mod editing;
 mod endpoints;
+mod failures;
+mod first_attempt;
 mod hedging;
 mod held_calls;
 mod layers;

@@ -77,7 +77,7 @@ pub struct Attempt {
     pub(crate) history: History,
     /// The request already counts against the replay budget.
     pub(crate) is_replayable: bool,
-    /// [`Carrier::reclaim`] may be asked. The request is one frame, which has been read.
+    /// [`Carrier::reclaim`] may be asked. The request has been read, and has at most one frame.
     pub(crate) keeps_request: bool,
     pub(crate) lost_to_hedge: LostToHedge,
     /// Told when the whole request is on a connection.

@@ -66,8 +66,8 @@ impl<const SHORTEST_MS: u64> Silence<SHORTEST_MS> {
     }
 }
 
-/// The silence of a preferred endpoint. It gets longer than any other, since
-/// calls that leave their zone have a cost.
+/// The silence of a preferred endpoint. Its limit is longer than any other's, since calls
+/// that leave their zone have a cost.
 pub(super) struct PreferredSilence {
     /// The calls that it has won since its last answer. Relaxed, as in [`Silence`].
     unanswered: AtomicU32,

@@ -68,7 +68,6 @@ fn schedule<C: Carrier<Outgoing>>(
     })
 }
 
-#[cold]
 fn resume<C: Carrier<Outgoing>>(
     sending: Pin<&mut C::Future>,
     first: HeadResult,

@@ -50,6 +50,9 @@ pub enum Error {
         installed: Vec<String>,
     },
 
+    /// Stop has begun, so nothing more can be published.
+    Stopped,
+
     /// The file of a source's `remember_in` could not be written.
     Unwritable {
         /// The file.
@@ -66,9 +69,6 @@ pub enum Error {
 
     /// Another change came between the check of this one and its publication.
     Overtaken,
-
-    /// Stop has begun, so nothing more can be published.
-    Stopped,
 }
 
 impl Display for Error {

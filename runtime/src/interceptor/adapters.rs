@@ -71,6 +71,7 @@ impl<I: tonic::service::Interceptor + Clone + Send + Sync + 'static> StartInterc
     for FromTonic<I>
 {
     fn on_start(&self, call: &mut Call) -> Result<(), Status> {
+        // A call that came with the header has a deadline.
         let timeout_before =
             call.deadline().and_then(|_| timeout::find(call.metadata().as_ref()).cloned());
         let (metadata, extensions) =

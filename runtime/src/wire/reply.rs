@@ -45,7 +45,9 @@ fn check_unusual_opening<B>(
     let opens_a_body = http == StatusCode::OK && headers::is_grpc(fields);
     if code.is_some_and(|code| has_ended || (code != Code::Ok && !opens_a_body)) {
         *fields = check_trailers(mem::take(fields));
-        fields.entry(CONTENT_TYPE).or_insert(headers::GRPC);
+        if !headers::is_grpc(fields) {
+            fields.insert(CONTENT_TYPE, headers::GRPC);
+        }
         return Ok(());
     }
     let early = code.map(|_| EarlyStatus(status::take(fields)));
@@ -123,7 +125,7 @@ pub(crate) fn from_end(http: StatusCode, end: End) -> Result<HeaderMap, Status> 
 
 #[inline]
 fn check_trailers(mut trailers: HeaderMap) -> HeaderMap {
-    if !status::has_known_code(&trailers) {
+    if !status::is_ok(&trailers) && !status::has_plain_code(&trailers) {
         return status::to_trailers(Err(status::from_failure(&trailers)));
     }
     status::sanitize(&mut trailers);

@@ -106,8 +106,8 @@ pub(crate) fn from_end(end: End) -> Result<HeaderMap, Status> {
     if is_ok(&trailers) { Ok(trailers) } else { Err(from_failure(&trailers)) }
 }
 
-/// The status in trailers that do not say OK. tonic's own reader would copy every field, and panic
-/// on details that are not base64.
+/// The status in trailers that do not say OK. Its metadata leaves out `content-type`, so most have
+/// none. tonic's own reader would copy every field, and panic on details that are not base64.
 pub(crate) fn from_failure(trailers: &HeaderMap) -> Status {
     let Some(code) = code(trailers) else { return missing() };
     let message = find(trailers, &MESSAGE).map(decode_message).unwrap_or_default();
@@ -120,17 +120,18 @@ pub(crate) fn from_failure(trailers: &HeaderMap) -> Status {
 /// Whether `trailers` can be sent for `status` as they are, which spares encoding it.
 pub(crate) fn is_written_in(status: &Status, trailers: &HeaderMap) -> bool {
     let message = find(trailers, &MESSAGE).map_or(&[][..], HeaderValue::as_bytes);
-    has_known_code(trailers)
+    has_plain_code(trailers)
         && code(trailers) == Some(status.code())
         && (status.details().is_empty() && find(trailers, &DETAILS).is_none())
         && percent_decode(message).eq(status.message().bytes())
         && custom_fields(trailers).eq(status.metadata().as_ref())
 }
 
-/// Whether trailers have a code that every stub reads alike. tonic makes UNKNOWN of any other text.
+/// Whether every stub reads the same code in these trailers. tonic makes UNKNOWN of text that is no
+/// code, and takes the first of a repeated field.
 #[inline]
-pub(super) fn has_known_code(trailers: &HeaderMap) -> bool {
-    code(trailers).is_some_and(|code| code != Code::Unknown)
+pub(super) fn has_plain_code(trailers: &HeaderMap) -> bool {
+    trailers.len() == trailers.keys_len() && code(trailers).is_some_and(|it| it != Code::Unknown)
 }
 
 fn custom_fields(trailers: &HeaderMap) -> impl Iterator<Item = (&HeaderName, &HeaderValue)> {
