@@ -82,7 +82,7 @@ pub const FAULTS: &[Switched] = &[
             "Call::new(request, ticket.info(0, deadline))",
             "let info = ticket.info(0, deadline);
             if let Ok(mut again) = self.engine.admit(&request).map(|it| it.into_ticket()) {
-                _ = again.choose_plan(&request);
+                _ = again.choose_plan(request.uri().path(), None);
                 ticket = again;
             }
             Call::new(request, info)",

@@ -86,7 +86,7 @@ pub struct Attempt {
 
 impl Attempt {
     /// An attempt that has all the time that is left to its call.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(ticket: &Ticket, deadline: Deadline) -> Self {
         Self {
             deadline: deadline.whole,

@@ -14,8 +14,8 @@ use super::start_only::{self, Started};
 use super::terminal::Invoker;
 use super::{Dispatcher, ResponseFuture, one_way, retried};
 use crate::attempt::{self, Attempt, CallState, Carrier, HeadResult, Outgoing, TicketRef};
-use crate::engine::Ticket;
 use crate::engine::limits::KeyParts;
+use crate::engine::{Admitted, Ticket};
 use crate::interceptor::{Call, Shape};
 use crate::wire::Buffered;
 
@@ -34,7 +34,7 @@ impl Dispatcher {
         if is_plain && admitted.is_bare() {
             return send_direct(carrier, request, admitted.into_ticket());
         }
-        self.send_by_plan(carrier, request, admitted.into_ticket(), is_plain)
+        self.send_by_plan(carrier, request, admitted, is_plain)
     }
 
     #[inline(never)]
@@ -42,14 +42,17 @@ impl Dispatcher {
         &self,
         carrier: &mut C,
         request: Request<Body>,
-        mut ticket: Ticket,
+        admitted: Admitted,
         is_plain: bool,
     ) -> ResponseFuture<C::Future> {
+        let mut ticket = admitted.into_ticket();
         ticket.observe(&request);
         if is_plain && ticket.has_empty_policy() {
             return send_direct(carrier, request, ticket);
         }
-        if let Err(status) = self.plan(&mut ticket, &request).and_then(|()| ticket.enter_limits()) {
+        if let Err(status) =
+            self.plan(&mut ticket, &request, is_plain).and_then(|()| ticket.enter_limits())
+        {
             return self.refuse(ticket, &request, status);
         }
         let has_interceptors = ticket.plan().has_interceptors();

@@ -42,8 +42,14 @@ impl Dispatcher {
 
     /// Gives the ticket its plan and its deadline. Fails if the request's `grpc-timeout` is malformed.
     #[inline]
-    pub(super) fn plan<B>(&self, ticket: &mut Ticket, request: &Request<B>) -> Result<(), Status> {
-        let planned = ticket.choose_plan(request);
+    pub(super) fn plan<B>(
+        &self,
+        ticket: &mut Ticket,
+        request: &Request<B>,
+        is_plain: bool,
+    ) -> Result<(), Status> {
+        let own_timeout = if is_plain { None } else { timeout::find(request.headers()) };
+        let planned = ticket.choose_plan(request.uri().path(), own_timeout);
         if self.telemetry_level(ticket) != TelemetryLevel::Off {
             ticket.enable_record();
         }

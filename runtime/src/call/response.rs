@@ -209,8 +209,10 @@ impl<F: Future<Output = Result<Response<B>, Status>>, B: Messages> Future for Re
 /// Whether a direct call's deadline can still change how it ends, now that it has its headers.
 #[inline]
 fn outlasts_headers(deadline: Deadline, response: &Response<Buffered<impl Messages>>) -> bool {
+    if deadline.whole.is_none() {
+        return false;
+    }
     match status::code(response.headers()) {
-        _ if deadline.whole.is_none() => false,
         Some(code) => code == Code::Cancelled && deadline.has_nearly_passed(),
         None => !response.body().has_ended() || deadline.has_nearly_passed(),
     }

@@ -96,7 +96,7 @@ impl Dispatcher {
         if is_plain && ticket.has_empty_policy() {
             return NextStep::Handler;
         }
-        let refusal = match self.plan(ticket, request) {
+        let refusal = match self.plan(ticket, request, is_plain) {
             Ok(()) if ticket.deadline().has_passed() => Some(status::deadline_exceeded()),
             Ok(()) => ticket.enter_limits().err(),
             Err(malformed) => Some(malformed),

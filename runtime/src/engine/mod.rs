@@ -49,7 +49,7 @@ pub(crate) use self::report::{describe_breaker, top_as_rule};
 pub use self::roll_out::PendingVerdict;
 use self::shutdown::Shutdown;
 pub(crate) use self::shutdown::{Phase, UNWINDING};
-pub(crate) use self::ticket::Ticket;
+pub(crate) use self::ticket::{Admitted, Ticket};
 pub(crate) use self::waiting::before;
 use crate::error::Error;
 use crate::interceptor::Side;

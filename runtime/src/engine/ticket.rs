@@ -5,7 +5,7 @@ mod limiting;
 
 use std::ops::Deref;
 
-use http::Request;
+use http::{HeaderValue, Request};
 use retune_core::gate::Pass;
 use tonic::{Code, Status};
 
@@ -17,7 +17,7 @@ use super::{Engine, Lane, Phase, Shared};
 use crate::interceptor::{CallInfo, Deadline, MethodInfo, Side};
 use crate::policy::Retry;
 use crate::rt::{self, RuntimeHandle, SyncRefCell};
-use crate::wire::{status, timeout};
+use crate::wire::status;
 
 /// A call's generation, its plan in that, its record, and its part in the count of calls in flight.
 pub(crate) struct Ticket {
@@ -25,6 +25,8 @@ pub(crate) struct Ticket {
     generation: Captured,
     pass: Pass<Lane>,
     plan: u32,
+    /// Whether any limit applies, which a call asks at most of its steps.
+    has_limits: bool,
     pub(crate) traits: MethodInfo,
     deadline: Deadline,
     /// Something will read the record.
@@ -66,6 +68,7 @@ impl Admitted {
             generation: self.generation,
             pass: self.pass,
             plan: 0,
+            has_limits: false,
             traits: MethodInfo::default(),
             deadline: Deadline::default(),
             is_recorded: self.is_recorded,
@@ -81,11 +84,16 @@ impl Ticket {
         self.generation.get().is_none()
     }
 
-    /// Finds the plan for the call's method, and works out its deadline.
-    pub(crate) fn choose_plan<B>(&mut self, request: &Request<B>) -> Result<(), Status> {
-        let (path, own) = (request.uri().path(), timeout::find(request.headers()));
+    /// Finds the plan for the call's method, and works out its deadline. `own` is its `grpc-timeout`.
+    #[inline]
+    pub(crate) fn choose_plan(
+        &mut self,
+        path: &str,
+        own: Option<&HeaderValue>,
+    ) -> Result<(), Status> {
         self.traits = self.shared().methods.traits(path);
         self.plan = self.generation.get().map_or(0, |generation| generation.plans.find(path));
+        self.has_limits = self.plan().admission.is_some();
         self.is_recorded |=
             self.plan().throttle.is_some() || matches!(self.retry(), Retry::Custom(_));
         let mut timeouts = self.plan().timeouts;

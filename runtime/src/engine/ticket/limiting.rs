@@ -11,10 +11,18 @@ use crate::interceptor::Side;
 use crate::rt;
 
 impl Ticket {
+    #[inline]
+    fn admission(&self) -> Option<&Admission> {
+        if self.has_limits { self.plan().admission.as_ref() } else { None }
+    }
+
     /// Takes the permits of the limits with no key, or joins a queue for them. Fails if it can do
     /// neither.
     #[inline]
     pub(crate) fn enter_limits(&mut self) -> Result<(), Status> {
+        if !self.has_limits {
+            return Ok(());
+        }
         if self.is_timed_by_limits() {
             self.enable_record();
         }
@@ -36,34 +44,34 @@ impl Ticket {
 
     #[inline]
     pub(crate) fn is_queued(&self) -> bool {
-        self.plan().admission.is_some() && self.record.borrow_mut().limits.is_queued()
+        self.has_limits && self.record.borrow_mut().limits.is_queued()
     }
 
     #[inline]
     pub(crate) fn is_before_keyed_limits(&self) -> bool {
-        self.plan().admission.is_some() && self.record.borrow_mut().limits.is_before_keys()
+        self.has_limits && self.record.borrow_mut().limits.is_before_keys()
     }
 
     /// Whether the call has yet to pass some of its limits.
     #[inline]
     pub(crate) fn is_held_by_limits(&self) -> bool {
         let is_held = |limits: Progress| limits.is_queued() || limits.is_before_keys();
-        self.plan().admission.is_some() && is_held(self.record.borrow_mut().limits)
+        self.has_limits && is_held(self.record.borrow_mut().limits)
     }
 
     /// Whether an `auto` limit learns from the call.
     #[inline]
     pub(crate) fn is_timed_by_limits(&self) -> bool {
-        self.plan().admission.as_ref().is_some_and(|admission| admission.is_timed)
+        self.admission().is_some_and(|admission| admission.is_timed)
     }
 
     pub(crate) fn is_overloaded_by_key(&self) -> bool {
-        self.plan().admission.as_ref().is_some_and(Admission::is_overloaded_by_key)
+        self.admission().is_some_and(Admission::is_overloaded_by_key)
     }
 
     /// Waits for the permits that the call has queued for. Dropping it leaves the queue.
     pub(crate) async fn wait_for_permits(&self) -> Result<(), Status> {
-        let Some(admission) = &self.plan().admission else { return Ok(()) };
+        let Some(admission) = self.admission() else { return Ok(()) };
         let _leaves_queue = LeavesQueue(self);
         while self.is_queued() {
             let (progress, since) = {
@@ -114,7 +122,7 @@ impl Ticket {
         if self.is_recorded {
             self.record.borrow_mut().has_headers = true;
         }
-        if let Some(admission) = self.plan().admission.as_ref().filter(|it| it.is_timed) {
+        if let Some(admission) = self.admission().filter(|it| it.is_timed) {
             let record = &mut *self.record.borrow_mut();
             let run = self.run(record, self.deadline.has_nearly_passed());
             admission.pass_headers(&mut record.limits, run);
@@ -123,7 +131,7 @@ impl Ticket {
 
     #[inline]
     pub(super) fn leave_limits(&self) {
-        let Some(admission) = &self.plan().admission else { return };
+        let Some(admission) = self.admission() else { return };
         let record = &mut *self.record.borrow_mut();
         if admission.is_timed {
             let is_abandoned = matches!(record.code(), Code::Cancelled | Code::DeadlineExceeded);
@@ -146,7 +154,7 @@ impl Ticket {
         &self,
         step: impl FnOnce(&Admission, &mut CallRecord) -> Result<(), Status>,
     ) -> Result<(), Status> {
-        let Some(admission) = &self.plan().admission else { return Ok(()) };
+        let Some(admission) = self.admission() else { return Ok(()) };
         let record = &mut *self.record.borrow_mut();
         step(admission, record).inspect_err(|_| record.is_refused = true)?;
         if record.limits.is_queued() {
