@@ -131,6 +131,8 @@ pin_project! {
         Answering { #[pin] reply: R::Future },
         // `body` is `None` once h2 has been given all of it.
         Sending { body: Option<(Pump, R::Body)>, unsent: Unsent, timer: Option<Pin<Box<Timer>>> },
+        // The whole reply has left.
+        Sent,
     }
 }
 
@@ -191,8 +193,10 @@ impl<R: Responder, C: Future<Output = Status>> CallTask<R, C> {
             task.phase.set(Phase::Sending { body, unsent, timer: None });
         }
 
-        let PhaseProjection::Sending { body: sending, unsent, timer } = task.phase.project() else {
-            unreachable!("the earlier phases have returned or moved on");
+        let PhaseProjection::Sending { body: sending, unsent, timer } =
+            task.phase.as_mut().project()
+        else {
+            return Poll::Ready(None);
         };
         let mut poll_stalled = |backlog: &Backlog, cx: &mut Context<'_>| {
             poll_stalled(backlog, deadline, timer, &peer.runtime, cx)
@@ -223,7 +227,15 @@ impl<R: Responder, C: Future<Output = Status>> CallTask<R, C> {
         // The stream is kept until its data has left, so that it can still be reset. Also, if a
         // stream is dropped with data queued and its request open, h2 leaks it on a cancel.
         let Some(backlog) = unsent.backlog() else { return Poll::Ready(None) };
-        if backlog.poll_empty(cx).is_ready() || respond.poll_reset(cx).is_ready() {
+        if backlog.poll_empty(cx).is_ready() {
+            // Dropping the stream wakes the connection, which has just woken this task. tokio would
+            // end such a chain by queueing the connection behind every ready handler, and their
+            // replies would all wait for it. So this task goes to the back instead.
+            task.phase.set(Phase::Sent);
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        if respond.poll_reset(cx).is_ready() {
             return Poll::Ready(None);
         }
         poll_stalled(backlog, cx).map(|(reason, _)| Some(reason))
