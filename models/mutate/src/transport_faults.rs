@@ -243,6 +243,12 @@ pub const FAULTS: &[Switched] = &[
     ),
     // A server's wakes.
     without("a dropped wake: a reply has left", UNSENT, "self.on_empty.wake()", "has_left"),
+    without(
+        "a dropped wake: a call yields once its reply has left",
+        "transport/server/stream.rs",
+        "cx.waker().wake_by_ref()",
+        "has_left",
+    ),
     without("a dropped wake: a reply is shed", UNSENT, "self.on_shed.wake()", "unsent_reply"),
     without("a dropped wake: a server drains", SERVER, "self.draining.set()", "crosses_stop"),
     without("a dropped wake: a server is cut", SERVER, "self.cut.set()", "a_cut_ends"),

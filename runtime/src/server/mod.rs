@@ -75,12 +75,13 @@ impl Server {
         self.local_addr
     }
 
-    /// Closes the listener, sends GOAWAY, refuses updates and new calls, and gives running calls
+    /// Sends GOAWAY, refuses new clients, updates and new calls, and gives running calls
     /// `grace` to end. It then fails the rest with UNAVAILABLE. Interceptors get 5 s more to
     /// unwind, and no task is left when this returns.
     ///
     /// A request that its client sent before the GOAWAY reached it counts as a running call.
-    /// Each watch of the health service is told NOT_SERVING, and ends at once.
+    /// Each watch of the health service is told NOT_SERVING, and ends at once. On Linux, a TCP port
+    /// that the server bound stays bound for 50 ms, to serve the dials that had begun.
     ///
     /// Once polled, a stop runs to its end even if this future is dropped.
     pub async fn stop(&self, grace: Duration) {

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Listener, Responder, Transport, connection};
-use crate::rt::{self, Instant, sleep};
+use crate::rt::{self, Instant, sleep, timeout};
 
 /// The pause after a failed `accept` doubles from the first of these to the second.
 const MIN_PAUSE: Duration = Duration::from_millis(5);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
+
+/// How long a drain gives the dials that have begun to finish: a round trip across a continent.
+const DIAL_GRACE: Duration = Duration::from_millis(50);
 
 /// How many connections a drain takes from the listener's backlog, in case it has no end of them.
 const MAX_BACKLOG: usize = 1 << 16;
@@ -33,7 +36,7 @@ pub(super) async fn run(
     };
 
     let (mut failures, mut pause) = (ThrottledWarning::default(), MIN_PAUSE);
-    let accepting = async {
+    let mut accept_all = async |listener: &mut Listener| {
         while let Some(accepted) = listener.accept(settings.tcp).await {
             match accepted {
                 Ok(socket) => {
@@ -49,8 +52,11 @@ pub(super) async fn run(
             }
         }
     };
-    if draining.unless_set(accepting).await.is_none() {
-        cut.unless_set(listener.finish_dials()).await;
+    if draining.unless_set(accept_all(&mut listener)).await.is_none() {
+        // A client counts as connected before its server can accept it, and sends its request.
+        if listener.refuse_new_dials() {
+            cut.unless_set(timeout(DIAL_GRACE, accept_all(&mut listener))).await;
+        }
         // Closing the listener would reset the connections in its backlog, which may carry requests.
         listener.into_backlog(settings.tcp).take(MAX_BACKLOG).for_each(serve);
     }

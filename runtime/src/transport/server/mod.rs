@@ -174,7 +174,7 @@ impl Transport {
         self.draining.wait().await;
     }
 
-    /// Closes the listener and sends GOAWAY. Connections close as their calls end.
+    /// Refuses new clients and sends GOAWAY. Connections close as their calls end.
     pub(crate) fn drain(&self) {
         self.draining.set();
     }

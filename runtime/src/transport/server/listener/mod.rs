@@ -114,11 +114,9 @@ impl Listener {
         Some(accepted.map_err(Into::into))
     }
 
-    /// Waits for the dials that have begun to reach the backlog.
-    pub(super) async fn finish_dials(&mut self) {
-        if let Kind::Tcp(listener) = &self.0 {
-            listener.finish_dials().await;
-        }
+    /// Returns whether it could, and so whether dials that have begun may still be accepted.
+    pub(super) fn refuse_new_dials(&self) -> bool {
+        matches!(&self.0, Kind::Tcp(listener) if listener.refuse_new_dials())
     }
 
     /// The connections that wait to be accepted. Dropping the iterator closes the listener.

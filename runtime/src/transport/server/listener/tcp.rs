@@ -2,16 +2,11 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 
-use crate::rt::sleep;
 use crate::transport::Tcp;
-
-/// How long a dial that has begun gets to finish: a round trip across a continent.
-const DIAL_GRACE: Duration = Duration::from_millis(50);
 
 pub(super) struct TcpAcceptor {
     listener: TcpListener,
@@ -39,12 +34,9 @@ impl TcpAcceptor {
         configure(self.listener.accept().await?.0, options)
     }
 
-    /// Refuses new dials, and waits for those that have begun. Their clients count as connected
-    /// before the server can accept them, so the close would reset them with their requests sent.
-    pub(super) async fn finish_dials(&self) {
-        if self.is_private && refuse_new_dials(&self.listener) {
-            sleep(DIAL_GRACE).await;
-        }
+    /// Returns whether it could. The dials that have begun can still be accepted.
+    pub(super) fn refuse_new_dials(&self) -> bool {
+        self.is_private && bind_to_no_interface(&self.listener)
     }
 
     /// Asks the system directly, since tokio may not have heard of the latest connections.
@@ -69,13 +61,13 @@ fn configure(stream: TcpStream, options: Tcp) -> io::Result<TcpStream> {
 /// Ties the listener to an interface that does not exist, so that no new SYN finds it. A dial that
 /// has begun keeps its own interface. Returns whether it could, which takes Linux 5.7 or privileges.
 #[cfg(target_os = "linux")]
-fn refuse_new_dials(listener: &TcpListener) -> bool {
+fn bind_to_no_interface(listener: &TcpListener) -> bool {
     // On Linux this option is the same for IPv6.
     SockRef::from(listener).bind_device_by_index_v4(std::num::NonZero::new(u32::MAX / 2)).is_ok()
 }
 
 #[cfg(not(target_os = "linux"))]
-fn refuse_new_dials(_: &TcpListener) -> bool {
+fn bind_to_no_interface(_: &TcpListener) -> bool {
     false
 }
 
@@ -102,7 +94,7 @@ mod tests {
         ]
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn a_dial_that_has_begun_is_accepted_and_a_new_one_is_refused() -> io::Result<()> {
         let acceptor = TcpAcceptor::bind("127.0.0.1:0").await?;
         let address = acceptor.local_addr().unwrap();
@@ -111,18 +103,11 @@ mod tests {
         let mut client = std::net::TcpStream::connect(address)?;
         SockRef::from(&acceptor.listener).detach_filter()?;
 
-        let meanwhile = async {
-            sleep(DIAL_GRACE / 2).await;
-            let late = std::net::TcpStream::connect(address);
-            assert_eq!(late.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
-            client.write_all(b"hello").unwrap();
-        };
-        let close = async {
-            acceptor.finish_dials().await;
-            Vec::from_iter(acceptor.into_backlog(Tcp::default()))
-        };
-        let mut accepted =
-            tokio::join!(close, meanwhile).0.pop().expect("it was reset").into_std()?;
+        assert!(acceptor.refuse_new_dials());
+        let late = std::net::TcpStream::connect(address);
+        assert_eq!(late.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+        client.write_all(b"hello")?;
+        let mut accepted = acceptor.accept(Tcp::default()).await?.into_std()?;
         accepted.set_nonblocking(false)?;
         accepted.read_exact(&mut [0; 5])
     }
