@@ -123,31 +123,16 @@ async fn a_channels_unread_streams_fail_no_call_that_reads_its_reply() {
 
 #[tokio::test(start_paused = true)]
 async fn large_requests_from_many_quiet_clients_all_pass_a_queue() {
-    let link = Link::with_round_trip(millis(2));
-    let limits = Limits { concurrency: Some(5), queue: 100, ..Limits::default() };
-    let (_server, service) = link.serve(|it| it.limits(limits).max_unread_bytes(16 << 20));
-    let channels: Vec<_> = (0..40).map(|_| link.channel()).collect();
-    for channel in &channels {
-        // Enough for the connection's window to grow.
-        let notes = stream::repeat(sized(100_000, 0)).take(30);
-        EchoClient::new(channel.clone()).upload(notes).await.unwrap();
-    }
-    sleep(secs(5)).await;
-    for _ in 0..5 {
-        tokio::spawn(call(channels[0].clone(), Shape::Unary, note(HOLD)));
-        service.hold.reached().await;
-    }
-    let calls = join_all(channels.iter().map(|channel| put(channel, 1_000_000, secs(60))));
-    let (outcomes, ()) = tokio::join!(calls, async {
-        sleep(secs(1)).await;
-        (0..5).for_each(|_| service.hold.release());
-    });
-    outcomes.into_iter().for_each(Result::unwrap);
+    quiet_clients_pass_a_queue(0).await;
 }
 
 /// The gaps give a busy connection time to shrink its window, so only a quiet one's can be at fault.
 #[tokio::test(start_paused = true)]
 async fn large_requests_from_quiet_clients_pass_a_queue_when_they_come_one_by_one() {
+    quiet_clients_pass_a_queue(20).await;
+}
+
+async fn quiet_clients_pass_a_queue(gap_millis: u64) {
     let link = Link::with_round_trip(millis(2));
     let limits = Limits { concurrency: Some(5), queue: 100, ..Limits::default() };
     let (_server, service) = link.serve(|it| it.limits(limits).max_unread_bytes(16 << 20));
@@ -163,7 +148,10 @@ async fn large_requests_from_quiet_clients_pass_a_queue_when_they_come_one_by_on
         service.hold.reached().await;
     }
     let calls = join_all(channels.iter().zip(0..).map(|(channel, number)| async move {
-        sleep(millis(20 * number)).await;
+        // Even a sleep of no length may wait for the timer's next tick.
+        if gap_millis > 0 {
+            sleep(millis(gap_millis * number)).await;
+        }
         put(channel, 1_000_000, secs(60)).await
     }));
     let (outcomes, ()) = tokio::join!(calls, async {

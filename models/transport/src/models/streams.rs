@@ -152,8 +152,8 @@ pub fn a_request_arrives_once_and_in_order() {
     });
 }
 
-/// Nobody reads at first, so the bytes are counted once they are over 1 KiB. Then a reader takes them as more come, and the
-/// client cancels.
+/// Nobody reads at first, so the bytes are counted once they are over 1 KiB. Then a reader takes
+/// them as more come, and the client cancels.
 pub fn unread_bytes_are_counted_once_and_a_cancel_frees_them() {
     sample(600, ["CANCELLED"], || {
         let server = Server::new(|_| {});
