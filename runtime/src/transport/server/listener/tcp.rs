@@ -36,7 +36,7 @@ impl TcpAcceptor {
 
     /// Returns whether it could. The dials that have begun can still be accepted.
     pub(super) fn refuse_new_dials(&self) -> bool {
-        self.is_private && bind_to_no_interface(&self.listener)
+        self.is_private && (bind_to_no_interface(&self.listener) || drop_new_dials(&self.listener))
     }
 
     /// Asks the system directly, since tokio may not have heard of the latest connections.
@@ -66,46 +66,73 @@ fn bind_to_no_interface(listener: &TcpListener) -> bool {
     SockRef::from(listener).bind_device_by_index_v4(std::num::NonZero::new(u32::MAX / 2)).is_ok()
 }
 
+/// For a kernel that forbids the above. A new dial is then refused only when it repeats its SYN.
+#[cfg(target_os = "linux")]
+fn drop_new_dials(listener: &TcpListener) -> bool {
+    SockRef::from(listener).attach_filter(&filter_by_syn(0, u32::MAX)).is_ok()
+}
+
+/// Classic BPF that keeps this many bytes of a SYN, and of any other packet. A TCP socket's filter
+/// reads from the start of the TCP header.
+#[cfg(target_os = "linux")]
+fn filter_by_syn(of_syn: u32, of_other: u32) -> [socket2::SockFilter; 4] {
+    use socket2::SockFilter;
+
+    const LOAD_BYTE: u16 = 0x30;
+    const JUMP_IF_ANY_SET: u16 = 0x45;
+    const KEEP_BYTES: u16 = 0x06;
+    const FLAGS_OFFSET: u32 = 13;
+    const SYN: u32 = 0x02;
+    [
+        SockFilter::new(LOAD_BYTE, 0, 0, FLAGS_OFFSET),
+        SockFilter::new(JUMP_IF_ANY_SET, 0, 1, SYN),
+        SockFilter::new(KEEP_BYTES, 0, 0, of_syn),
+        SockFilter::new(KEEP_BYTES, 0, 0, of_other),
+    ]
+}
+
 #[cfg(not(target_os = "linux"))]
 fn bind_to_no_interface(_: &TcpListener) -> bool {
+    false
+}
+
+#[cfg(not(target_os = "linux"))]
+fn drop_new_dials(_: &TcpListener) -> bool {
     false
 }
 
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use std::io::{Read, Write};
-
-    use socket2::SockFilter;
+    use std::time::Duration;
 
     use super::*;
 
-    /// Classic BPF that drops every packet of a connection but its SYN.
-    fn only_syn() -> [SockFilter; 4] {
-        const LOAD_BYTE: u16 = 0x30;
-        const JUMP_IF_ANY_SET: u16 = 0x45;
-        const KEEP_BYTES: u16 = 0x06;
-        const FLAGS_OFFSET: u32 = 13;
-        const SYN: u32 = 0x02;
-        [
-            SockFilter::new(LOAD_BYTE, 0, 0, FLAGS_OFFSET),
-            SockFilter::new(JUMP_IF_ANY_SET, 0, 1, SYN),
-            SockFilter::new(KEEP_BYTES, 0, 0, u32::MAX),
-            SockFilter::new(KEEP_BYTES, 0, 0, 0),
-        ]
+    #[tokio::test]
+    async fn a_dial_that_has_begun_is_accepted_and_a_new_one_is_refused() -> io::Result<()> {
+        only_a_begun_dial_succeeds(TcpAcceptor::refuse_new_dials, io::ErrorKind::ConnectionRefused)
+            .await
     }
 
     #[tokio::test]
-    async fn a_dial_that_has_begun_is_accepted_and_a_new_one_is_refused() -> io::Result<()> {
+    async fn on_an_older_kernel_the_new_dial_is_ignored() -> io::Result<()> {
+        only_a_begun_dial_succeeds(|it| drop_new_dials(&it.listener), io::ErrorKind::TimedOut).await
+    }
+
+    async fn only_a_begun_dial_succeeds(
+        refuse: fn(&TcpAcceptor) -> bool,
+        late_error: io::ErrorKind,
+    ) -> io::Result<()> {
         let acceptor = TcpAcceptor::bind("127.0.0.1:0").await?;
         let address = acceptor.local_addr().unwrap();
         // The client's acknowledgement is lost, so only the client has finished the handshake.
-        SockRef::from(&acceptor.listener).attach_filter(&only_syn())?;
+        SockRef::from(&acceptor.listener).attach_filter(&filter_by_syn(u32::MAX, 0))?;
         let mut client = std::net::TcpStream::connect(address)?;
         SockRef::from(&acceptor.listener).detach_filter()?;
 
-        assert!(acceptor.refuse_new_dials());
-        let late = std::net::TcpStream::connect(address);
-        assert_eq!(late.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+        assert!(refuse(&acceptor));
+        let late = std::net::TcpStream::connect_timeout(&address, Duration::from_millis(50));
+        assert_eq!(late.unwrap_err().kind(), late_error);
         client.write_all(b"hello")?;
         let mut accepted = acceptor.accept(Tcp::default()).await?.into_std()?;
         accepted.set_nonblocking(false)?;
